@@ -1,0 +1,44 @@
+"""Array helpers that every layer shares."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def frozen(array: Array) -> Array:
+    """A read-only, C-ordered view. Numba then compiles one signature for built and mapped arrays alike."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def row_blocks(rows: int, size: int = 2048) -> list[tuple[int, int]]:
+    """The ``(start, stop)`` pairs that cover ``range(rows)``."""
+    return [(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def evenly_spaced(rows: int, most: int) -> Array:
+    """At most ``most`` row numbers, spread over ``range(rows)``."""
+    return np.linspace(0, rows - 1, min(rows, most)).round().astype(np.int64)
+
+
+def stack_rows(blocks: Iterable[Array], width: int, folder: Path | None = None) -> Array:
+    """Join float32 blocks into one read-only matrix: in memory, or mapped from a nameless file in ``folder``.
+
+    The file is filled with ``write``, since a full disk kills a process that writes through a mapping.
+    """
+    if folder is None:
+        return frozen(np.concatenate([np.empty((0, width), np.float32), *blocks]))
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for block in blocks:
+            file.write(block.tobytes())
+        file.flush()
+        if file.tell() == 0:
+            return stack_rows([], width)
+        return frozen(np.memmap(file, np.float32, mode="r").reshape(-1, width))

@@ -1,0 +1,47 @@
+"""Every error that a user can cause. A message names the cause and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class LPMTError(Exception):
+    """The base of all errors that this package raises on purpose."""
+
+
+class InputError(LPMTError, ValueError):
+    """An argument, a file or a row cannot be used as given."""
+
+
+class IndexFileError(LPMTError):
+    """An index folder is missing, damaged, too new, or cannot be written."""
+
+
+class BusyError(LPMTError):
+    """Another job is writing the same index."""
+
+
+class StoreUnavailableError(LPMTError):
+    """The store did not answer. The same call may succeed later."""
+
+
+class MissingExtraError(LPMTError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import in the block into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"This feature needs the '{extra}' extra ({error.name} is not installed). "
+            f"Run: pip install 'lpmt-plugin[{extra}]'   (in a clone: pip install '.[{extra}]')"
+        ) from error
+
+
+def damaged(what: str) -> IndexFileError:
+    """The error for an index whose files are not as they were written."""
+    return IndexFileError(
+        f"The index is damaged: {what}. Restore it from a copy, or rebuild it with `lpmt reindex --rebuild`."
+    )

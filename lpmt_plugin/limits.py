@@ -1,0 +1,21 @@
+"""Stated limits. Input past one is refused before any work is done."""
+
+from numbers import Integral
+
+from lpmt_plugin.errors import InputError
+
+MAX_K = 1_000_000
+MAX_CANDIDATES = 1_000_000
+MAX_DIMENSION = 16_384
+MAX_ROWS = 2**31 - 1
+MAX_TAGS = 100_000
+
+
+def checked_count(name: str, value: object, low: int, high: int) -> int:
+    """Return ``value`` if it is a whole number from ``low`` to ``high``."""
+    # The exact-type test comes first because the abstract one costs a microsecond on every query.
+    if type(value) is int and low <= value <= high:
+        return value
+    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high:
+        return int(value)
+    raise InputError(f"{name} must be a whole number from {low:,} to the limit of {high:,}; got {value!r}.")

@@ -1,0 +1,128 @@
+"""The two sets of settings: those that shape a build, and those that any query may change."""
+
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Literal, Self
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.limits import checked_count
+
+
+def _check_counts(settings: object, **ranges: tuple[int, int]) -> None:
+    for name, (low, high) in ranges.items():
+        object.__setattr__(settings, name, checked_count(name, getattr(settings, name), low, high))
+
+
+def _check_numbers(settings: object, **ranges: tuple[float, float]) -> None:
+    for name, (low, high) in ranges.items():
+        value = getattr(settings, name)
+        if not isinstance(value, Real) or not low <= float(value) <= high:
+            raise InputError(f"{name} must be a number from {low} to {high}; got {value!r}.")
+        object.__setattr__(settings, name, float(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSettings:
+    """What shapes the index. Changing one takes a ``reindex``. The symbols are those of docs/lpmt.md.
+
+    Attributes:
+        graph_neighbors: k, the neighbours in the middle of the three affinity graphs.
+        region_neighbors: k₁, the neighbours kept for each row; its local region lies among them.
+        smoothing_size: k₂, the rows whose distributions are averaged into a state, the row itself included.
+        reciprocal_weight: κ, the extra weight of a reciprocal neighbour in that average.
+        diffusion_strength: α, how far similarity spreads.
+        diffusion_rounds: how often the graph weights β are learned anew.
+        diffusion_steps: updates of F in a round.
+        state_size: s, the entries kept in a state.
+        links: ℓ, the transitions out of a row.
+        transport: the solver for W₁, a fast lower bound or the exact value.
+        whitening_rank: how many directions in which close neighbours differ are damped; 0 for none.
+        direct_weight: the share of the rows' own distance in a link's cost.
+        one_way_penalty: the factor on the cost of a link that only one of its ends asked for.
+    """
+
+    graph_neighbors: int = 6
+    region_neighbors: int = 16
+    smoothing_size: int = 4
+    reciprocal_weight: float = 2.0
+    diffusion_strength: float = 0.8
+    diffusion_rounds: int = 3
+    diffusion_steps: int = 8
+    state_size: int = 16
+    links: int = 10
+    transport: Literal["relaxed", "exact"] = "relaxed"
+    whitening_rank: int = 16
+    direct_weight: float = 0.3
+    one_way_penalty: float = 1.2
+
+    def __post_init__(self) -> None:
+        _check_counts(self, region_neighbors=(2, 256), state_size=(1, 256), whitening_rank=(0, 256))
+        _check_counts(self, diffusion_rounds=(1, 100), diffusion_steps=(0, 1000))
+        _check_counts(self, graph_neighbors=(1, 256), smoothing_size=(1, 256), links=(1, 256))
+        for name in ("graph_neighbors", "smoothing_size", "links"):
+            if getattr(self, name) > self.region_neighbors:
+                raise InputError(
+                    f"{name} ({getattr(self, name)}) cannot exceed region_neighbors "
+                    f"({self.region_neighbors}). Lower the one or raise the other."
+                )
+        _check_numbers(self, reciprocal_weight=(0, 100), diffusion_strength=(0, 0.999))
+        _check_numbers(self, direct_weight=(0, 1), one_way_penalty=(1, 100))
+        if self.transport not in ("relaxed", "exact"):
+            raise InputError(f"transport must be 'relaxed' or 'exact'; got {self.transport!r}.")
+
+    @classmethod
+    def published(cls) -> Self:
+        """LPMT as published (Luo et al. 2025): whole states, and a link costs the exact W₁ alone."""
+        return cls(transport="exact", state_size=68, whitening_rank=0, direct_weight=0, one_way_penalty=1)
+
+    def at_scale(self, scale: float) -> Self:
+        """These settings with the neighbourhood sizes at ``scale`` times their defaults."""
+        default = BuildSettings()
+        region = max(2, round(default.region_neighbors * scale))
+        return replace(
+            self,
+            region_neighbors=region,
+            graph_neighbors=max(1, round(default.graph_neighbors * scale)),
+            smoothing_size=min(region, max(2, round(default.smoothing_size * scale**0.5))),
+            links=min(region, default.links),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuerySettings:
+    """What a query may change, with no rebuild.
+
+    Attributes:
+        hop_exponent: p, the exponent on each hop's cost. None takes it from the collection's intrinsic
+            dimension.
+        plain_weight: θ, the share of the plain distance in the score. 1 gives plain order.
+        guard: whether a row that is clearly the nearest keeps first place.
+        candidates: how many rows a ``Searcher`` asks the store for, whatever k is.
+        walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
+    """
+
+    hop_exponent: float | None = None
+    plain_weight: float = 0.1
+    guard: bool = True
+    candidates: int = 20
+    walk_budget: int = 8
+
+    def __post_init__(self) -> None:
+        if self.hop_exponent is not None:
+            _check_numbers(self, hop_exponent=(1, 8))
+        _check_numbers(self, plain_weight=(0, 1))
+        _check_counts(self, candidates=(1, 10_000), walk_budget=(1, 1_000_000))
+        if not isinstance(self.guard, bool):
+            raise InputError(f"guard must be true or false; got {self.guard!r}.")
+
+    @classmethod
+    def published(cls) -> Self:
+        """LPMT as published: hop costs are simply added, and there is no guard."""
+        return cls(hop_exponent=1, plain_weight=0.5, guard=False)
+
+
+def check_kinds(settings: object, query_settings: object) -> None:
+    """Refuse anything but a ``BuildSettings`` and a ``QuerySettings``, or None, in that order."""
+    for value, kind in ((settings, BuildSettings), (query_settings, QuerySettings)):
+        if value is not None and not isinstance(value, kind):
+            raise InputError(f"Expected a {kind.__name__}(...) here; got {type(value).__name__}.")

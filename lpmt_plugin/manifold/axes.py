@@ -1,0 +1,32 @@
+"""Principal axes, and the order of rows that they give."""
+
+import numpy as np
+import scipy.linalg
+from scipy.spatial import KDTree
+
+from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
+
+
+def principal_axes(sample: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues (c,) of sampleᵀ·sample and their eigenvectors (c, d), c = min(count, m, d)."""
+    rows, dimension = sample.shape
+    size = min(rows, dimension)
+    count = min(count, size)
+    gram = sample.T @ sample if dimension <= rows else sample @ sample.T
+    values, vectors = scipy.linalg.eigh(gram.astype(np.float64), subset_by_index=(size - count, size - 1))
+    values, axes = values[::-1].clip(0), vectors[:, ::-1].T
+    if dimension > rows:
+        axes = axes @ sample
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True).clip(np.finfo(np.float64).tiny)
+    return values, axes
+
+
+def locality_order(vectors: Array, rows: Array) -> Array:
+    """``rows`` reordered so that neighbours tend to lie close in memory: the leaf order of a k-d tree."""
+    if len(rows) <= 1024:
+        return rows
+    sample = vectors[rows[evenly_spaced(len(rows), 1024)]].astype(np.float64)
+    _, axes = principal_axes(sample - sample.mean(axis=0), 16)
+    projection = axes.T.astype(np.float32)
+    points = np.concatenate([vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))])
+    return rows[KDTree(points, leafsize=16).indices]

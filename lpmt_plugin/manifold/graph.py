@@ -1,0 +1,110 @@
+"""Runs the index-time stages in order, and holds what a query needs from them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.manifold.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
+from lpmt_plugin.manifold.links import Tariff, link_states
+from lpmt_plugin.manifold.neighbors import Neighbors, intrinsic_dimension
+from lpmt_plugin.manifold.states import embed_states, local_distributions
+from lpmt_plugin.manifold.whitening import fit_axes, whiten
+from lpmt_plugin.settings import BuildSettings
+
+GRAPH_RADIUS, REGION_RADIUS, SMOOTHING_RADIUS, LINK_RADIUS = range(4)
+"""The columns of ``Graph.radii``: r_k, r_k₁, r_{k₂−1} and r_ℓ."""
+
+
+class Graph(NamedTuple):
+    """The read-only arrays of an index of n distinct vectors, called nodes."""
+
+    vectors: Array  # (n, d) float32
+    whitening_axes: Array  # (r, d) float32
+    whitening_coordinates: Array  # (n, r) float32
+    neighbors: Array  # (n, k₁) uint32, ordered by whitened distance
+    radii: Array  # (n, 4) float32
+    local_mass: Array  # (n, k₁ + 1) float32: p̂
+    state_nodes: Array  # (n, s) uint32
+    state_mass: Array  # (n, s) float32: p
+    link_offsets: Array  # (n + 1,) int64
+    link_targets: Array  # (links,) uint32
+    link_costs: Array  # (links,) float32
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The numbers that a build learned from the collection."""
+
+    graph_weights: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)
+    typical_transport: float = 1.0
+    typical_length: float = 1.0
+    intrinsic_dimension: float = 1.0
+
+    @property
+    def hop_exponent(self) -> float:
+        """p = 7.3/√dimension, kept within 1.5 to 6: the thinner the manifold, the dearer a long hop."""
+        return min(max(7.3 / self.intrinsic_dimension**0.5, 1.5), 6.0)
+
+    def tariff(self, settings: BuildSettings) -> Tariff:
+        return Tariff(
+            settings.direct_weight, settings.one_way_penalty, self.typical_transport, self.typical_length
+        )
+
+
+def build_graph(
+    vectors: Array, plain: Neighbors, settings: BuildSettings, executor: Executor
+) -> tuple[Graph, Measurements]:
+    """Whitening, BCD, LSE and TMT, from distinct ``vectors`` (n, d) and their plain neighbour lists."""
+    if len(vectors) < 2:
+        return _unlinked(vectors, settings), Measurements()
+    plain = plain.first(settings.region_neighbors)
+    listed = plain.nodes.shape[1]
+    k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
+
+    axes = fit_axes(vectors, plain.nodes, k, settings.whitening_rank)
+    coordinates, neighbors = whiten(vectors, plain, axes)
+    schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
+    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor.local())
+    local = local_distributions(similarity, neighbors.nodes)
+    del similarity
+    states = embed_states(
+        neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor.local()
+    )
+    links, tariff = link_states(vectors, neighbors, *states, settings, executor)
+
+    ranks = np.array([k, listed, max(smoothing - 1, 1), min(settings.links, listed)])
+    radii = neighbors.distances[:, ranks - 1].clip(LEAST_RADIUS)
+    graph = Graph(*map(frozen, (vectors, axes, coordinates, neighbors.nodes, radii, local, *states, *links)))
+    dimension = intrinsic_dimension(plain.distances)
+    return graph, Measurements(
+        tuple(beta.tolist()), tariff.typical_transport, tariff.typical_length, dimension
+    )
+
+
+def graph_layout(
+    nodes: int, dimension: int, rank: int, links: int, settings: BuildSettings
+) -> dict[str, tuple[tuple[int, ...], type]]:
+    """The shape and type of each array of a ``Graph``."""
+    listed = min(settings.region_neighbors, max(nodes - 1, 0))
+    return {
+        "vectors": ((nodes, dimension), np.float32),
+        "whitening_axes": ((rank, dimension), np.float32),
+        "whitening_coordinates": ((nodes, rank), np.float32),
+        "neighbors": ((nodes, listed), np.uint32),
+        "radii": ((nodes, 4), np.float32),
+        "local_mass": ((nodes, listed + 1), np.float32),
+        "state_nodes": ((nodes, settings.state_size), np.uint32),
+        "state_mass": ((nodes, settings.state_size), np.float32),
+        "link_offsets": ((nodes + 1,), np.int64),
+        "link_targets": ((links,), np.uint32),
+        "link_costs": ((links,), np.float32),
+    }
+
+
+def _unlinked(vectors: Array, settings: BuildSettings) -> Graph:
+    layout = graph_layout(len(vectors), vectors.shape[1], 0, 0, settings)
+    arrays = {name: frozen(np.zeros(shape, dtype)) for name, (shape, dtype) in layout.items()}
+    return Graph(**{**arrays, "vectors": frozen(vectors)})

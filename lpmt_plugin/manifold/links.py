@@ -1,0 +1,137 @@
+"""The links of the Thermodynamic Markovian Transition (TMT; Luo et al. 2025), and what each costs.
+
+Every row is linked with its ℓ nearest, both ways. With δ the direct weight,
+
+    c_ij = ((1 − δ)·W₁(p_i, p_j)/c̄ + δ·d_w(i, j)) / d̄,   times the penalty if only one end lists the other
+
+where d̄ is the median length of a link and c̄ = median(W₁)/d̄, so that a typical link costs about 1.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import triu
+
+from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.jit import kernel
+from lpmt_plugin.manifold.diffusion import list_matrix, mirror_positions
+from lpmt_plugin.manifold.neighbors import Neighbors
+from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
+from lpmt_plugin.settings import BuildSettings
+
+
+class Tariff(NamedTuple):
+    """The constants of a link's cost."""
+
+    direct_weight: float
+    one_way_penalty: float
+    typical_transport: float  # the median W₁ of a link
+    typical_length: float  # d̄
+
+
+class Links(NamedTuple):
+    """A symmetric graph in CSR form. A cost of zero is kept as a link."""
+
+    offsets: Array  # (n + 1,) int64
+    targets: Array  # (links,) uint32
+    costs: Array  # (links,) float32, before the hop exponent
+
+
+@kernel
+def price(tariff: Tariff, transport: Array, lengths: Array, one_way: Array, out: Array) -> None:
+    """Fill ``out`` with the costs c from each link's W₁ and length."""
+    for link in range(len(out)):
+        cost = (1 - tariff.direct_weight) * transport[link] / tariff.typical_transport
+        cost += tariff.direct_weight * lengths[link] / tariff.typical_length
+        out[link] = cost * (tariff.one_way_penalty if one_way[link] else 1.0)
+
+
+def link_states(
+    vectors: Array,
+    neighbors: Neighbors,
+    state_nodes: Array,
+    state_mass: Array,
+    settings: BuildSettings,
+    executor: Executor,
+) -> tuple[Links, Tariff]:
+    """Link the rows and price the links. Each pair is solved once, by its lower row."""
+    nodes, distances = neighbors.first(settings.links)
+    asked = list_matrix(nodes, np.ones(nodes.shape, np.int8))
+    votes = (asked + asked.T).tocsr()
+    votes.sort_indices()
+    # Sparse operations drop zeros, and a length can round to zero.
+    listed = list_matrix(nodes, distances.clip(np.finfo(np.float32).tiny))
+    lengths = triu(listed.maximum(listed.T), format="csr")
+    lengths.sort_indices()
+
+    shared = (vectors, state_nodes, state_mass, lengths.indptr, lengths.indices.astype(np.uint32))
+    exact = settings.transport == "exact"
+    transport = np.concatenate(
+        list(executor.map("links", _transport_block, row_blocks(len(nodes)), *shared, exact))
+    )
+    tariff = Tariff(
+        settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(lengths.data)
+    )
+
+    mirror = mirror_positions(votes)
+    upward = mirror > np.arange(votes.nnz, dtype=mirror.dtype)
+    pair_costs = np.empty_like(transport)
+    price(tariff, transport, lengths.data, votes.data[upward] == 1, pair_costs)
+    costs = np.empty(votes.nnz, np.float32)
+    costs[upward] = costs[mirror[upward]] = pair_costs
+    return Links(votes.indptr.astype(np.int64), votes.indices.astype(np.uint32), costs), tariff
+
+
+def _typical(values: Array) -> float:
+    """The median of the positive values, or 1. In small closed clusters most states are identical."""
+    positive = values[values > np.finfo(np.float32).tiny]
+    return float(np.median(positive)) if len(positive) else 1.0
+
+
+def _transport_block(
+    start: int,
+    stop: int,
+    vectors: Array,
+    nodes: Array,
+    mass: Array,
+    offsets: Array,
+    targets: Array,
+    exact: bool,
+) -> Array:
+    offsets = offsets[start : stop + 1].astype(np.int64)
+    targets = targets[offsets[0] : offsets[-1]].copy()
+    offsets -= offsets[0]
+    if exact:
+        groups = enumerate(np.split(targets, offsets[1:-1]), start)
+        return np.concatenate(
+            [exact_costs(vectors, nodes[row], mass[row], nodes, mass, group) for row, group in groups]
+        )
+    out = np.empty(len(targets), np.float32)
+    _relaxed_block(start, vectors, Transport.for_states(*nodes.shape), nodes, mass, offsets, targets, out)
+    return out
+
+
+@kernel
+def _relaxed_block(
+    start: int,
+    vectors: Array,
+    work: Transport,
+    nodes: Array,
+    mass: Array,
+    offsets: Array,
+    targets: Array,
+    out: Array,
+) -> None:
+    for row in range(len(offsets) - 1):
+        first, last = offsets[row], offsets[row + 1]
+        relaxed_costs(
+            vectors,
+            work,
+            nodes[start + row],
+            mass[start + row],
+            nodes,
+            mass,
+            targets[first:last],
+            out[first:last],
+        )

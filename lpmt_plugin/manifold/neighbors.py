@@ -1,0 +1,169 @@
+"""The neighbour lists N(i, k): exact for small collections, from hnswlib for large ones."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import hnswlib
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.jit import kernel
+from lpmt_plugin.manifold.containers import offer
+from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
+
+EXACT_ROWS = 8192
+"""Up to this many rows, comparing all pairs takes about a second."""
+
+MISSING = 2**32 - 1
+"""Pads a list that is short."""
+
+
+class Neighbors(NamedTuple):
+    """Each row's nearest other rows, nearest first."""
+
+    nodes: Array  # (n, k) uint32
+    distances: Array  # (n, k) float32
+
+    def first(self, count: int) -> "Neighbors":
+        return Neighbors(
+            np.ascontiguousarray(self.nodes[:, :count]), np.ascontiguousarray(self.distances[:, :count])
+        )
+
+    @staticmethod
+    def joined(parts: Iterable["Neighbors"]) -> "Neighbors":
+        return Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
+    """The ``count`` nearest other rows of each row of ``vectors`` (n, d), or all n − 1 if that is fewer."""
+    total = len(vectors)
+    count = min(count, max(total - 1, 0))
+    if count == 0:
+        return Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
+    rows = np.arange(total)
+    if total <= EXACT_ROWS:
+        return nearest_of(
+            vectors, rows, exact_candidates(vectors, rows, rows, count, executor), count, executor
+        )
+    shards = row_blocks(total, -(-total // executor.shards))
+    best = Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
+    for found in executor.map(
+        "neighbours", _search_shard, shards, vectors, count, executor.threads_per_shard()
+    ):
+        best = nearest_of(vectors, rows, np.hstack([best.nodes, found]), count, executor)
+    return best
+
+
+def build_hnsw(vectors: Array, threads: int, effort: int = 48) -> hnswlib.Index:
+    """An hnswlib index of the rows, labelled by position."""
+    index = hnswlib.Index("l2", vectors.shape[1])
+    index.init_index(len(vectors), M=16, ef_construction=effort)
+    for start, stop in row_blocks(len(vectors), 16_384):
+        index.add_items(vectors[start:stop], np.arange(start, stop), num_threads=threads)
+    return index
+
+
+def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: int) -> Array:
+    """Every row's nearest among the rows ``start:stop``, itself perhaps included."""
+    index = build_hnsw(vectors[start:stop], threads)
+    wanted = min(count + 1, stop - start)
+    index.set_ef(2 * count)
+    found = np.empty((len(vectors), wanted), np.uint32)
+    for first, last in row_blocks(len(vectors)):
+        try:
+            found[first:last] = index.knn_query(vectors[first:last], k=wanted, num_threads=threads)[0] + start
+        except RuntimeError:
+            # A crowd of near-copies can leave fewer than k rows reachable.
+            found[first:last] = _exact_block(
+                first, last, vectors, np.arange(len(vectors)), np.arange(start, stop), wanted
+            )
+    return found
+
+
+def exact_candidates(vectors: Array, rows: Array, among: Array, count: int, executor: Executor) -> Array:
+    """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products."""
+    with threadpool_limits(1, "blas"):
+        blocks = row_blocks(len(rows), 512)
+        parts = list(executor.map("neighbours", _exact_block, blocks, vectors, rows, among, count + 1))
+    return np.concatenate([np.empty((0, count + 1), np.uint32), *parts])
+
+
+def _exact_block(start: int, stop: int, vectors: Array, rows: Array, among: Array, count: int) -> Array:
+    # ‖b‖² − 2a·b cancels badly in a tight cluster far from the origin, hence float64.
+    queries = -2 * vectors[rows[start:stop]].astype(np.float64)
+    nodes = np.full((len(queries), count), MISSING, np.uint32)
+    keys = np.full(nodes.shape, np.inf)
+    for first, last in row_blocks(len(among), 512):
+        tile = vectors[among[first:last]].astype(np.float64)
+        _keep_smallest(
+            queries @ tile.T, np.einsum("ij,ij->i", tile, tile), among[first:last].copy(), nodes, keys
+        )
+    return nodes
+
+
+@kernel
+def _keep_smallest(products: Array, squared_norms: Array, columns: Array, nodes: Array, keys: Array) -> None:
+    for row in range(len(products)):
+        worst = keys[row, -1]
+        for column in range(len(columns)):
+            key = products[row, column] + squared_norms[column]
+            if key < worst:
+                offer(nodes[row], keys[row], nodes.shape[1], columns[column], key)
+                worst = keys[row, -1]
+
+
+def nearest_of(vectors: Array, rows: Array, candidates: Array, count: int, executor: Executor) -> Neighbors:
+    """For each of ``rows``, the nearest of its ``candidates``, without itself, repeats or padding."""
+    blocks = row_blocks(len(rows)) or [(0, 0)]
+    return Neighbors.joined(executor.local().map("", nearest_block, blocks, vectors, rows, candidates, count))
+
+
+def nearest_block(
+    start: int, stop: int, vectors: Array, rows: Array, candidates: Array, count: int
+) -> Neighbors:
+    """One block of ``nearest_of``."""
+    nodes = np.full((stop - start, count), MISSING, np.uint32)
+    squared = np.full(nodes.shape, np.inf, np.float32)
+    _measure(vectors, rows[start:stop], np.sort(candidates[start:stop], axis=1), nodes, squared)
+    return Neighbors(nodes, np.sqrt(squared))
+
+
+@kernel
+def _measure(vectors: Array, rows: Array, sorted_candidates: Array, nodes: Array, squared: Array) -> None:
+    for position in range(len(rows)):
+        row, previous, kept = rows[position], MISSING, np.intp(0)
+        for other in sorted_candidates[position, :32]:
+            prefetch_row(vectors, min(other, len(vectors) - 1))
+        for other in sorted_candidates[position]:
+            if other not in (row, previous, MISSING):
+                key = squared_distance(vectors[row], vectors[other])
+                kept = offer(nodes[position], squared[position], kept, other, key)
+            previous = other
+
+
+def reciprocal(nodes: Array, count: int) -> Array:
+    """Whether i is among the first ``count`` neighbours of its j-th, for j < count. Shape (n, count)."""
+    out = np.zeros((len(nodes), count), np.bool_)
+    _mark_reciprocal(np.ascontiguousarray(nodes[:, :count]).copy(), out)
+    return out
+
+
+@kernel
+def _mark_reciprocal(nodes: Array, out: Array) -> None:
+    for row in range(len(nodes)):
+        for position in range(nodes.shape[1]):
+            found = False
+            for back in range(nodes.shape[1]):
+                found |= nodes[nodes[row, position], back] == row
+            out[row, position] = found
+
+
+def intrinsic_dimension(distances: Array) -> float:
+    """The median over rows of 1 / mean_j ln(r_k / r_j), for k ≤ 16 (Levina and Bickel 2004)."""
+    radii = distances[:: max(1, len(distances) // 50_000), :16].clip(1e-30)
+    if radii.shape[1] < 2:
+        return 1.0
+    spread = np.median(np.log(radii[:, -1:].astype(np.float64) / radii[:, :-1]).mean(axis=1))
+    return float(1 / max(spread, 1e-3))

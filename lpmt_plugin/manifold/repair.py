@@ -1,0 +1,69 @@
+"""Neighbour lists for a collection that changed a little, from the lists it had before."""
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array, frozen, row_blocks
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.manifold.neighbors import (
+    EXACT_ROWS,
+    MISSING,
+    Neighbors,
+    exact_candidates,
+    nearest_block,
+    nearest_of,
+)
+
+MOST_SEARCHED = 16_384
+"""Beyond this many rows, comparing each with the whole collection is slower than a fresh search."""
+
+
+def repair_neighbors(
+    vectors: Array, old_lists: Array, new_node: Array, count: int, executor: Executor
+) -> Neighbors | None:
+    """The repaired lists, or None where a fresh search is the better way.
+
+    New rows, and rows that lost over a third of their list, are compared with every row. Other rows keep their
+    list, admit new rows that are nearer, and fill gaps from their neighbours' lists.
+
+    Args:
+        vectors: (n, d), the collection now.
+        old_lists: (n₀, k₀), the lists before.
+        new_node: (n₀,) uint32, where each earlier row is now, or ``MISSING``.
+    """
+    total = len(vectors)
+    if total <= EXACT_ROWS or old_lists.shape[1] < count:
+        return None
+    everything, survives = np.arange(total), new_node != MISSING
+    carried = np.full((total, old_lists.shape[1]), MISSING, np.uint32)
+    carried[new_node[survives]] = new_node[old_lists[survives]]
+    added = np.setdiff1d(everything, new_node[survives])
+    lost = (carried == MISSING).sum(axis=1)
+    search_again = lost > old_lists.shape[1] // 3
+    if search_again.sum() > min(MOST_SEARCHED, total // 8):
+        return None
+
+    admitted = exact_candidates(vectors, everything, added, count, executor)
+    lists = nearest_of(vectors, everything, np.hstack([carried, admitted]), count, executor)
+
+    def search_exactly(rows: Array) -> None:
+        found = exact_candidates(vectors, rows, everything, count, executor)
+        lists.nodes[rows], lists.distances[rows] = nearest_of(vectors, rows, found, count, executor)
+
+    search_exactly(np.flatnonzero(search_again))
+    gapped = np.flatnonzero((lost > 0) & ~search_again)
+    if len(gapped):
+        blocks = row_blocks(len(gapped))
+        filled = executor.local().map("", _search_two_hops, blocks, vectors, gapped, lists.nodes, carried)
+        lists.nodes[gapped], lists.distances[gapped] = Neighbors.joined(filled)
+    # A group whose lists hold only each other has nobody to offer for a gap.
+    search_exactly(np.flatnonzero(lists.nodes[:, -1] == MISSING))
+    return lists
+
+
+def _search_two_hops(
+    start: int, stop: int, vectors: Array, rows: Array, lists: Array, carried: Array
+) -> Neighbors:
+    rows = rows[start:stop]
+    stepping_stones = np.where(carried[rows] == MISSING, rows[:, None], carried[rows])
+    candidates = np.hstack([lists[rows], lists[stepping_stones].reshape(len(rows), -1)])
+    return nearest_block(0, len(rows), vectors, frozen(rows), candidates, lists.shape[1])

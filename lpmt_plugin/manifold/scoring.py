@@ -1,0 +1,171 @@
+"""Turns a walk into ranked rows.
+
+    score(i) = (1 − θ)·T(q, i) + θ·d(q, i)/d̄
+
+The nearest node's score is multiplied by (d₁/d₂)², the clear-winner guard. A node that is no seed counts as at
+least as far as the last seed. That is true of an exact search, and it gives a lower bound on every score not yet
+seen, so a row can be released as soon as it beats the bound: the top 10 is the start of the top 100.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.jit import checked_kernel, kernel
+from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, push
+from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
+from lpmt_plugin.manifold.graph import Graph
+from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
+from lpmt_plugin.manifold.states import Mixture
+from lpmt_plugin.manifold.transport import Transport
+from lpmt_plugin.manifold.walk import Walk, begin, settle_first
+
+
+class Members(NamedTuple):
+    """Which rows each node stands for. Rows are numbered in the order of their ids."""
+
+    row_nodes: Array  # (rows,) uint32
+    node_offsets: Array  # (n + 1,) uint32, into node_rows
+    node_rows: Array  # (rows,) uint32, ascending within a node
+
+
+class Blend(NamedTuple):
+    """The query settings, resolved."""
+
+    exponent: float  # p
+    walk_weight: float  # 1 − θ
+    distance_weight: float  # θ/d̄
+    guard: bool
+
+
+class Waiting(NamedTuple):
+    """Scratch for rows that are scored but not yet released."""
+
+    heap: Array  # (rows,) int64 of (score, entry)
+    tied: Array  # (rows,) int64 of (distance, row)
+    entries: Array  # (rows,) int64 of (distance, row)
+
+    @staticmethod
+    def for_rows(total: int) -> "Waiting":
+        return Waiting(np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, np.int64))
+
+
+class Scratch(NamedTuple):
+    """All that one thread needs to answer queries."""
+
+    mixture: Mixture
+    transport: Transport
+    attachment: Attachment
+    walk: Walk
+    waiting: Waiting
+
+
+@kernel
+def guard_factor(nearest: float, second: float) -> float:
+    """(d₁/d₂)², and 0 for an exact match."""
+    return 0.0 if nearest == 0 else (np.float64(nearest) / second) ** 2
+
+
+@checked_kernel
+def _release(
+    waiting: Waiting, size: int, bound: float, found: int, rows: Array, scores: Array, distances: Array
+) -> tuple[int, int]:
+    """Output the waiting rows that score below ``bound``; ties go by distance, then row."""
+    while size and found < len(rows) and priority_of(waiting.heap[0]) < bound:
+        score, tied = priority_of(waiting.heap[0]), 0
+        while size and priority_of(waiting.heap[0]) == score:
+            tied = push(waiting.tied, tied, waiting.entries[item_of(waiting.heap[0])])
+            size = drop_first(waiting.heap, size)
+        while tied and found < len(rows):
+            rows[found], scores[found], distances[found] = (
+                item_of(waiting.tied[0]),
+                score,
+                priority_of(waiting.tied[0]),
+            )
+            tied = drop_first(waiting.tied, tied)
+            found += 1
+    return size, found
+
+
+@checked_kernel
+def collect(
+    graph: Graph,
+    members: Members,
+    scratch: Scratch,
+    blend: Blend,
+    query: Array,
+    rows: Array,
+    scores: Array,
+    distances: Array,
+) -> int:
+    """Fill the outputs (k,) with the best rows for the attached query. Returns how many the walk could reach."""
+    walk, waiting = scratch.walk, scratch.waiting
+    seeds, seed_distances = scratch.attachment.seeds, scratch.attachment.seed_distances
+    exponent, root = np.float32(blend.exponent), np.float32(1 / blend.exponent)
+    factor = guard_factor(seed_distances[0], seed_distances[1]) if blend.guard and len(seeds) > 1 else 1.0
+    size = begin(walk, scratch.attachment, exponent)
+    found = queued = entries = open_seed = 0
+    while size:
+        node, path = item_of(walk.frontier[0]), priority_of(walk.frontier[0])
+        prefetch_row(graph.vectors, node)
+        walked = blend.walk_weight * path**root
+        while open_seed < len(seeds) - 1 and walk.path[seeds[open_seed]] < path:
+            open_seed += 1
+        bound = (walked + blend.distance_weight * seed_distances[open_seed]) * (
+            factor if open_seed == 0 else 1.0
+        )
+        queued, found = _release(waiting, queued, np.float32(bound), found, rows, scores, distances)
+        if found == len(rows):
+            return found
+        size = settle_first(graph.link_offsets, graph.link_targets, graph.link_costs, walk, size, exponent)
+
+        distance = counted = np.sqrt(squared_distance(query, graph.vectors[node]))
+        if distance < seed_distances[-1]:
+            counted = seed_distances[-1]
+            for j in range(len(seeds)):
+                if seeds[j] == node:
+                    counted = seed_distances[j]
+        score = (walked + blend.distance_weight * counted) * (factor if node == seeds[0] else 1.0)
+        first = np.int64(members.node_offsets[node])
+        for position in range(first, min(members.node_offsets[node + 1], first + len(rows))):
+            waiting.entries[entries] = pack(distance, members.node_rows[position])
+            queued = push(waiting.heap, queued, pack(score, entries))
+            entries += 1
+    return _release(waiting, queued, np.float32(np.inf), found, rows, scores, distances)[1]
+
+
+@checked_kernel
+def rank_queries(
+    graph: Graph,
+    rules: Rules,
+    members: Members,
+    scratch: Scratch,
+    blend: Blend,
+    queries: Array,
+    starts: Array,
+    rows: Array,
+    scores: Array,
+    distances: Array,
+) -> int:
+    """``attach`` and ``collect`` for each of ``queries`` (m, d), from its start nodes (m, c).
+
+    Places that a walk could not fill get row −1. Returns the number of such places.
+    """
+    unfilled = 0
+    for i in range(len(queries)):
+        attach(
+            graph,
+            rules,
+            scratch.mixture,
+            scratch.transport,
+            queries[i],
+            starts[i],
+            np.intp(1),
+            scratch.attachment,
+        )
+        found = collect(graph, members, scratch, blend, queries[i], rows[i], scores[i], distances[i])
+        for place in range(found, rows.shape[1]):
+            rows[i, place] = -1
+            unfilled += 1
+    return unfilled

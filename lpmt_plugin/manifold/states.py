@@ -1,0 +1,121 @@
+"""Locality State Embedding (LSE; Luo et al. 2025): each row becomes a short distribution over rows.
+
+p̂_i = F_i restricted to the reciprocal neighbours R(i, k₁), normalised
+p_i ∝ Σ_{j ∈ N(i, k₂−1)} (1 + κ·[j ∈ R(i, k₂−1)])·p̂_j,   the s largest entries kept
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.jit import checked_kernel, kernel
+from lpmt_plugin.manifold.containers import enrol, offer
+from lpmt_plugin.manifold.neighbors import reciprocal
+
+
+class Mixture(NamedTuple):
+    """Scratch for a weighted sum of sparse distributions."""
+
+    slots: Array  # (n,) uint32
+    members: Array  # (n,) uint32
+    mass: Array  # (n,) float64, by slot
+
+    @staticmethod
+    def for_nodes(total: int) -> "Mixture":
+        return Mixture(np.empty(total, np.uint32), np.empty(total, np.uint32), np.empty(total))
+
+
+@checked_kernel
+def add_mass(mixture: Mixture, count: int, node: int, mass: float) -> int:
+    """Add mass on a node to a mixture of ``count`` nodes, and return the new count."""
+    slot = enrol(mixture.slots, mixture.members, count, node)
+    mixture.mass[slot] = mass + (mixture.mass[slot] if slot < count else 0.0)
+    return max(count, slot + 1)
+
+
+@checked_kernel
+def add_local(mixture: Mixture, count: int, neighbors: Array, local: Array, node: int, weight: float) -> int:
+    """Add weight·p̂_node, and return the new count."""
+    count = add_mass(mixture, count, node, weight * local[node, 0])
+    for position in range(neighbors.shape[1]):
+        if local[node, position + 1] > 0:
+            count = add_mass(mixture, count, neighbors[node, position], weight * local[node, position + 1])
+    return count
+
+
+@kernel
+def keep_largest(mixture: Mixture, count: int, nodes: Array, mass: Array) -> None:
+    """Write the heaviest entries, normalised. Unused places get mass 0."""
+    for slot in range(count):
+        offer(nodes, mass, min(slot, len(nodes)), mixture.members[slot], np.float32(-mixture.mass[slot]))
+    kept, total = min(count, len(nodes)), 0.0
+    for position in range(kept):
+        total += mass[position]
+    for position in range(len(nodes)):
+        if position < kept:
+            mass[position] /= total
+        else:
+            nodes[position], mass[position] = nodes[0], 0
+
+
+def local_distributions(similarity: csr_array, nodes: Array) -> Array:
+    """p̂, shape (n, k₁ + 1): the mass on the row itself, then on each of its neighbours."""
+    local = np.empty((len(nodes), nodes.shape[1] + 1), np.float32)
+    dense_row = np.zeros(len(nodes), np.float32)
+    _gather(similarity.indptr, similarity.indices, similarity.data, nodes, dense_row, local)
+    local[:, 1:] *= reciprocal(nodes, nodes.shape[1])
+    local /= local.sum(axis=1, keepdims=True)
+    return local
+
+
+@kernel
+def _gather(
+    offsets: Array, columns: Array, values: Array, nodes: Array, dense_row: Array, out: Array
+) -> None:
+    for row in range(len(nodes)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            dense_row[columns[entry]] = values[entry]
+        out[row, 0] = dense_row[row]
+        for position in range(nodes.shape[1]):
+            out[row, position + 1] = dense_row[nodes[row, position]]
+
+
+def embed_states(
+    nodes: Array, local: Array, smoothing_size: int, reciprocal_weight: float, size: int, executor: Executor
+) -> tuple[Array, Array]:
+    """The states p: their nodes (n, s) and masses (n, s), heaviest first."""
+    weights = 1 + reciprocal_weight * np.hstack(
+        [np.ones((len(nodes), 1)), reciprocal(nodes, smoothing_size - 1)]
+    )
+    parts = executor.map("states", _state_block, row_blocks(len(nodes)), nodes, local, weights, size)
+    state_nodes, state_mass = map(np.concatenate, zip(*parts, strict=True))
+    return state_nodes, state_mass
+
+
+def _state_block(
+    start: int, stop: int, nodes: Array, local: Array, weights: Array, size: int
+) -> tuple[Array, Array]:
+    out = np.empty((stop - start, size), np.uint32), np.empty((stop - start, size), np.float32)
+    _smooth(start, nodes, local, weights, Mixture.for_nodes(len(nodes)), *out)
+    return out
+
+
+@kernel
+def _smooth(
+    start: int,
+    nodes: Array,
+    local: Array,
+    weights: Array,
+    mixture: Mixture,
+    out_nodes: Array,
+    out_mass: Array,
+) -> None:
+    for row in range(start, start + len(out_nodes)):
+        count = 0
+        for position in range(weights.shape[1]):
+            source = np.uint32(row) if position == 0 else nodes[row, position - 1]
+            count = add_local(mixture, count, nodes, local, source, weights[row, position])
+        keep_largest(mixture, count, out_nodes[row - start], out_mass[row - start])

@@ -1,0 +1,129 @@
+"""W₁ between two states, with the Euclidean distance between their nodes as ground cost.
+
+Mass that both states share is cancelled first, which leaves W₁ as it is. With remainders a and b,
+
+    exact:    min over couplings π of Σ π_uv·d(u, v)
+    relaxed:  max(Σ_u a_u·min_v d(u, v), Σ_v b_v·min_u d(u, v)),  a lower bound
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.jit import checked_kernel, kernel
+from lpmt_plugin.manifold.containers import enrol
+from lpmt_plugin.manifold.distances import distance_table, prefetch_row
+
+RESIDUE = 1e-6
+"""A remainder below this is rounding, and must not count as a destination."""
+
+_GROUP = 16
+"""How many targets share one table of ground distances."""
+
+
+class Transport(NamedTuple):
+    """Scratch for ``relaxed_costs``."""
+
+    slots: Array  # (n,) uint32
+    members: Array  # (m,) uint32: the source's nodes, then the others of a group's targets
+    ground: Array  # (m + 1, s + 3) float32: d(member, source node)
+    surplus: Array  # (s,) float32
+    nearest: Array  # (s,) float32
+    givers: Array  # (s,) uint32
+
+    @staticmethod
+    def for_states(total: int, size: int) -> "Transport":
+        most = (_GROUP + 1) * size
+        return Transport(
+            np.empty(total, np.uint32),
+            np.empty(most, np.uint32),
+            np.empty((most + 1, size + 3), np.float32),
+            np.empty(size, np.float32),
+            np.empty(size, np.float32),
+            np.empty(size, np.uint32),
+        )
+
+
+@checked_kernel
+def _enrol_state(vectors: Array, work: Transport, count: int, nodes: Array, mass: Array) -> int:
+    for position in range(len(nodes)):
+        if mass[position] > 0 and enrol(work.slots, work.members, count, nodes[position]) == count:
+            prefetch_row(vectors, nodes[position])
+            count += 1
+    return count
+
+
+@kernel
+def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Array, mass: Array) -> float:
+    for slot in range(sources):
+        work.surplus[slot] = source_mass[slot]
+    for position in range(len(nodes)):
+        if mass[position] > 0 and work.slots[nodes[position]] < sources:
+            work.surplus[work.slots[nodes[position]]] -= mass[position]
+    givers = 0
+    for slot in range(sources):
+        work.givers[givers], work.nearest[givers] = slot, np.inf
+        givers += work.surplus[slot] > RESIDUE
+    inflow, takers = 0.0, 0
+    for position in range(len(nodes)):
+        if not mass[position] > 0:
+            continue
+        slot = work.slots[nodes[position]]
+        deficit = -work.surplus[slot] if slot < sources else mass[position]
+        if deficit > RESIDUE:
+            closest = np.float32(np.inf)
+            for giver in range(givers):
+                distance = work.ground[slot, work.givers[giver]]
+                closest = min(closest, distance)
+                work.nearest[giver] = min(work.nearest[giver], distance)
+            inflow += deficit * closest
+            takers += 1
+    if givers == 0 or takers == 0:
+        return 0.0
+    outflow = 0.0
+    for giver in range(givers):
+        outflow += work.surplus[work.givers[giver]] * work.nearest[giver]
+    return max(inflow, outflow)
+
+
+@checked_kernel
+def relaxed_costs(
+    vectors: Array,
+    work: Transport,
+    nodes: Array,
+    mass: Array,
+    all_nodes: Array,
+    all_mass: Array,
+    targets: Array,
+    out: Array,
+) -> None:
+    """Set ``out[t]`` to the relaxed W₁ from the state (nodes, mass) to state ``targets[t]`` of the table."""
+    for first in range(0, len(targets), _GROUP):
+        last = min(first + _GROUP, len(targets))
+        sources = count = _enrol_state(vectors, work, np.intp(0), nodes, mass)
+        for target in targets[first:last]:
+            count = _enrol_state(vectors, work, count, all_nodes[target], all_mass[target])
+        distance_table(vectors, work.members, count, sources, work.ground)
+        for position in range(first, last):
+            target = targets[position]
+            out[position] = _relaxed_cost(work, sources, mass, all_nodes[target], all_mass[target])
+
+
+def exact_costs(
+    vectors: Array, nodes: Array, mass: Array, all_nodes: Array, all_mass: Array, targets: Array
+) -> Array:
+    """The exact W₁ from the state (nodes, mass) to each of ``targets``, by POT's network simplex."""
+    import ot
+    from scipy.spatial.distance import cdist
+
+    out = np.zeros(len(targets), np.float32)
+    for position, target in enumerate(targets):
+        support, slot = np.unique(np.concatenate([nodes, all_nodes[target]]), return_inverse=True)
+        surplus = np.bincount(slot, np.concatenate([mass, -all_mass[target]]))
+        gives, takes = surplus > RESIDUE, surplus < -RESIDUE
+        if gives.any() and takes.any():
+            a, b = surplus[gives], -surplus[takes]
+            ground = cdist(vectors[support[gives]], vectors[support[takes]])
+            out[position] = a.sum() * ot.emd2(a / a.sum(), b / b.sum(), ground)
+    return out

@@ -1,0 +1,1 @@
+"""Turns what users hand over (vectors, ids, labels, files) into checked arrays."""

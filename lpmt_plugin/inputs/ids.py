@@ -1,0 +1,86 @@
+"""Ids as users hold them, turned into int64, uint64 or an object array of ``str``, with nothing rounded."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.vectors import is_arrow
+
+NO_IDS = np.empty(0, np.int64)
+
+
+def as_ids(values: Any) -> Array:
+    """A one-dimensional array of all integers or all strings."""
+    if is_arrow(values):
+        if values.null_count:
+            raise InputError("An id is null. Give every row an id.")
+        values = values.to_numpy(zero_copy_only=False)
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"Expected a list of ids; got {type(values).__name__}.")
+    if hasattr(values, "__array__"):
+        array = np.asarray(values)
+        if array.ndim == 2 and len(array) == 1:
+            array = array[0]
+        if array.ndim != 1:
+            raise InputError(f"Expected a flat list of ids; got shape {array.shape}.")
+        if array.dtype.kind in "iu":
+            return array if array.dtype == np.uint64 else array.astype(np.int64, copy=False)
+        values = array.tolist()
+    return _from_objects(list(values))
+
+
+def _from_objects(items: list[Any]) -> Array:
+    kinds = set(map(type, items))
+    if items and all(issubclass(kind, str) for kind in kinds):
+        return np.array(items if kinds == {str} else [str(item) for item in items], object)
+    if not all(issubclass(kind, int | np.integer) and kind is not bool for kind in kinds):
+        found = ", ".join(sorted(kind.__name__ for kind in kinds))
+        raise InputError(f"Ids must be all integers or all strings, with no nulls; found {found}.")
+    numbers = items if kinds <= {int} else [int(item) for item in items]
+    try:
+        return np.array(numbers, np.uint64 if numbers and max(numbers) >= 2**63 else np.int64)
+    except OverflowError as error:
+        raise InputError(
+            "Integer ids must all fit int64 or all fit uint64. Use strings for others."
+        ) from error
+
+
+def join_ids(parts: Sequence[Array]) -> Array:
+    """Concatenate ids. NumPy alone would turn a mix of int64 and uint64 into floats."""
+    filled = [part for part in parts if len(part)] or [*parts[:1]] or [NO_IDS]
+    if len({part.dtype for part in filled}) == 1:
+        return np.concatenate(filled)
+    return _from_objects([item for part in filled for item in part.tolist()])
+
+
+def ids_of_type(ids: Array, dtype: np.dtype[Any] | type) -> tuple[Array, Array]:
+    """The ids that a collection of this id type could hold, in that type, and the mask that picked them."""
+    dtype = np.dtype(dtype)
+    if len(ids) and (ids.dtype == object) != (dtype == np.dtype(object)):
+        held, given = ("strings", "integer") if dtype == np.dtype(object) else ("integers", "string")
+        raise InputError(
+            f"This collection's ids are {held}, but the {given} {ids[:1].tolist()[0]!r} was given."
+        )
+    fits = np.ones(len(ids), np.bool_)
+    if len(ids) and ids.dtype != dtype:
+        limits = np.iinfo(dtype)
+        fits = (ids >= limits.min) & (ids <= limits.max)
+    return ids[fits].astype(dtype, copy=False), fits
+
+
+def parse_ids(values: Iterable[Any], as_text: bool) -> Array:
+    """Ids that may have passed through a text file, in the collection's own kind."""
+    items = as_ids(values).tolist()
+    if as_text:
+        return np.array([str(item) for item in items], object)
+    for item in items:
+        if isinstance(item, str) and not re.fullmatch(r"[+-]?[0-9]{1,40}", item):
+            raise InputError(
+                f"The id {item!r} is not a whole number, but this collection's ids are integers. "
+                "If a spreadsheet reformatted the ids, format that column as text and export it again."
+            )
+    return as_ids([int(item) for item in items])

@@ -1,0 +1,96 @@
+"""Labels keyed by id, from a file or a mapping."""
+
+import ast
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.tables import (
+    TABLE_SUFFIXES,
+    TEXT_SUFFIXES,
+    Columns,
+    find_column,
+    missing_column,
+    read_table,
+)
+from lpmt_plugin.inputs.tags import Tags, as_tags
+
+_TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
+_TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "none": 0}
+_NULL_WORDS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N")
+
+
+class KeyedTags(NamedTuple):
+    """Tags with the id that each row belongs to. An id may have several rows."""
+
+    ids: list[Any]
+    tags: Tags
+
+
+def names_a_file(labels: object) -> bool:
+    """Whether ``labels`` is a file's path rather than a column's name or the labels themselves."""
+    if isinstance(labels, str):
+        return labels.lower().endswith((*TABLE_SUFFIXES, ".json", ".xlsx", ".xls"))
+    return isinstance(labels, os.PathLike)
+
+
+def keyed_tags(labels: Mapping[Any, Any], separator: str | None) -> KeyedTags:
+    return KeyedTags(list(labels), as_tags(list(labels.values()), separator))
+
+
+def read_labels(
+    path: str | os.PathLike[str], id_column: str = "id", separator: str | None = None
+) -> KeyedTags:
+    """Read a file with an id column, and either one column of tags or a 0/1 column for each tag."""
+    path = Path(path)
+    keys = list(dict.fromkeys([id_column, "id"]))
+    columns = read_table(path, keys)
+    if (key := find_column(columns, keys)) is None:
+        raise missing_column(id_column, columns, path)
+    ids = columns.pop(key)
+    if blank := [number for number, value in enumerate(ids, start=1) if value in ("", None)]:
+        raise InputError(f"Data row {blank[0]} of {path} has no id. Give it one, or remove the row.")
+    return KeyedTags(ids, tags_in(columns, path, separator))
+
+
+def tags_in(columns: Columns, path: Path, separator: str | None, name: str | None = None) -> Tags:
+    """The tags in the column ``name``, in the only column, in one with a usual name, or in 0/1 columns."""
+    if (
+        len(columns) > 1
+        and not name
+        and all(str(cell).lower() in _TRUTH for cells in columns.values() for cell in cells)
+    ):
+        matrix = np.array(
+            [[_TRUTH[str(cell).lower()] for cell in cells] for cells in columns.values()], np.float32
+        )
+        return Tags(sparse.csr_array(matrix.T), list(columns))
+    found = (
+        next(iter(columns)) if len(columns) == 1 else find_column(columns, [name] if name else _TAG_COLUMNS)
+    )
+    if found is None:
+        raise InputError(
+            f"Cannot tell which column of {path} holds the labels; beside the id it has: "
+            f"{', '.join(columns) or 'nothing'}. Name that column {name or 'tags'!r}."
+        )
+    is_text = path.suffix.lower() in TEXT_SUFFIXES
+    return as_tags(
+        [_from_text(cell, path) for cell in columns[found]] if is_text else columns[found], separator
+    )
+
+
+def _from_text(cell: str, path: Path) -> Any:
+    """Undo what exporters do to nulls and to lists."""
+    if cell in _NULL_WORDS:
+        return None
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return cell
+    try:
+        # Python would silently join the comma-less strings that NumPy prints.
+        return ast.literal_eval(cell.replace("' '", "', '").replace("'\n '", "', '"))
+    except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError) as error:
+        raise InputError(f"Cannot read the list {cell!r:.60} in {path}. Write it as a|b|c.") from error

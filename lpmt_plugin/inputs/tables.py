@@ -1,0 +1,134 @@
+"""Reads a small table of labels or queries from CSV, Parquet or JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from lpmt_plugin.errors import InputError
+
+Columns: TypeAlias = dict[str, list[Any]]
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+JSON_SUFFIXES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")
+
+_DELIMITERS = "\t;,|"
+_MOST_TITLE_LINES = 20
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, with or without a byte-order mark."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as 'CSV UTF-8'.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
+    """The first of ``wanted`` among ``names``, whatever its letter case."""
+    folded = {name.strip().casefold(): name for name in names}
+    return next((folded[name.casefold()] for name in wanted if name.casefold() in folded), None)
+
+
+def missing_column(wanted: str, names: Iterable[str], holder: object) -> InputError:
+    return InputError(f"There is no column {wanted!r} in {holder}. Its columns are: {', '.join(names)}.")
+
+
+def read_table(path: Path, keys: Sequence[str]) -> Columns:
+    """The file's columns by name. In a text file, the header is the first row that names one of ``keys``."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return _read_parquet(path)
+    if suffix in JSON_SUFFIXES:
+        return _read_json_lines(path)
+    if suffix in TEXT_SUFFIXES:
+        return _read_delimited(path, keys)
+    raise InputError(f"Cannot read {path}: the name must end in one of {', '.join(TABLE_SUFFIXES)}.")
+
+
+def _read_parquet(path: Path) -> Columns:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        return pq.read_table(path).to_pydict()
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+
+
+def _read_json_lines(path: Path) -> Columns:
+    # Arrow's reader would turn an id above 2⁶³ into a float.
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"Line {number} of {path} is not valid JSON: {error}") from error
+        if not isinstance(record, dict):
+            raise InputError(f"Line {number} of {path} is not a JSON object. Give one object a line.")
+        records.append({name.strip().casefold(): value for name, value in record.items()})
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _filled_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds anything, with its line number."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise InputError(
+            f"Cannot read line {reader.line_num} of {path}: {error}. Check its quotes."
+        ) from error
+
+
+def _find_header(text: str, keys: Sequence[str], path: Path) -> tuple[int, str]:
+    """The header's line, counted from 0, and the delimiter that splits it into the most cells."""
+    for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]):
+        splits = {
+            mark: next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
+            for mark in _DELIMITERS
+        }
+        if fitting := [mark for mark, cells in splits.items() if find_column(cells, keys)]:
+            return number, max(fitting, key=lambda mark: len(splits[mark]))
+    raise InputError(
+        f"{path} has no header row with a column named {' or '.join(map(repr, keys))} in its first "
+        f"{_MOST_TITLE_LINES} lines. Add one, with commas, semicolons or tabs between the names."
+    )
+
+
+def _read_delimited(path: Path, keys: Sequence[str]) -> Columns:
+    text = read_text(path)
+    skipped, delimiter = _find_header(text, keys, path)
+    rows = _filled_rows("\n" * skipped + text.split("\n", skipped)[-1], delimiter, path)
+    _, header = next(rows)
+    named = [name.casefold() for name in header if name]
+    if len(set(named)) < len(named):
+        raise InputError(f"The header of {path} names a column twice. Rename one.")
+    columns: Columns = {name: [] for name in header if name}
+    # pandas writes its row numbers under an empty first name; any other nameless cell is a stray.
+    nameless = {position for position, name in enumerate(header) if position and not name}
+    for line, cells in rows:
+        if any(
+            cell for position, cell in enumerate(cells) if position >= len(header) or position in nameless
+        ):
+            raise InputError(
+                f"Line {line} of {path} has more cells than the header has names. "
+                f"Put quotes around a cell that contains {delimiter!r}."
+            )
+        if len(cells) == 1 and len(columns) > 1 and any(mark in cells[0] for mark in _DELIMITERS):
+            raise InputError(f"Line {line} of {path} is not divided by {delimiter!r}, as the header is.")
+        if cells != header:
+            for name, cell in zip(header, cells + [""] * len(header), strict=False):
+                if name:
+                    columns[name].append(cell)
+    return columns

@@ -1,0 +1,130 @@
+"""Labels as people keep them, turned into one sparse 0/1 matrix."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.vectors import is_arrow
+from lpmt_plugin.limits import MAX_TAGS
+
+SEPARATORS = "|;,"
+
+
+class Tags(NamedTuple):
+    """Which rows carry which tags. A row with none is unlabelled."""
+
+    matrix: sparse.csr_array  # (n, q) of 0 and 1
+    names: list[str]
+
+    def labelled(self) -> Array:
+        """The numbers of the rows that carry a tag."""
+        return np.flatnonzero(np.diff(self.matrix.indptr))
+
+    def take(self, rows: Array) -> "Tags":
+        return Tags(self.matrix[rows], self.names)
+
+
+def as_tags(labels: Any, separator: str | None = None) -> Tags:
+    """Read one entry a row: a list of tags, a delimited string, a class, null, or a row of a 0/1 matrix.
+
+    Args:
+        separator: what divides tags in a string. None takes whichever of ``|``, ``;`` and ``,`` occurs, and
+            the empty string never splits.
+    """
+    if isinstance(labels, Tags):
+        return labels
+    if is_arrow(labels):
+        labels = labels.to_pylist()
+    if sparse.issparse(labels):
+        return _from_matrix(sparse.csr_array(labels, dtype=np.float32, copy=True), None)
+    if hasattr(labels, "__array__"):
+        array = np.asarray(labels)
+        if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "fiub":
+            return _from_matrix(sparse.csr_array(array.astype(np.float32)), getattr(labels, "columns", None))
+        labels = array.tolist()
+    if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
+        raise InputError(
+            f"Labels must have one entry a row, or be a 0/1 matrix; got {type(labels).__name__}."
+        )
+    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in labels]
+    if width := _indicator_width(cells):
+        rows = [[0] * width if _is_null(cell) else cell for cell in cells]
+        return _from_matrix(sparse.csr_array(np.array(rows, np.float32)), None)
+    return _from_cells(cells, _detect_separator(cells) if separator is None else separator)
+
+
+def _is_null(cell: object) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and cell != cell)
+
+
+def _indicator_width(cells: Sequence[Any]) -> int:
+    """The length of the cells if they are all 0/1 lists of one length above 1, else 0."""
+    width = 0
+    for cell in cells:
+        if _is_null(cell):
+            continue
+        if not isinstance(cell, list | tuple) or len(cell) != (width or len(cell)) or len(cell) < 2:
+            return 0
+        if any(value not in (0, 1) for value in cell):
+            return 0
+        width = len(cell)
+    return width
+
+
+def _check_tag_count(count: int) -> None:
+    if count > MAX_TAGS:
+        raise InputError(
+            f"There are more than {MAX_TAGS:,} distinct labels, the limit. Is this a column of tags?"
+        )
+
+
+def _from_matrix(matrix: sparse.csr_array, names: Iterable[Any] | None) -> Tags:
+    _check_tag_count(matrix.shape[1])
+    matrix.data[np.isnan(matrix.data)] = 0
+    matrix.eliminate_zeros()
+    if len(odd := matrix.data[matrix.data != 1]):
+        raise InputError(
+            f"A label matrix may hold only 0 and 1; found {odd[0]:g}. For tags, give a list a row."
+        )
+    return Tags(matrix, [str(name) for name in (range(matrix.shape[1]) if names is None else names)])
+
+
+def _detect_separator(cells: Sequence[Any]) -> str:
+    text = "".join(cell for cell in cells if isinstance(cell, str))
+    found = [mark for mark in SEPARATORS if mark in text]
+    if len(found) > 1:
+        raise InputError(
+            f"The labels contain both {found[0]!r} and {found[1]!r}, so it is unclear which divides the tags. "
+            "Name it with label_separator (--label-separator)."
+        )
+    return "".join(found)
+
+
+def _tag_name(tag: object) -> str:
+    if isinstance(tag, dict | list | tuple | bytes):
+        raise InputError(f"A tag must be a string or a number; found {tag!r:.60}.")
+    return str(int(tag) if isinstance(tag, float) and tag.is_integer() else tag).strip()
+
+
+def _from_cells(cells: Sequence[Any], separator: str) -> Tags:
+    from sklearn.preprocessing import MultiLabelBinarizer
+
+    rows: list[set[str]] = []
+    seen: set[str] = set()
+    for cell in cells:
+        if isinstance(cell, str) and separator:
+            cell = cell.split(separator)
+        tags = cell if isinstance(cell, list | tuple | set | frozenset) else [cell]
+        rows.append({_tag_name(tag) for tag in tags if not _is_null(tag)} - {""})
+        seen |= rows[-1]
+        _check_tag_count(len(seen))
+    names = sorted(seen)
+    if not names:
+        return Tags(sparse.csr_array((len(rows), 0), dtype=np.float32), [])
+    matrix = MultiLabelBinarizer(classes=names, sparse_output=True).fit_transform(rows)
+    matrix.sort_indices()
+    return Tags(sparse.csr_array(matrix, dtype=np.float32), names)

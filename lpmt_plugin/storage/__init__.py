@@ -1,0 +1,1 @@
+"""An index's folder: immutable generations of files, published by replacing one manifest."""

@@ -1,0 +1,72 @@
+"""Opens the current generation. Readers take no lock and write nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin.errors import IndexFileError, damaged
+from lpmt_plugin.storage.manifest import (
+    Manifest,
+    edge_checksum,
+    file_checksum,
+    generation_folder,
+    read_manifest,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The files that a manifest lists."""
+
+    manifest: Manifest
+    folder: Path
+
+    def arrays(self) -> dict[str, Array]:
+        """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
+        names = [name for name in self.manifest["files"] if name.endswith(".npy")]
+        files = {
+            name.removesuffix(".npy"): self._checked(name, "edge_checksum", edge_checksum) for name in names
+        }
+        return {
+            name: frozen(np.load(file, mmap_mode="r", allow_pickle=False)) for name, file in files.items()
+        }
+
+    def verified(self, name: str) -> Path:
+        """The path of a file, once all its bytes have been checked."""
+        return self._checked(name, "checksum", file_checksum)
+
+    def verify(self) -> None:
+        for name in self.manifest["files"]:
+            self.verified(name)
+
+    def _checked(self, name: str, field: str, checksum: Callable[[Path], str]) -> Path:
+        file, expected = self.folder / Path(name).name, self.manifest["files"][name]
+        if (size := file.stat().st_size) != expected["bytes"]:
+            state = "truncated" if size < expected["bytes"] else "altered"
+            raise damaged(f"{file} is {state}: it has {size:,} bytes instead of {expected['bytes']:,}")
+        if checksum(file) != expected[field]:
+            raise damaged(f"{file} was altered, and does not match its checksum")
+        return file
+
+
+def read_current(path: Path, read: Callable[[Generation], T]) -> T:
+    """Call ``read`` on the current generation, and again if a writer pruned that one meanwhile."""
+    manifest = read_manifest(path)
+    while True:
+        try:
+            return read(Generation(manifest, generation_folder(path, manifest["generation"])))
+        except (OSError, IndexFileError) as error:
+            before, manifest = manifest, read_manifest(path)
+            if manifest["generation"] != before["generation"]:
+                continue
+            if isinstance(error, FileNotFoundError):
+                raise damaged(f"{error.filename} is missing") from error
+            if isinstance(error, OSError):
+                raise IndexFileError(f"Cannot read the index at {path}: {error}.") from error
+            raise

@@ -1,0 +1,75 @@
+"""Better results from the vector database you already have."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lpmt_plugin.errors import (
+    BusyError,
+    IndexFileError,
+    InputError,
+    LPMTError,
+    MissingExtraError,
+    StoreUnavailableError,
+)
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+if TYPE_CHECKING:
+    from lpmt_plugin.evaluating import evaluate
+    from lpmt_plugin.evaluation.voting import BRKNN, MLKNN, TagSuggester, label_measures
+    from lpmt_plugin.hits import Hits
+    from lpmt_plugin.ilia.estimator import ILIA
+    from lpmt_plugin.index import Index
+    from lpmt_plugin.reindexing import reindex
+    from lpmt_plugin.searcher import Searcher
+    from lpmt_plugin.store import VectorStore
+    from lpmt_plugin.tuning import tune
+
+# Imported on first use, so that a process that only searches never pays for scikit-learn.
+_MODULES = {
+    "BRKNN": "evaluation.voting",
+    "Hits": "hits",
+    "ILIA": "ilia.estimator",
+    "Index": "index",
+    "MLKNN": "evaluation.voting",
+    "Searcher": "searcher",
+    "TagSuggester": "evaluation.voting",
+    "VectorStore": "store",
+    "evaluate": "evaluating",
+    "label_measures": "evaluation.voting",
+    "reindex": "reindexing",
+    "tune": "tuning",
+}
+
+__all__ = [
+    "BRKNN",
+    "ILIA",
+    "MLKNN",
+    "BuildSettings",
+    "BusyError",
+    "Hits",
+    "Index",
+    "IndexFileError",
+    "InputError",
+    "LPMTError",
+    "MissingExtraError",
+    "QuerySettings",
+    "Searcher",
+    "StoreUnavailableError",
+    "TagSuggester",
+    "VectorStore",
+    "evaluate",
+    "label_measures",
+    "reindex",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

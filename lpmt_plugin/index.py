@@ -1,0 +1,231 @@
+"""``Index``: reranking with no store, for candidates from any engine."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.hits import Hits
+from lpmt_plugin.indexing import serialization
+from lpmt_plugin.indexing.collection import matrix_batches, read_snapshot, space_for
+from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.inputs.ids import as_ids, join_ids
+from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
+from lpmt_plugin.ranking.candidates import Candidates, classify
+from lpmt_plugin.ranking.engine import NO_NODES, Engine, Query, reports_damage
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.storage.writing import writing
+from lpmt_plugin.store import Metric, Rows, checked_metric, default_convention
+
+if TYPE_CHECKING:
+    from lpmt_plugin.ilia.estimator import ILIA
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+class Index:
+    """A neighbour graph with a state for each row. It is immutable, and safe to share between threads.
+
+    Make one with ``Index.build`` or ``Index.load``.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._engine = Engine(contents)
+
+    @classmethod
+    def build(
+        cls,
+        vectors: Any,
+        ids: Any = None,
+        metric: str = "cosine",
+        *,
+        settings: BuildSettings | None = None,
+        query_settings: QuerySettings | None = None,
+        labels: Any = None,
+        label_separator: str | None = None,
+        ilia: "ILIA | None" = None,
+        threads: int | None = None,
+    ) -> "Index":
+        """Index vectors in memory. Null vectors, and zero vectors under cosine, are skipped with a warning.
+
+        Args:
+            vectors: (n, d), as NumPy, lists, an Arrow column or a pandas column. They are not changed.
+            ids: unique integers or strings; 0…n−1 by default.
+            metric: ``"cosine"``, ``"l2"``, or ``"dot"`` for unit vectors.
+            labels: tags to learn from, as in ``reindex``, with ``label_separator`` and ``ilia`` as there.
+            threads: every core by default.
+        """
+        from lpmt_plugin.pipeline import Plan, index_snapshot
+
+        plan = Plan.checked(settings, query_settings, labels, label_separator, ilia)
+        if plan.labels is not None and plan.labels.columns:
+            raise InputError(
+                f"labels={labels!r} names a column, but there is no table. Pass the labels themselves."
+            )
+        checked, (matrix, nulls) = checked_metric(metric), as_matrix(vectors)
+        ids = np.arange(len(matrix)) if ids is None else as_ids(ids)
+        if len(ids) != len(matrix):
+            raise InputError(f"There are {len(ids):,} ids for {len(matrix):,} vectors. Give one id a vector.")
+        space, batches = space_for(
+            matrix_batches(ids, matrix, nulls), checked, default_convention(checked), matrix.shape[1]
+        )
+        snapshot = read_snapshot(batches, space)
+        if any(skipped := snapshot.collection.skipped):
+            warnings.warn(
+                f"Skipped {skipped.null_vectors} null and {skipped.zero_vectors} zero vectors.", stacklevel=2
+            )
+        return cls(index_snapshot(snapshot.collection, plan, plan.tags_for(snapshot), Executor(threads)))
+
+    @classmethod
+    def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
+        """Open the current generation by memory-mapping it. ``verify`` first checks every byte."""
+        return cls(serialization.load(Path(path), verify)[0])
+
+    def save(self, path: StrPath) -> None:
+        """Publish this index as the next generation of the folder ``path``, in one atomic step."""
+        with writing(Path(path)) as writer:
+            serialization.publish(self._contents, writer)
+
+    def __len__(self) -> int:
+        return len(self._contents.collection)
+
+    def __repr__(self) -> str:
+        return f"Index(rows={len(self)}, dimension={self.dimension}, metric={self.metric!r}, ilia={self.uses_ilia})"
+
+    @property
+    def dimension(self) -> int:
+        """That of the vectors that were indexed, and so of a query."""
+        return self._contents.collection.space.dimension
+
+    @property
+    def metric(self) -> Metric:
+        return self._contents.collection.space.metric
+
+    @property
+    def uses_ilia(self) -> bool:
+        return self._contents.learned is not None
+
+    @property
+    def settings(self) -> BuildSettings:
+        return self._contents.settings
+
+    @property
+    def query_settings(self) -> QuerySettings:
+        """Those of a query that names none."""
+        return self._contents.query_settings
+
+    def with_query_settings(self, settings: QuerySettings) -> "Index":
+        """The same arrays under other default query settings."""
+        check_kinds(None, settings)
+        return Index(replace(self._contents, query_settings=settings))
+
+    def encode(self, vectors: Any) -> Array:
+        """The learned vector of a query (d,), or of queries (m, d), for searching a written column under l2."""
+        if not self.uses_ilia:
+            raise InputError("This index has no learned transform. Reindex with labels first.")
+        if np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0:
+            return self._engine.prepare(as_vector(vectors, self.dimension)).indexed[0]
+        return self._engine.prepare(as_queries(vectors, self.dimension)).indexed
+
+    def rerank(
+        self,
+        query: Any,
+        candidate_ids: Any,
+        k: int | None = None,
+        *,
+        expand: bool = False,
+        candidate_vectors: Any = None,
+        settings: QuerySettings | None = None,
+        explain: bool = False,
+    ) -> Hits:
+        """Order candidates by the cheapest chain of transitions from the query.
+
+        Args:
+            query: one vector (d,).
+            candidate_ids: ids in any order. A repeated id counts once.
+            k: how many rows to return; as many as there are candidates by default.
+            expand: also return rows that the walk reaches. These come from the index, which does not know
+                whether the store still holds them; ``Searcher`` does.
+            candidate_vectors: a vector for each candidate. Needed to rank one that is new or has changed.
+            settings: replaces the index's own query settings for this call.
+            explain: fill ``hits.explanations``.
+        """
+        prepared = self._engine.prepare(as_vector(query, self.dimension))
+        return self._rerank(prepared, candidate_ids, k, expand, candidate_vectors, settings, explain)
+
+    def rerank_batch(
+        self,
+        queries: Any,
+        candidate_ids: Iterable[Any],
+        k: int | None = None,
+        *,
+        expand: bool = False,
+        candidate_vectors: Iterable[Any] | None = None,
+        settings: QuerySettings | None = None,
+        explain: bool = False,
+        threads: int | None = None,
+    ) -> list[Hits]:
+        """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
+        prepared = self._engine.prepare(as_queries(queries, self.dimension))
+        count, id_lists = len(prepared.source), list(candidate_ids)
+        vector_lists = [None] * count if candidate_vectors is None else list(candidate_vectors)
+        if not len(id_lists) == len(vector_lists) == count:
+            raise InputError(
+                f"There are {count:,} queries, so give {count:,} lists of candidates, one for each."
+            )
+
+        def block(start: int, stop: int) -> list[Hits]:
+            return [
+                self._rerank(prepared.one(i), id_lists[i], k, expand, vector_lists[i], settings, explain)
+                for i in range(start, stop)
+            ]
+
+        return [hits for part in Executor(threads).map("", block, row_blocks(count, 32)) for hits in part]
+
+    @reports_damage
+    def _rerank(
+        self,
+        query: Query,
+        ids: Any,
+        k: int | None,
+        expand: bool,
+        vectors: Any,
+        settings: QuerySettings | None,
+        explain: bool,
+    ) -> Hits:
+        check_kinds(None, settings)
+        engine, settings, ids = self._engine, settings or self.query_settings, as_ids(ids)
+        checked_count("The number of candidates", len(ids), 0, MAX_CANDIDATES)
+        matrix, nulls = (
+            (None, None) if vectors is None else as_matrix(vectors, self.dimension, "candidate vectors")
+        )
+        if matrix is not None and len(matrix) != len(ids):
+            raise InputError(
+                f"There are {len(matrix):,} candidate vectors for {len(ids):,} ids. Give one for each."
+            )
+        candidates = classify(engine.collection, Rows(ids, matrix, nulls), strict=True)
+        k = len(candidates.ids) if k is None else checked_count("k", k, 1, max(MAX_K, len(self)))
+        if not expand or k == 0 or len(self) == 0 or len(ids) == 0:
+            return engine.reorder(query, candidates, NO_NODES, k, settings, explain)
+
+        starts = engine.starts_or_spread(engine.nodes_of(candidates.ids))
+        if self.uses_ilia:
+            starts = engine.learned_starts(query, engine.start_count(settings))[0]
+        if len(candidates.outsiders) == 0:
+            return engine.expand(query, starts[None], k, settings, explain)[0]
+        outsiders = candidates.ids[candidates.rows < 0]
+        reached = engine.expand(query, starts[None], k + len(outsiders), settings)[0].ids
+        merged = np.unique(join_ids([reached, outsiders]))
+        rows = engine.collection.ids.rows_of(merged)
+        rows[np.searchsorted(merged, outsiders.astype(merged.dtype))] = -1
+        everyone = Candidates(merged, rows, candidates.outsiders)
+        return engine.reorder(query, everyone, starts, k, settings, explain, whole_collection=True)

@@ -1,0 +1,158 @@
+"""A snapshot of a store's rows: checked, hashed, with identical vectors merged into nodes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from lpmt_plugin.arrays import Array, frozen, row_blocks, stack_rows
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.indexing.id_table import IdTable, sort_ids
+from lpmt_plugin.indexing.space import USABLE, ZERO, Space, fault
+from lpmt_plugin.inputs.ids import join_ids
+from lpmt_plugin.limits import MAX_ROWS
+from lpmt_plugin.manifold.axes import locality_order
+from lpmt_plugin.manifold.scoring import Members
+from lpmt_plugin.store import Convention, Metric, Rows
+
+BATCH_ROWS = 8192
+
+
+class Skipped(NamedTuple):
+    """Rows that cannot be searched, and so are not indexed."""
+
+    null_vectors: int = 0
+    zero_vectors: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Collection:
+    """The rows of an index, in the order of their ids, and their distinct vectors."""
+
+    space: Space
+    ids: IdTable
+    row_hashes: Array  # (rows,) uint64, of each prepared vector
+    members: Members
+    vectors: Array  # (nodes, d) float32, prepared
+    skipped: Skipped
+
+    def __len__(self) -> int:
+        return len(self.row_hashes)
+
+    def first_rows(self) -> Array:
+        """For each node, its row with the smallest id."""
+        return self.members.node_rows[self.members.node_offsets[:-1]].astype(np.int64)
+
+    def row_vectors(self, rows: Array) -> Array:
+        return self.vectors[self.members.row_nodes[rows]]
+
+
+class Snapshot(NamedTuple):
+    """A collection, with what is needed to line up labels that came in the order of the scan."""
+
+    collection: Collection
+    scan_positions: Array  # (rows,)
+    scanned: int
+    columns: dict[str, list[Any]]
+
+
+class Changes(NamedTuple):
+    """How a store's rows differ from an index's, by id and content hash."""
+
+    added: int = 0
+    changed: int = 0
+    deleted: int = 0
+
+
+def matrix_batches(ids: Array, vectors: Array, nulls: Array | None = None) -> Iterator[Rows]:
+    """Rows held in memory, as the batches of a scan."""
+    for start, stop in row_blocks(len(vectors), BATCH_ROWS) or [(0, 0)]:
+        yield Rows(ids[start:stop], vectors[start:stop], None if nulls is None else nulls[start:stop])
+
+
+def space_for(
+    batches: Iterable[Rows], metric: Metric, convention: Convention, dimension: int
+) -> tuple[Space, Iterator[Rows]]:
+    """Fit a space to the first rows of a scan, and return it with the whole scan."""
+    rest, head, sample = iter(batches), [], [np.empty((0, dimension))]
+    for batch in rest:
+        assert batch.vectors is not None
+        head.append(batch)
+        sample.append((batch.vectors if batch.nulls is None else batch.vectors[~batch.nulls])[:512])
+        if sum(map(len, sample)) >= 512:
+            break
+    return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
+
+
+def content_hashes(prepared: Array) -> Array:
+    return np.fromiter(map(xxh3_64_intdigest, prepared), np.uint64, len(prepared))
+
+
+def usable_rows(batch: Rows, space: Space) -> tuple[Array, Array]:
+    """The prepared vectors of a batch's usable rows, and the mask of those. Other faults are errors."""
+    assert batch.vectors is not None
+    prepared, verdicts = space.prepare(batch.vectors)
+    if batch.nulls is not None:
+        verdicts[batch.nulls] = ZERO
+    if len(faulty := np.flatnonzero(verdicts > ZERO)):
+        raise fault(f"The vector of id {batch.ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
+    usable = verdicts == USABLE
+    return prepared if usable.all() else prepared[usable], usable
+
+
+def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> Snapshot:
+    """Read a scan. With ``folder``, vectors pass through files there and are never all in memory."""
+    ids, masks, hashes = [], [np.empty(0, np.bool_)], [np.empty(0, np.uint64)]
+    columns: dict[str, list[Any]] = {}
+    nulls = 0
+
+    def prepared_blocks() -> Iterator[Array]:
+        nonlocal nulls
+        for batch in batches:
+            prepared, usable = usable_rows(batch, space)
+            ids.append(batch.ids[usable])
+            masks.append(usable)
+            hashes.append(content_hashes(prepared))
+            nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
+            for name, cells in ({} if batch.columns is None else batch.columns.to_pydict()).items():
+                columns.setdefault(name, []).extend(cells)
+            yield prepared
+
+    staged = stack_rows(prepared_blocks(), space.dimension, folder)
+    if len(staged) > MAX_ROWS:
+        raise InputError(f"The collection has {len(staged):,} rows; the limit is {MAX_ROWS:,}.")
+    table, staged_at = sort_ids(join_ids(ids))
+    row_hashes, usable = np.concatenate(hashes)[staged_at], np.concatenate(masks)
+
+    _, first_rows, groups = np.unique(row_hashes, return_index=True, return_inverse=True)
+    node_sources = locality_order(staged, staged_at[np.sort(first_rows)])
+    node_at = np.empty(len(staged), np.uint32)
+    node_at[node_sources] = np.arange(len(node_sources))
+    members = _members(node_at[staged_at[first_rows]][groups], len(node_sources))
+    blocks = (staged[node_sources[start:stop]] for start, stop in row_blocks(len(node_sources), BATCH_ROWS))
+    vectors = stack_rows(blocks, space.dimension, folder)
+
+    skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
+    collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
+    return Snapshot(collection, np.flatnonzero(usable)[staged_at], len(usable), columns)
+
+
+def _members(row_nodes: Array, nodes: int) -> Members:
+    offsets = np.concatenate([[0], np.cumsum(np.bincount(row_nodes, minlength=nodes))])
+    arrays = (row_nodes, offsets, np.argsort(row_nodes, kind="stable"))
+    return Members(*(frozen(array.astype(np.uint32)) for array in arrays))
+
+
+def compare(indexed: Collection, parts: Iterable[tuple[Array, Array]]) -> Changes:
+    """The changes from ``indexed`` to the rows given as batches of ids and content hashes."""
+    total = known = same = 0
+    for ids, hashes in parts:
+        rows = indexed.ids.rows_of(ids)
+        found = rows >= 0
+        total, known = total + len(ids), known + int(found.sum())
+        same += int((indexed.row_hashes[rows[found]] == hashes[found]).sum())
+    return Changes(total - known, known - same, len(indexed) - known)

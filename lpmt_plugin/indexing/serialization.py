@@ -1,0 +1,162 @@
+"""Maps the contents of an index to the files and manifest of format 1, and back. See docs/format.md."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import hnswlib
+import numpy as np
+
+from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin.errors import damaged
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.indexing.collection import Collection, Skipped
+from lpmt_plugin.indexing.contents import FINDER_EFFORT, Contents, Learned, Source
+from lpmt_plugin.indexing.id_table import open_ids
+from lpmt_plugin.indexing.space import Space
+from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
+from lpmt_plugin.manifold.scoring import Members
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.manifest import Manifest
+from lpmt_plugin.storage.reading import Generation, read_current
+from lpmt_plugin.storage.writing import FileWriter, Writer
+from lpmt_plugin.store import checked_metric
+
+_FINDER_FILE = "learned.hnsw"
+_ILIA_PREFIX = "ilia_"
+
+
+def describe(contents: Contents) -> Manifest:
+    """The manifest's account of the contents."""
+    collection, learned = contents.collection, contents.learned
+    return {
+        "rows": len(collection),
+        "nodes": len(collection.vectors),
+        "skipped": collection.skipped._asdict(),
+        "id_type": collection.ids.kind,
+        "source_dimension": collection.space.dimension,
+        "indexed_dimension": contents.graph.vectors.shape[1],
+        "space": collection.space.describe(),
+        "build_settings": asdict(contents.settings),
+        "query_settings": asdict(contents.query_settings),
+        "measurements": asdict(contents.measurements),
+        "transform": learned
+        and {"kind": "ilia", "labels_digest": learned.labels_digest, **learned.encoder.describe()},
+        "source": {"fingerprint": contents.source.fingerprint, "options": dict(contents.source.options)},
+    }
+
+
+def publish(contents: Contents, writer: Writer) -> int:
+    """Write the contents as the next generation, and return its number."""
+    collection = contents.collection
+    arrays = {
+        **contents.graph._asdict(),
+        **collection.members._asdict(),
+        **collection.ids.arrays(),
+        "row_hashes": collection.row_hashes,
+        "centre": collection.space.centre,
+    }
+    others: dict[str, FileWriter] = {}
+    if learned := contents.learned:
+        arrays["source_vectors"] = collection.vectors
+        arrays.update({_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()})
+        others[_FINDER_FILE] = lambda path: _save_finder(learned.finder, path)
+    return writer.publish(describe(contents), arrays, others)
+
+
+def _save_finder(finder: hnswlib.Index, path: Path) -> None:
+    finder.save_index(str(path))
+    # hnswlib does not report a failed write.
+    if path.stat().st_size != finder.index_file_size():
+        raise OSError(f"only part of {path.name} could be written")
+
+
+def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
+    """Open the current generation. ``verify`` checks every byte; otherwise large arrays are only mapped."""
+
+    def read(generation: Generation) -> tuple[Contents, Manifest]:
+        if verify:
+            generation.verify()
+        try:
+            return _contents(generation), generation.manifest
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(f"its manifest does not describe its files ({error!r})") from error
+
+    return read_current(path, read)
+
+
+def _contents(generation: Generation) -> Contents:
+    manifest, arrays = generation.manifest, generation.arrays()
+    settings = BuildSettings(**manifest["build_settings"])
+    _check_layout(manifest, arrays, settings)
+    graph = Graph(*(arrays[name] for name in Graph._fields))
+    described = manifest["space"]
+    collection = Collection(
+        Space(
+            checked_metric(described["metric"]),
+            described["convention"],
+            arrays["centre"],
+            float(described["scale"]),
+        ),
+        open_ids(manifest["id_type"], arrays),
+        arrays["row_hashes"],
+        Members(*(arrays[name] for name in Members._fields)),
+        arrays["source_vectors"] if manifest["transform"] else graph.vectors,
+        Skipped(**manifest["skipped"]),
+    )
+    return Contents(
+        collection,
+        graph,
+        Measurements(**manifest["measurements"]),
+        settings,
+        QuerySettings(**manifest["query_settings"]),
+        _learned(generation, arrays) if manifest["transform"] else None,
+        Source(**manifest["source"]),
+    )
+
+
+def _learned(generation: Generation, arrays: Mapping[str, Array]) -> Learned:
+    transform = generation.manifest["transform"]
+    own = {
+        name.removeprefix(_ILIA_PREFIX): frozen(array)
+        for name, array in arrays.items()
+        if name.startswith(_ILIA_PREFIX)
+    }
+    encoder = SearchEncoder.restore(transform, own)
+    if encoder.dimension != generation.manifest["indexed_dimension"]:
+        raise damaged("the ILIA model does not give vectors of the indexed dimension")
+    finder = hnswlib.Index("l2", encoder.dimension)
+    # hnswlib trusts its file blindly, so every byte is checked first.
+    file = generation.verified(_FINDER_FILE)
+    try:
+        finder.load_index(str(file))
+    except RuntimeError as error:
+        raise damaged(f"{_FINDER_FILE} cannot be read ({error})") from error
+    finder.set_ef(FINDER_EFFORT)
+    return Learned(encoder, finder, transform["labels_digest"])
+
+
+def _check_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: BuildSettings) -> None:
+    """Kernels check the node numbers that they read, but rely on these shapes and types."""
+    rows, nodes, dimension = manifest["rows"], manifest["nodes"], manifest["source_dimension"]
+    indexed = manifest["indexed_dimension"] if manifest["transform"] else dimension
+    layout: dict[str, tuple[tuple[int, ...], Any]] = {
+        **graph_layout(nodes, indexed, len(arrays["whitening_axes"]), len(arrays["link_targets"]), settings),
+        "row_nodes": ((rows,), np.uint32),
+        "node_offsets": ((nodes + 1,), np.uint32),
+        "node_rows": ((rows,), np.uint32),
+        "row_hashes": ((rows,), np.uint64),
+        "centre": ((dimension,), np.float64),
+    }
+    if manifest["id_type"] == "utf8":
+        layout.update(ids=((len(arrays["ids"]),), np.uint8), id_offsets=((rows + 1,), np.int64))
+    else:
+        layout["ids"] = ((rows,), {"int64": np.int64, "uint64": np.uint64}[manifest["id_type"]])
+    if manifest["transform"]:
+        layout["source_vectors"] = ((nodes, dimension), np.float32)
+    for name, (shape, dtype) in layout.items():
+        if arrays[name].shape != shape or arrays[name].dtype != dtype:
+            raise damaged(
+                f"{name}.npy is {arrays[name].dtype} {arrays[name].shape}, not {np.dtype(dtype)} {shape}"
+            )

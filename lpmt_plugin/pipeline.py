@@ -1,0 +1,88 @@
+"""From a snapshot to the contents of an index: ILIA first if there are labels, then LPMT."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.indexing.building import build_contents
+from lpmt_plugin.indexing.collection import Collection, Snapshot
+from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.indexing.labelling import LabelSource, tags_digest
+from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+
+if TYPE_CHECKING:
+    from lpmt_plugin.ilia.estimator import ILIA
+
+
+class Plan(NamedTuple):
+    """What the caller asked for. None keeps what an earlier generation has, or else takes the default."""
+
+    settings: BuildSettings | None
+    query_settings: QuerySettings | None
+    labels: LabelSource | None
+    ilia: "ILIA | None"
+
+    @staticmethod
+    def checked(
+        settings: BuildSettings | None,
+        query_settings: QuerySettings | None,
+        labels: Any,
+        separator: str | None,
+        ilia: "ILIA | None",
+        id_column: str = "id",
+    ) -> "Plan":
+        check_kinds(settings, query_settings)
+        if ilia is not None and labels is None:
+            raise InputError("ilia= only configures learning from labels. Pass labels too.")
+        return Plan(
+            settings,
+            query_settings,
+            None if labels is None else LabelSource(labels, separator, id_column),
+            ilia,
+        )
+
+    def tags_for(self, snapshot: Snapshot) -> Tags | None:
+        return None if self.labels is None else self.labels.tags_for(snapshot)
+
+    def digest(self, tags: Tags) -> str:
+        return tags_digest(tags, self.ilia and sorted(self.ilia.get_params().items()))
+
+
+def index_snapshot(
+    collection: Collection,
+    plan: Plan,
+    tags: Tags | None,
+    executor: Executor,
+    previous: Contents | None = None,
+    folder: Path | None = None,
+    approve: Callable[[SearchEncoder | None], None] = lambda encoder: None,
+) -> Contents:
+    """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
+    settings = plan.settings or (previous.settings if previous else BuildSettings())
+    query_settings = plan.query_settings or (previous.query_settings if previous else QuerySettings())
+    kept = previous.learned if previous else None
+    encoder, digest = (kept.encoder, kept.labels_digest) if kept else (None, "")
+    if tags is not None:
+        from lpmt_plugin.evaluation.blending import choose_plain_weight
+        from lpmt_plugin.indexing.learning import fit_encoder
+
+        encoder, digest = fit_encoder(collection, tags, plan.ilia, executor), plan.digest(tags)
+        if plan.query_settings is None:
+            weight = choose_plain_weight(collection, tags, plan.ilia, settings, query_settings, executor)
+            query_settings = replace(query_settings, plain_weight=weight)
+    approve(encoder)
+    return build_contents(
+        collection,
+        settings,
+        query_settings,
+        executor,
+        encoder=encoder,
+        labels_digest=digest,
+        previous=previous,
+        folder=folder,
+    )

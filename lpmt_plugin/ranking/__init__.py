@@ -1,0 +1,1 @@
+"""Answers queries from the contents of an index."""

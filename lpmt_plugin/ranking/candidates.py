@@ -1,0 +1,50 @@
+"""Sorts given rows into those that the index knows as they are, and outsiders: new or changed rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.indexing.collection import Collection
+from lpmt_plugin.indexing.space import NOT_UNIT, USABLE, ZERO, fault
+from lpmt_plugin.store import Rows
+
+_ROUNDING = 1e-6
+"""A vector this close to the indexed one, relative to its size, was only normalised by other code."""
+
+
+class Candidates(NamedTuple):
+    """Distinct rows in the order of their ids."""
+
+    ids: Array
+    rows: Array  # each one's row in the index, or −1 for an outsider
+    outsiders: Array  # (o, d): the outsiders' prepared vectors, in order
+
+
+def classify(collection: Collection, given: Rows, strict: bool = False) -> Candidates:
+    """Rows whose vector cannot be searched are left out; with ``strict``, NaN and the like are errors."""
+    ids, first = np.unique(given.ids, return_index=True)
+    rows = collection.ids.rows_of(ids)
+    if given.vectors is None:
+        if len(unknown := ids[rows < 0]):
+            raise InputError(
+                f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(unknown):,} unknown in all). "
+                "Give the candidates' vectors (candidate_vectors, or select the vector column), or reindex."
+            )
+        return Candidates(ids, rows, collection.vectors[:0])
+
+    prepared, verdicts = collection.space.prepare(given.vectors[first])
+    if given.nulls is not None:
+        verdicts[given.nulls[first]] = ZERO
+    if strict and len(faulty := np.flatnonzero(verdicts > ZERO)):
+        raise fault(f"The vector of candidate {ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
+    usable = (verdicts == USABLE) | (verdicts == NOT_UNIT)
+    known = np.flatnonzero((rows >= 0) & usable)
+    indexed = collection.row_vectors(rows[known])
+    differs = known[(prepared[known] != indexed).any(axis=1)]
+    if len(differs):
+        indexed = collection.row_vectors(rows[differs])
+        gap = np.abs(prepared[differs] - indexed).max(axis=1)
+        rows[differs[gap > _ROUNDING * np.abs(indexed).max(axis=1)]] = -1
+    return Candidates(ids[usable], rows[usable], prepared[usable & (rows < 0)])

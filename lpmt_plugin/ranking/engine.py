@@ -1,0 +1,196 @@
+"""Queries in terms of ids and the user's vectors. ``Index`` and ``Searcher`` both stand on it."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.errors import damaged
+from lpmt_plugin.hits import Explanation, Hits, Hop
+from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.manifold.distances import distances_to
+from lpmt_plugin.ranking.candidates import Candidates
+from lpmt_plugin.ranking.rescoring import Chain, rescore
+from lpmt_plugin.ranking.walker import Walker
+from lpmt_plugin.settings import QuerySettings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+NO_NODES = np.empty(0, np.uint32)
+
+
+def reports_damage(function: Callable[P, T]) -> Callable[P, T]:
+    """A number out of range can only have come from an index file, since all input is checked first."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except IndexError as error:
+            raise damaged("one of its arrays was altered; `lpmt info --verify` shows which") from error
+
+    return guarded
+
+
+class Query(NamedTuple):
+    """Prepared queries, each (m, ·): in the store's space, and in the graph's."""
+
+    source: Array
+    indexed: Array
+
+    def one(self, position: int) -> "Query":
+        return Query(self.source[position : position + 1], self.indexed[position : position + 1])
+
+
+class Engine:
+    """Immutable, and safe to share between threads."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents, self.collection, self.learned = contents, contents.collection, contents.learned
+        self.walker = Walker(contents)
+        self._row_nodes = self.collection.members.row_nodes
+
+    def prepare(self, queries: Array) -> Query:
+        source = self.collection.space.prepare_queries(queries)
+        return Query(source, self.encode(source))
+
+    def encode(self, source: Array) -> Array:
+        """Prepared vectors in the graph's space. One at a time, since a matrix product rounds by batch size."""
+        if self.learned is None:
+            return source
+        encoder = self.learned.encoder
+        return np.concatenate(
+            [np.empty((0, encoder.dimension), np.float32), *(encoder.encode(row[None]) for row in source)]
+        )
+
+    def is_plain(self, settings: QuerySettings) -> bool:
+        return self.walker.blend(settings).walk_weight == 0
+
+    def start_count(self, settings: QuerySettings) -> int:
+        """How many candidates a query needs, whatever its k."""
+        return max(settings.candidates, self.contents.settings.region_neighbors)
+
+    def nodes_of(self, ids: Array) -> Array:
+        """The nodes of those ids that the index knows."""
+        rows = self.collection.ids.rows_of(ids)
+        return self._row_nodes.take(rows[rows >= 0])
+
+    def learned_starts(self, query: Query, count: int) -> Array:
+        """Start nodes (m, count) from the approximate index of the learned vectors."""
+        assert self.learned is not None
+        return self.learned.nearest(self.contents.graph.vectors, query.indexed, count)
+
+    def starts_or_spread(self, nodes: Array) -> Array:
+        """The nodes, or if there are none, some from all over the graph to search from."""
+        total = len(self.collection.vectors)
+        return nodes if len(nodes) else np.arange(0, total, max(1, total // 256), dtype=np.uint32)
+
+    def expand(
+        self, query: Query, starts: Array, k: int, settings: QuerySettings, explain: bool = False
+    ) -> list[Hits]:
+        """For each query, the best k rows of the whole index, walking out from ``starts`` (m, c ≥ 1)."""
+        blend, space = self.walker.blend(settings), self.collection.space
+        if self.learned is not None and blend.walk_weight == 0 and 2 * k < len(self.collection.vectors):
+            return [self._nearest_learned(query.one(i), k, settings, explain) for i in range(len(starts))]
+        rows, scores, distances = self.walker.top(query.indexed, starts, k, blend)
+        results = []
+        for i in range(len(rows)):
+            plain = distances[i] if self.learned is None else self._source_distances(query.source[i], rows[i])
+            hits = Hits(self.collection.ids.take(rows[i]), scores[i], space.plain_distances(plain))
+            if explain:
+                nodes, budget = self._row_nodes.take(rows[i]), len(self._row_nodes) + 1
+                traced = rescore(
+                    self.walker, query.indexed[i], starts[i], nodes, query.indexed[:0], blend, budget, True
+                )
+                hits.explanations = self._explain(
+                    hits.ids, plain, self._all_distances(query.source[i]), traced.chains
+                )
+            results.append(hits)
+        return results
+
+    def _nearest_learned(self, query: Query, k: int, settings: QuerySettings, explain: bool) -> Hits:
+        nodes, members = self.learned_starts(query, k)[0], self.collection.members
+        first = members.node_offsets[nodes].astype(np.int64)
+        counts = np.minimum(members.node_offsets[nodes + 1] - first, k)
+        positions = np.arange(counts.sum()) + np.repeat(first - np.cumsum(counts) + counts, counts)
+        rows = np.sort(members.node_rows[positions]).astype(np.int64)
+        candidates = Candidates(self.collection.ids.take(rows), rows, self.collection.vectors[:0])
+        return self.reorder(query, candidates, NO_NODES, k, settings, explain, whole_collection=True)
+
+    def reorder(
+        self,
+        query: Query,
+        candidates: Candidates,
+        starts: Array,
+        k: int,
+        settings: QuerySettings,
+        explain: bool = False,
+        *,
+        whole_collection: bool = False,
+        walked: int = 0,
+    ) -> Hits:
+        """The best k of the candidates, for one query.
+
+        Args:
+            starts: further nodes near the query, such as those that a filter removed.
+            whole_collection: count plain ranks among all rows, not only among the candidates.
+            walked: how deep a walk went to find these candidates, so that this one may go as far.
+        """
+        known = candidates.rows >= 0
+        rows = candidates.rows[known]
+        nodes = self._row_nodes.take(rows)
+        starts = self.starts_or_spread(np.concatenate([starts, nodes]))
+        budget = settings.walk_budget * (max(len(known), walked) + 8)
+        outsiders, blend = self.encode(candidates.outsiders), self.walker.blend(settings)
+        scored = rescore(self.walker, query.indexed[0], starts, nodes, outsiders, blend, budget, explain)
+
+        positions = np.argsort(~known, kind="stable")
+        order = np.lexsort((positions, scored.distances, scored.scores))[:k]
+        plain = scored.distances
+        if self.learned is not None:
+            plain = np.concatenate(
+                [
+                    self._source_distances(query.source[0], rows),
+                    distances_to(candidates.outsiders, query.source[0]),
+                ]
+            )
+        hits = Hits(
+            candidates.ids[positions[order]],
+            scored.scores[order],
+            self.collection.space.plain_distances(plain[order]),
+        )
+        if scored.chains is not None:
+            rivals = (
+                np.concatenate([self._all_distances(query.source[0]), plain[len(rows) :]])
+                if whole_collection
+                else plain
+            )
+            hits.explanations = self._explain(
+                hits.ids, plain[order], rivals, [scored.chains[i] for i in order]
+            )
+        return hits
+
+    def _source_distances(self, source: Array, rows: Array) -> Array:
+        return distances_to(self.collection.vectors, source, self._row_nodes.take(rows))
+
+    def _all_distances(self, source: Array) -> Array:
+        return distances_to(self.collection.vectors, source)[self._row_nodes]
+
+    def _explain(
+        self, ids: Array, distances: Array, rivals: Array, chains: list[Chain] | None
+    ) -> list[Explanation]:
+        members, explanations = self.collection.members, []
+        plain_ranks = (np.searchsorted(np.sort(rivals), distances) + 1).tolist()
+        for rank, (id_, plain_rank, chain) in enumerate(
+            zip(ids.tolist(), plain_ranks, chains or [], strict=True), start=1
+        ):
+            passed = members.node_rows[members.node_offsets[[node for node, _ in chain[:-1]]]].astype(
+                np.int64
+            )
+            stops = [*self.collection.ids.take(passed).tolist(), id_]
+            hops = tuple(Hop(stop, cost) for stop, (_, cost) in zip(stops, chain, strict=False))
+            explanations.append(Explanation(id_, rank, plain_rank, hops))
+        return explanations

@@ -16,7 +16,7 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.indexing import serialization
 from lpmt_plugin.indexing.collection import matrix_batches, read_snapshot, space_for
 from lpmt_plugin.indexing.contents import Contents
-from lpmt_plugin.inputs.ids import as_ids, join_ids
+from lpmt_plugin.inputs.ids import as_ids, ids_for, join_ids
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.ranking.candidates import Candidates, classify
@@ -72,9 +72,7 @@ class Index:
                 f"labels={labels!r} names a column, but there is no table. Pass the labels themselves."
             )
         checked, (matrix, nulls) = checked_metric(metric), as_matrix(vectors)
-        ids = np.arange(len(matrix)) if ids is None else as_ids(ids)
-        if len(ids) != len(matrix):
-            raise InputError(f"There are {len(ids):,} ids for {len(matrix):,} vectors. Give one id a vector.")
+        ids = ids_for(ids, len(matrix))
         space, batches = space_for(
             matrix_batches(ids, matrix, nulls), checked, default_convention(checked), matrix.shape[1]
         )

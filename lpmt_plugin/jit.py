@@ -39,8 +39,7 @@ def vector_kernel(function: Kernel) -> Kernel:
     return numba.njit(boundscheck=False, fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function)
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
     """Start loading ``array.flat[position]`` into the cache. It cannot fault, whatever the position."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -55,3 +54,6 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, position), generate
+
+
+prefetch: Kernel = intrinsic(_prefetch)

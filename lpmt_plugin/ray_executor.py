@@ -1,5 +1,6 @@
 """Runs the build's block functions as tasks on a Ray cluster."""
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -67,7 +68,7 @@ def connect(address: str, threads: int | None, progress: Progress | None) -> Ite
         yield RayExecutor(threads, progress)
         return
     try:
-        ray.init(address=address, log_to_driver=False, logging_level="error")
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RuntimeError) as error:
         raise LPMTError(f"Cannot join the Ray cluster at {address}: {error}") from error
     try:

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from lpmt_plugin.arrays import row_blocks
+from lpmt_plugin.arrays import Array
 from lpmt_plugin.belonging import check_overlap, check_same_space, measure_lag
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.executor import Executor, Progress
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import StrPath
 from lpmt_plugin.indexing import serialization
-from lpmt_plugin.indexing.collection import BATCH_ROWS, Changes, Snapshot, compare, read_snapshot, space_for
+from lpmt_plugin.indexing.collection import Changes, Snapshot, compare, read_snapshot, space_for
 from lpmt_plugin.indexing.contents import Contents, Source
 from lpmt_plugin.indexing.resources import Estimate, estimate
 from lpmt_plugin.pipeline import Plan, index_snapshot
@@ -242,10 +242,10 @@ class _Job:
     def _write_column(self, name: str, contents: Contents) -> None:
         assert isinstance(self.store, WritesVectorColumns)
         assert contents.learned is not None
-        collection, encoder = contents.collection, contents.learned.encoder
-        blocks = (np.arange(*block) for block in row_blocks(len(collection), BATCH_ROWS))
-        batches = (
-            Rows(collection.ids.take(rows), contents.graph.vectors[collection.members.row_nodes[rows]])
-            for rows in blocks
-        )
-        self.store.write_vector_column(name, encoder.digest(), encoder.dimension, batches)
+        collection, learned = contents.collection, contents.graph.vectors
+
+        def vectors_of(ids: Array) -> Rows:
+            rows = collection.ids.rows_of(ids)
+            return Rows(ids, learned[collection.members.row_nodes[rows]], rows < 0)
+
+        self.store.write_vector_column(name, contents.learned.encoder.digest(), vectors_of)

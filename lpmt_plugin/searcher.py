@@ -25,7 +25,7 @@ from lpmt_plugin.store import Rows, VectorStore, check_store
 
 
 class _Bound(NamedTuple):
-    index: Index
+    opened: Index
     engine: Engine
     indexed_token: Hashable | None
     """The store's token while it holds exactly what was indexed; None if it does not."""
@@ -73,7 +73,7 @@ class Searcher:
     @property
     def index(self) -> Index:
         """The generation in use."""
-        return self._current().index
+        return self._current().opened
 
     def search(
         self,
@@ -119,7 +119,7 @@ class Searcher:
         """``search`` for each of ``queries`` (m, d), on every core by default."""
         bound = self._current()
         request = self._request(bound, k, offset, where, columns, exclude, settings, explain)
-        matrix, executor = as_queries(queries, bound.index.dimension), Executor(threads)
+        matrix, executor = as_queries(queries, bound.opened.dimension), Executor(threads)
         blocks = row_blocks(len(matrix), min(64, len(matrix) // executor.threads) or 1)
         try:
             parts = list(

@@ -1,6 +1,6 @@
 """What the core asks of a vector store. ``adapters/README.md`` explains how to add one."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, runtime_checkable
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 Metric: TypeAlias = Literal["cosine", "l2", "dot"]
 Convention: TypeAlias = Literal["squared", "euclidean", "one_minus_dot", "dot", "negative_dot"]
 """How a store reports a distance: d², d, 1 − a·b, a·b or −a·b."""
+
+BATCH_ROWS = 8192
+"""The size of a batch in a scan."""
 
 Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in"]
 
@@ -113,8 +116,8 @@ class WritesVectorColumns(Protocol):
     def check_vector_column(self, name: str, model: str) -> None:
         """Refuse a column that exists, unless it was written for this very model."""
 
-    def write_vector_column(self, name: str, model: str, dimension: int, batches: Iterator[Rows]) -> None:
-        """Fill the column in one commit."""
+    def write_vector_column(self, name: str, model: str, vectors_of: Callable[[Array], Rows]) -> None:
+        """Fill the column from ``vectors_of(ids)``, which gives a vector or a null for each id."""
 
 
 def check_store(store: object) -> None:

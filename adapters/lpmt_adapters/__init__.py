@@ -1,0 +1,1 @@
+"""A module for each vector store. ``adapters/README.md`` explains how to add one."""

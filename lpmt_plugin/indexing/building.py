@@ -59,7 +59,7 @@ def build_contents(
     if neighbors is None:
         neighbors = find_neighbors(vectors, settings.region_neighbors, executor)
     graph, measurements = build_graph(vectors, neighbors, settings, executor)
-    learned = encoder and index_learned(vectors, encoder, labels_digest, executor)
+    learned = None if encoder is None else index_learned(vectors, encoder, labels_digest, executor)
     return Contents(collection, graph, measurements, settings, query_settings, learned)
 
 

@@ -17,9 +17,7 @@ from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.limits import MAX_ROWS
 from lpmt_plugin.manifold.axes import locality_order
 from lpmt_plugin.manifold.scoring import Members
-from lpmt_plugin.store import Convention, Metric, Rows
-
-BATCH_ROWS = 8192
+from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows
 
 
 class Skipped(NamedTuple):

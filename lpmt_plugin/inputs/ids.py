@@ -33,6 +33,14 @@ def as_ids(values: Any) -> Array:
     return _from_objects(list(values))
 
 
+def ids_for(values: Any, rows: int) -> Array:
+    """One id for each of ``rows`` vectors; 0…rows−1 if none are given."""
+    ids = np.arange(rows) if values is None else as_ids(values)
+    if len(ids) != rows:
+        raise InputError(f"There are {len(ids):,} ids for {rows:,} vectors. Give one id a vector.")
+    return ids
+
+
 def _from_objects(items: list[Any]) -> Array:
     kinds = set(map(type, items))
     if items and all(issubclass(kind, str) for kind in kinds):

@@ -134,9 +134,9 @@ def _with_null_rows(present: Array, nulls: Array) -> tuple[Array, Array | None]:
     return matrix, nulls
 
 
-def as_queries(values: Any, dimension: int) -> Array:
-    """Several queries as an (m, d) matrix."""
-    matrix, nulls = as_matrix(values, dimension, "queries")
+def as_queries(values: Any, dimension: int, what: str = "queries") -> Array:
+    """Several vectors, none of them null, as an (m, d) matrix."""
+    matrix, nulls = as_matrix(values, dimension, what)
     if nulls is not None:
-        raise InputError(f"Query {np.argmax(nulls)} is null. Give a vector for every query.")
+        raise InputError(f"Row {np.argmax(nulls)} of the {what} is null. Give a vector in every row.")
     return matrix

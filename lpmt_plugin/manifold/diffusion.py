@@ -98,8 +98,10 @@ def diffuse(
             beta = graph_weights(
                 np.array([(similarity * (similarity - p)).sum(dtype=np.float64) for p in products])
             )
-        mixed = sum(float(weight * strength / 2) * graph for weight, graph in zip(beta, graphs, strict=True))
-        half_step = (*_unsigned(mixed), mixed.data)  # type: ignore[attr-defined]
+        mixed: csr_array = sum(
+            float(weight * strength / 2) * graph for weight, graph in zip(beta, graphs, strict=True)
+        )
+        half_step = (*_unsigned(mixed), mixed.data)
         for step in range(steps):
             half = times_similarity(half_step)
             similarity = np.concatenate(

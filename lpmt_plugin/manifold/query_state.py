@@ -51,11 +51,17 @@ class Attachment(NamedTuple):
         listed, size = graph.neighbors.shape[1], settings.state_size
         links = min(settings.links, listed)
         return Attachment(
-            *(np.empty(listed, dtype) for dtype in (np.uint32, np.float32, np.uint32, np.float32)),  # type: ignore[misc]
-            np.empty(len(graph.whitening_axes), np.float32),
-            *(np.empty(size, dtype) for dtype in (np.uint32, np.float32)),
-            *(np.empty(links, dtype) for dtype in (np.float32, np.bool_, np.float32)),
-            np.empty(listed),
+            seeds=np.empty(listed, np.uint32),
+            seed_distances=np.empty(listed, np.float32),
+            near=np.empty(listed, np.uint32),
+            near_distances=np.empty(listed, np.float32),
+            coordinates=np.empty(len(graph.whitening_axes), np.float32),
+            state_nodes=np.empty(size, np.uint32),
+            state_mass=np.empty(size, np.float32),
+            transport=np.empty(links, np.float32),
+            one_way=np.empty(links, np.bool_),
+            link_costs=np.empty(links, np.float32),
+            region_mass=np.empty(listed),
         )
 
 

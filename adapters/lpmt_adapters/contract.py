@@ -1,0 +1,149 @@
+"""The tests that every store must pass. Subclass ``StoreContract`` in a pytest file, as adapters/README.md shows."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from lpmt_plugin import InputError, LPMTError, Searcher, VectorStore, reindex
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.store import Condition
+
+_random = np.random.default_rng(0)
+_points = np.repeat(_random.normal(size=(6, 16)), 51, axis=0) + 0.6 * _random.normal(size=(306, 16))
+_points = _points.astype(np.float32)[_random.permutation(306)]
+IDS = 7 + 3 * np.arange(300)
+
+
+def _data(metric: str) -> tuple[Array, Array]:
+    """The rows and the queries. Only dot gets unit vectors, so that the metrics give different orders."""
+    points = _points / np.linalg.norm(_points, axis=1, keepdims=True) if metric == "dot" else _points
+    return points[:300], points[300:]
+
+
+def _distances(metric: str, convention: str) -> Array:
+    """By brute force, from each query to each row."""
+    vectors, queries = _data(metric)
+    if metric == "l2":
+        return cdist(queries, vectors, "euclidean" if convention == "euclidean" else "sqeuclidean")
+    gap = cdist(queries, vectors, "cosine")
+    return {"dot": 1 - gap, "negative_dot": gap - 1}.get(convention, gap)
+
+
+def _nearest(metric: str, k: int, among: Array = IDS) -> list[list[int]]:
+    order = IDS[np.argsort(_distances(metric, ""), axis=1)]
+    return [row[np.isin(row, among)][:k].tolist() for row in order]
+
+
+class StoreContract:
+    """Implement ``create``, and for a store that can change, ``delete`` and ``upsert``."""
+
+    metrics = ("cosine", "l2", "dot")
+    can_change = True
+
+    def create(self, folder: Path, ids: Array, vectors: Array, metric: str) -> Any:
+        """A real store of these rows, with an id column named ``id``, that finds their neighbours exactly."""
+        raise NotImplementedError
+
+    def delete(self, store: Any, ids: Array) -> None:
+        raise NotImplementedError
+
+    def upsert(self, store: Any, ids: Array, vectors: Array) -> None:
+        raise NotImplementedError
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "metric" in metafunc.fixturenames:
+            metafunc.parametrize("metric", self.metrics)
+
+    @pytest.fixture
+    def store(self, tmp_path: Path, metric: str) -> Any:
+        store = self.create(tmp_path, IDS, _data(metric)[0], metric)
+        yield store
+        if hasattr(store, "close"):
+            store.close()
+
+    def test_describes_itself(self, store: VectorStore, metric: str) -> None:
+        assert isinstance(store, VectorStore)
+        assert (store.metric, store.dimension, store.count()) == (metric, 16, 300)
+        assert (store.token(), store.fingerprint()) == (store.token(), store.fingerprint())
+
+    def test_scan_and_fetch_give_each_id_its_vector(self, store: VectorStore, metric: str) -> None:
+        asked = np.array([*IDS[::-7], -1, 8, 2**62])
+        for batches, expected in ((list(store.scan()), IDS), ([store.fetch(asked, vectors=True)], IDS[::-7])):
+            ids = np.concatenate([batch.ids for batch in batches]).astype(np.int64)
+            vectors = np.concatenate([np.asarray(batch.vectors) for batch in batches])
+            assert sorted(ids) == sorted(expected)
+            gaps = cdist(
+                vectors,
+                _data(metric)[0][np.searchsorted(IDS, ids)],
+                "euclidean" if metric == "l2" else "cosine",
+            )
+            assert gaps.diagonal().max() < 1e-5
+        assert len(store.fetch(IDS[:0], vectors=True).ids) == 0
+
+    def test_search_finds_the_true_neighbours(self, store: VectorStore, metric: str) -> None:
+        queries = _data(metric)[1]
+        assert [ids.tolist() for ids in store.search(queries, 10)] == _nearest(metric, 10)
+        assert [len(set(ids.tolist())) for ids in store.search(queries[:2], 100)] == [100, 100]
+        assert sorted(store.search(queries[:1], 1000)[0].tolist()) == IDS.tolist()
+
+    def test_filters_apply_before_the_limit(self, store: VectorStore, metric: str) -> None:
+        queries = _data(metric)[1]
+        for allowed in (IDS[::2], IDS[5:8], IDS[:0]):
+            where = store.compile_filter([Condition("id", "in", [1, *allowed.tolist()])])
+            assert [ids.tolist() for ids in store.search(queries, 10, where)] == _nearest(metric, 10, allowed)
+            assert sorted(store.fetch(IDS, where).ids.tolist()) == allowed.tolist()
+        nearest = _nearest(metric, 6)[0]
+        where = store.compile_filter([Condition("id", "!=", nearest[0])])
+        assert store.search(queries[:1], 5, where)[0].tolist() == nearest[1:]
+
+    def test_mistakes_are_named(self, store: VectorStore, metric: str) -> None:
+        with pytest.raises(InputError, match="colour"):
+            list(store.scan(["colour"]))
+        with pytest.raises(LPMTError, match="filter"):
+            store.search(_data(metric)[1], 3, where=3.5)
+
+    def test_reranked_search(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
+        vectors, queries = _data(metric)
+        assert reindex(store, tmp_path / "index").rows == 300
+        assert reindex(store, tmp_path / "index").action == "unchanged"
+        searcher = Searcher(store, tmp_path / "index")
+        assert searcher.search(vectors[4]).ids[0] == IDS[4]
+        hits = searcher.search(queries[0], 120)
+        expected = _distances(metric, store.convention)[0, np.searchsorted(IDS, hits.ids.astype(np.int64))]
+        assert len(set(hits.ids.tolist())) == 120
+        np.testing.assert_allclose(hits.plain_distances, expected, rtol=1e-4, atol=1e-5)
+        where = store.compile_filter([Condition("id", "in", IDS[::20].tolist())])
+        assert set(searcher.search(queries[0], 15, where).ids.tolist()) == set(IDS[::20].tolist())
+        with ThreadPoolExecutor(4) as pool:
+            together = list(pool.map(lambda query: searcher.search(query).ids.tolist(), queries))
+        assert together == [searcher.search(query).ids.tolist() for query in queries]
+
+    def test_labels_by_id(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
+        vectors, queries = _data(metric)
+        classes = dict(zip(IDS.tolist(), np.where(vectors[:, 0] > 0, "high", "low").tolist(), strict=True))
+        reindex(store, tmp_path / "index", labels=classes)
+        query = queries[np.abs(queries[:, 0]).argmax()]
+        hits = Searcher(store, tmp_path / "index").search(query)
+        assert [classes[id_] for id_ in hits.ids.tolist()] == ["high" if query[0] > 0 else "low"] * 10
+
+    def test_writes_show_before_the_next_job(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
+        if not self.can_change:
+            pytest.skip("this store never changes")
+        queries = _data(metric)[1]
+        reindex(store, tmp_path / "index")
+        searcher, token = Searcher(store, tmp_path / "index"), store.token()
+        gone = searcher.search(queries[0], 30).ids.astype(np.int64)
+        self.delete(store, gone)
+        assert token is None or store.token() != token
+        moved = np.setdiff1d(IDS, gone)[0]
+        self.upsert(store, np.array([5000, moved]), queries[1:3])
+        page = searcher.search(queries[0], 30).ids.tolist()
+        assert len(page) == 30
+        assert not set(page) & set(gone.tolist())
+        assert [searcher.search(query).ids[0] for query in queries[1:3]] == [5000, moved]
+        report = reindex(store, tmp_path / "index")
+        assert (report.added, report.changed, report.deleted) == (1, 1, 30)

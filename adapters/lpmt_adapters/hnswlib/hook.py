@@ -1,0 +1,63 @@
+"""Reranking for existing hnswlib code, which changes by one line."""
+
+from typing import Any
+
+import hnswlib
+import numpy as np
+
+from lpmt_adapters.hnswlib.store import HnswlibStore, RefusedError
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.index import Index, StrPath
+from lpmt_plugin.searcher import Searcher
+from lpmt_plugin.settings import QuerySettings
+
+_WRITES = ("add_items", "mark_deleted", "unmark_deleted", "resize_index", "sync")
+
+
+class RerankedIndex:
+    """Stands in for an ``hnswlib.Index``. Writes are tracked, and all else is passed on as it is.
+
+    Args:
+        index: the hnswlib index, or its store.
+        lpmt_index: the folder that ``reindex`` wrote, or an ``Index``.
+        scores: return the ascending rerank scores. By default the distances are hnswlib's own, so that
+            thresholds keep their meaning; those do not ascend.
+    """
+
+    def __init__(
+        self,
+        index: hnswlib.Index | HnswlibStore,
+        lpmt_index: StrPath | Index,
+        *,
+        settings: QuerySettings | None = None,
+        scores: bool = False,
+    ) -> None:
+        store = index if isinstance(index, HnswlibStore) else HnswlibStore(index)
+        vars(self).update(
+            store=store, searcher=Searcher(store, lpmt_index, settings=settings), _scores=scores
+        )
+
+    def knn_query(
+        self, data: Any, k: int = 1, num_threads: int = -1, filter: Any = None
+    ) -> tuple[Array, Array]:
+        """Labels (m, k) as uint64 and distances (m, k) as float32, for one vector or for m of them."""
+        if len(data) and np.ndim(data[0]) == 0:
+            results = [self.searcher.search(data, k, filter)]
+        else:
+            threads = num_threads if num_threads > 0 else self.store.index.num_threads
+            results = self.searcher.search_batch(data, k, filter, threads=threads)
+        if (fewest := min(map(len, results), default=k)) < k:
+            raise RefusedError(f"k is {k}, but only {fewest} rows exist and pass the filter. Lower k.")
+        labels = np.array([hits.ids for hits in results], np.uint64)
+        distances = np.array(
+            [hits.distances if self._scores else hits.plain_distances for hits in results], np.float32
+        )
+        return labels.reshape(-1, k), distances.reshape(-1, k)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "store":
+            raise AttributeError(name)
+        return getattr(self.store if name in _WRITES else self.store.index, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.store.index, name, value)

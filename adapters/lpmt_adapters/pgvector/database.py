@@ -1,0 +1,95 @@
+"""Read-only connections, with errors that never repeat the address, since it may hold a password."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
+
+from lpmt_plugin.errors import InputError, StoreUnavailableError
+
+_WAIT_SECONDS = 3
+_MOST_CONNECTIONS = 8
+
+_SESSION = {
+    "default_transaction_read_only": "on",
+    # Without these, an index returns only what its first pass finds: 40 rows, or fewer under a filter.
+    "hnsw.iterative_scan": "strict_order",
+    "ivfflat.iterative_scan": "relaxed_order",
+}
+
+
+def _parsed(address: str) -> dict[str, Any]:
+    try:
+        fields = conninfo_to_dict(address)
+    except (psycopg.Error, TypeError, AttributeError):
+        fields = None
+    # A bare '@' or '/' in a password spills the rest of it into other fields, which errors do quote.
+    spilled = any("@" in str((fields or {}).get(name, "")) for name in ("host", "port", "dbname"))
+    if fields is None or spilled or str(fields.get("port", "")).strip("0123456789,"):
+        raise InputError(
+            "The PostgreSQL address is malformed. Write it as postgresql://user@host:5432/database, with the "
+            "password in PGPASSWORD, or percent-encoded."
+        )
+    return {"connect_timeout": _WAIT_SECONDS, **fields}
+
+
+def _configure(connection: psycopg.Connection[Any]) -> None:
+    for name, value in _SESSION.items():
+        connection.execute("SELECT set_config($1, $2, false)", (name, value))
+
+
+class Database:
+    """A pool that reconnects by itself. Placeholders are ``$1``, so a ``%`` in a user's filter stays as it is."""
+
+    def __init__(self, address: str) -> None:
+        fields = _parsed(address)
+        try:
+            psycopg.connect(**fields).close()  # the pool would only report a timeout
+        except psycopg.Error as error:
+            raise StoreUnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
+        self._pool = ConnectionPool(
+            kwargs={**fields, "autocommit": True, "cursor_factory": psycopg.RawCursor},
+            configure=_configure,
+            min_size=1,
+            max_size=_MOST_CONNECTIONS,
+            timeout=_WAIT_SECONDS,
+            reconnect_timeout=_WAIT_SECONDS,
+            open=True,
+        )
+
+    @contextmanager
+    def _connection(self) -> Iterator[psycopg.Connection[Any]]:
+        try:
+            with self._pool.connection() as connection:
+                yield connection
+        except psycopg.OperationalError as error:
+            if not self._pool.closed:
+                self._pool.check()  # after a restart, the idle connections are all dead too
+            raise StoreUnavailableError(f"PostgreSQL did not answer: {error}") from None
+        except (psycopg.Error, UnicodeError) as error:
+            raise InputError(
+                f"PostgreSQL refused the query or its filter: {str(error).splitlines()[0]}"
+            ) from None
+
+    def rows(self, statement: str | sql.Composed, values: Sequence[Any] = ()) -> list[Any]:
+        with self._connection() as connection:
+            # Binary results need the extended protocol, which also refuses a second statement.
+            return connection.execute(statement, values, binary=True).fetchall()
+
+    def batches(self, statement: sql.Composed, size: int) -> Iterator[list[Any]]:
+        """The rows of one statement, and so of one snapshot, a batch at a time."""
+        with (
+            self._connection() as connection,
+            connection.transaction(),
+            connection.cursor("scan", binary=True) as cursor,
+        ):
+            cursor.execute(statement)
+            while batch := cursor.fetchmany(size):
+                yield batch
+
+    def close(self) -> None:
+        self._pool.close()

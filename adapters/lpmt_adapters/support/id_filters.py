@@ -1,0 +1,97 @@
+"""Filters for stores that hold only ids and vectors: a predicate on the id, or a collection of ids."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmt_adapters.support.exact import exact_search
+from lpmt_plugin.arrays import Array
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.store import Condition, Rows, VectorStore
+
+COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+FEW_IDS = 2048
+"""Up to this many allowed ids, measuring each beats a graph search that must step over all the others."""
+
+
+class IdFilter(NamedTuple):
+    """A checked ``where``."""
+
+    passes: Callable[[Any], Any]
+    few: Array | None = None
+    """All the allowed ids, if they are known and few."""
+
+    def mask(self, ids: Array) -> Array:
+        return np.fromiter(map(self.passes, ids.tolist()), np.bool_, len(ids))
+
+
+def id_filter(where: Any) -> IdFilter | None:
+    if where is None or isinstance(where, IdFilter):
+        return where
+    if callable(where):
+        return IdFilter(where)
+    if isinstance(where, str | bytes) or not isinstance(where, Iterable):
+        raise InputError(
+            f"This store has no SQL. A filter is a function of the id, or a set of ids; got {where!r:.60}."
+        )
+    allowed = where if isinstance(where, set | frozenset | range) else set(as_ids(where).tolist())
+    return IdFilter(allowed.__contains__, as_ids(allowed) if len(allowed) <= FEW_IDS else None)
+
+
+def passing(ids: Array, where: Any) -> Array:
+    """Those of ``ids`` that the filter allows."""
+    allowed = id_filter(where)
+    return ids if allowed is None else ids[allowed.mask(ids)]
+
+
+def search_allowed(store: VectorStore, queries: Array, k: int, allowed: IdFilter | None) -> list[Array]:
+    """Exact search of the rows that a filter allows."""
+
+    def batches() -> Iterator[Rows]:
+        if allowed is not None and allowed.few is not None:
+            yield store.fetch(allowed.few, vectors=True)
+            return
+        for batch in store.scan():
+            yield batch if allowed is None else batch._replace(nulls=_hidden(batch, allowed))
+
+    return exact_search(batches(), queries, k, store.metric)
+
+
+def _hidden(batch: Rows, allowed: IdFilter) -> Array:
+    refused = ~allowed.mask(batch.ids)
+    return refused if batch.nulls is None else refused | batch.nulls
+
+
+def refuse_columns(names: Sequence[str] | None) -> None:
+    if names:
+        raise InputError(
+            f"There is no column {names[0]!r}: this store holds only ids and vectors. "
+            "Give labels as a file or a mapping keyed by id, and filter on 'id'."
+        )
+
+
+def compile_id_filter(conditions: Sequence[Condition]) -> IdFilter:
+    """The filter for conditions on integer ids."""
+    refuse_columns([column for column, _, _ in conditions if column != "id"])
+    for _, sign, value in conditions:
+        if not all(type(each) is int for each in (value if sign == "in" else [value])):
+            raise InputError(f"This store's ids are integers, so it cannot compare them with {value!r:.60}.")
+    sets = [set(value) if sign == "in" else {value} for _, sign, value in conditions if sign in ("in", "=")]
+    tests = [(COMPARISONS[sign], value) for _, sign, value in conditions if sign not in ("in", "=")]
+
+    def passes(id_: int) -> bool:
+        return all(test(id_, value) for test, value in tests)
+
+    listed = id_filter(set(filter(passes, set.intersection(*sets)))) if sets else None
+    return listed or IdFilter(passes)

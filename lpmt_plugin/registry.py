@@ -1,0 +1,33 @@
+"""Turns a store's address into a store, through the adapters registered under ``lpmt.stores``."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import entry_points
+from pathlib import PurePath
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.store import StoreOptions, VectorStore
+
+
+@contextmanager
+def opened(address: str, options: StoreOptions) -> Iterator[VectorStore]:
+    """The adapter is picked by ``name://…``, by ``name:PATH``, or else by the suffix ``.name``."""
+    adapters = entry_points(group="lpmt.stores")
+    name = PurePath(address).suffix.removeprefix(".").lower()
+    if (prefix := re.match(r"(\w+)(\+\w+)?:(//)?", address)) and prefix[1] in adapters.names:
+        name, address = prefix[1], address if prefix[3] else address[prefix.end() :]
+    if name not in adapters.names:
+        # Anything but a plain path may hold a password.
+        shown = "that address" if re.search("[:=@]", address) else address
+        raise InputError(
+            f"Cannot tell what kind of store {shown} is. Name a LanceDB table by its folder, as in "
+            f"db/products.lance. The known suffixes and prefixes, as in hnswlib:PATH, are: "
+            f"{', '.join(sorted(adapters.names))}."
+        )
+    store = adapters[name].load()(address, options)
+    try:
+        yield store
+    finally:
+        if hasattr(store, "close"):
+            store.close()

@@ -15,6 +15,7 @@ from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
     from lpmt_plugin.evaluating import evaluate
+    from lpmt_plugin.evaluation.report import html_report  # noqa: F401 - not in __all__, since it needs an extra
     from lpmt_plugin.evaluation.voting import BRKNN, MLKNN, TagSuggester, label_measures
     from lpmt_plugin.hits import Hits
     from lpmt_plugin.ilia.estimator import ILIA
@@ -35,6 +36,7 @@ _MODULES = {
     "TagSuggester": "evaluation.voting",
     "VectorStore": "store",
     "evaluate": "evaluating",
+    "html_report": "evaluation.report",
     "label_measures": "evaluation.voting",
     "reindex": "reindexing",
     "tune": "tuning",

@@ -68,7 +68,7 @@ def index_snapshot(
     kept = previous.learned if previous else None
     encoder, digest = (kept.encoder, kept.labels_digest) if kept else (None, "")
     if tags is not None:
-        from lpmt_plugin.evaluation.blending import choose_plain_weight
+        from lpmt_plugin.evaluation.choosing import choose_plain_weight
         from lpmt_plugin.indexing.learning import fit_encoder
 
         encoder, digest = fit_encoder(collection, tags, plan.ilia, executor), plan.digest(tags)

@@ -1,7 +1,6 @@
 """``reindex``: the batch job that builds an index, or brings one up to date."""
 
 import time
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from lpmt_plugin.executor import Executor, Progress
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import StrPath
 from lpmt_plugin.indexing import serialization
-from lpmt_plugin.indexing.collection import Changes, Snapshot, compare, read_snapshot, space_for
+from lpmt_plugin.indexing.collection import Changes, Snapshot, compare, read_store
 from lpmt_plugin.indexing.contents import Contents, Source
 from lpmt_plugin.indexing.resources import Estimate, estimate
 from lpmt_plugin.pipeline import Plan, index_snapshot
@@ -216,21 +215,13 @@ class _Job:
 
     def _read(self, previous: Contents | None, writer: Writer, executor: Executor) -> tuple[Snapshot, Source]:
         store = self.store
-        token, fingerprint, total = store.token(), store.fingerprint(), store.count()
-
-        def counted() -> Iterator[Rows]:
-            done = 0
-            for batch in store.scan(self.plan.labels.columns if self.plan.labels else ()):
-                done += len(batch.ids)
-                executor.progress("reading", done, max(total, done))
-                yield batch
-
-        if previous is not None and (len(previous.collection) or previous.learned):
-            # Content hashes are those of prepared vectors, so they compare only within one space.
-            space, batches = previous.collection.space, counted()
-        else:
-            space, batches = space_for(counted(), store.metric, store.convention, store.dimension)
-        snapshot = read_snapshot(batches, space, writer.folder)
+        token, fingerprint = store.token(), store.fingerprint()
+        # Content hashes are those of prepared vectors, so they compare only within one space.
+        space = (
+            previous.collection.space if previous and (len(previous.collection) or previous.learned) else None
+        )
+        columns = self.plan.labels.columns if self.plan.labels else ()
+        snapshot = read_store(store, space, columns, writer.folder, executor.progress)
         return snapshot, self._source(fingerprint if store.token() == token else None)
 
     def _approve(self, encoder: SearchEncoder | None) -> None:

@@ -13,8 +13,8 @@ from lpmt_plugin.arrays import Array
 from lpmt_plugin.store import Condition
 
 _random = np.random.default_rng(0)
-_points = np.repeat(_random.normal(size=(6, 16)), 51, axis=0) + 0.6 * _random.normal(size=(306, 16))
-_points = _points.astype(np.float32)[_random.permutation(306)]
+_centres = _random.normal(size=(6, 16))
+_points = (_centres[_random.integers(6, size=306)] + 0.6 * _random.normal(size=(306, 16))).astype(np.float32)
 IDS = 7 + 3 * np.arange(300)
 
 

@@ -65,7 +65,8 @@ class QdrantStore:
             described = described[self.vector_name]
         if described.multivector_config is not None or described.distance.value not in _METRICS:
             raise InputError(
-                "A multivector or Manhattan collection cannot be reranked. Use one vector a point, under Cosine, Dot or Euclid."
+                "A multivector or Manhattan collection cannot be reranked. "
+                "Use one vector a point, under Cosine, Dot or Euclid."
             )
         self.metric, self.dimension = (
             checked_metric(metric, _METRICS[described.distance.value]),

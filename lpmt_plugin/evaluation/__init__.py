@@ -1,0 +1,1 @@
+"""Measures, held-out trials, label voting and the report."""

@@ -20,7 +20,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.ilia import fitting
 from lpmt_plugin.ilia.importances import reduce_labels
 from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
-from lpmt_plugin.inputs.tags import Tags, as_tags
+from lpmt_plugin.inputs.tags import Tags, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, is_arrow
 from lpmt_plugin.storage.archive import read_archive, write_archive
 
@@ -185,11 +185,7 @@ class ILIA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             self._validate_params()
             rows = validate_data(self, _dense_columns(X), dtype=[np.float32, np.float64])
         check_dimension(rows.shape[1])
-        tags = as_tags(y)
-        if tags.matrix.shape[0] != len(rows):
-            raise InputError(
-                f"There are labels for {tags.matrix.shape[0]:,} rows, but {len(rows):,} vectors."
-            )
+        tags = tags_for_rows(y, len(rows))
         random, used = check_random_state(self.random_state), tags.labelled()
         if len(used) > self.max_rows:
             used = np.sort(random.choice(used, self.max_rows, replace=False))

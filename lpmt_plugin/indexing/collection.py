@@ -1,6 +1,6 @@
 """A snapshot of a store's rows: checked, hashed, with identical vectors merged into nodes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,13 +11,14 @@ from xxhash import xxh3_64_intdigest
 
 from lpmt_plugin.arrays import Array, frozen, row_blocks, stack_rows
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.executor import Progress
 from lpmt_plugin.indexing.id_table import IdTable, sort_ids
 from lpmt_plugin.indexing.space import USABLE, ZERO, Space, fault
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.limits import MAX_ROWS
 from lpmt_plugin.manifold.axes import locality_order
 from lpmt_plugin.manifold.scoring import Members
-from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows
+from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows, VectorStore
 
 
 class Skipped(NamedTuple):
@@ -44,6 +45,9 @@ class Collection:
     def first_rows(self) -> Array:
         """For each node, its row with the smallest id."""
         return self.members.node_rows[self.members.node_offsets[:-1]].astype(np.int64)
+
+    def id_of(self, row: int) -> int | str:
+        return self.ids.take(np.array([row])).tolist()[0]
 
     def row_vectors(self, rows: Array) -> Array:
         return self.vectors[self.members.row_nodes[rows]]
@@ -131,12 +135,42 @@ def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = N
     node_at = np.empty(len(staged), np.uint32)
     node_at[node_sources] = np.arange(len(node_sources))
     members = _members(node_at[staged_at[first_rows]][groups], len(node_sources))
-    blocks = (staged[node_sources[start:stop]] for start, stop in row_blocks(len(node_sources), BATCH_ROWS))
-    vectors = stack_rows(blocks, space.dimension, folder)
+    vectors = _gathered(staged, node_sources, folder)
 
     skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
     collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
     return Snapshot(collection, np.flatnonzero(usable)[staged_at], len(usable), columns)
+
+
+def read_store(
+    store: VectorStore, space: Space | None, columns: Sequence[str], folder: Path, progress: Progress
+) -> Snapshot:
+    """Scan a store into ``space``, or into one fitted to its first rows."""
+
+    def counted() -> Iterator[Rows]:
+        done, total = 0, store.count()
+        for batch in store.scan(columns):
+            done += len(batch.ids)
+            progress("reading", done, max(total, done))
+            yield batch
+
+    batches = counted()
+    if space is None:
+        space, batches = space_for(batches, store.metric, store.convention, store.dimension)
+    return read_snapshot(batches, space, folder)
+
+
+def subset(collection: Collection, rows: Array, folder: Path | None = None) -> Collection:
+    """The collection of the given rows, which must ascend."""
+    nodes, row_nodes = np.unique(collection.members.row_nodes[rows], return_inverse=True)
+    vectors = _gathered(collection.vectors, nodes, folder)
+    ids, hashes = sort_ids(collection.ids.take(rows))[0], collection.row_hashes[rows]
+    return Collection(collection.space, ids, hashes, _members(row_nodes, len(nodes)), vectors, Skipped())
+
+
+def _gathered(vectors: Array, rows: Array, folder: Path | None) -> Array:
+    blocks = (vectors[rows[start:stop]] for start, stop in row_blocks(len(rows), BATCH_ROWS))
+    return stack_rows(blocks, vectors.shape[1], folder)
 
 
 def _members(row_nodes: Array, nodes: int) -> Members:

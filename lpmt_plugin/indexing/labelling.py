@@ -17,15 +17,24 @@ from lpmt_plugin.inputs.tags import Tags, as_tags
 class LabelSource:
     """The ``labels`` argument: a column's name, a file, a mapping by id, or one entry for each scanned row.
 
-    It is read at once, so that a mistake shows before the store is scanned.
+    It is read at once, so that a mistake shows before the store is scanned. ``only`` and ``without`` name a
+    column of a file that is, or is not, the one to read.
     """
 
-    def __init__(self, labels: Any, separator: str | None = None, id_column: str = "id") -> None:
+    def __init__(
+        self,
+        labels: Any,
+        separator: str | None = None,
+        id_column: str = "id",
+        *,
+        only: str | None = None,
+        without: str | None = None,
+    ) -> None:
         self._separator = separator
         self.columns: list[str] = []
         self._given: Tags | KeyedTags | None = None
         if names_a_file(labels):
-            self._given = read_labels(labels, id_column, separator)
+            self._given = read_labels(labels, id_column, separator, only, without)
         elif isinstance(labels, str):
             self.columns = [labels]
         elif isinstance(labels, Mapping):

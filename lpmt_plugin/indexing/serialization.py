@@ -47,6 +47,21 @@ def describe(contents: Contents) -> Manifest:
     }
 
 
+def summary(manifest: Manifest) -> dict[str, Any]:
+    """What ``lpmt info`` and the server say of an index."""
+    return {
+        **{
+            name: manifest[name] for name in ("format", "generation", "created", "rows", "skipped", "id_type")
+        },
+        "distinct_vectors": manifest["nodes"],
+        "dimension": manifest["source_dimension"],
+        "metric": manifest["space"]["metric"],
+        "ilia": manifest["transform"] is not None,
+        "bytes": sum(file["bytes"] for file in manifest["files"].values()),
+        **{name: manifest[name] for name in ("build_settings", "query_settings")},
+    }
+
+
 def publish(contents: Contents, writer: Writer) -> int:
     """Write the contents as the next generation, and return its number."""
     collection = contents.collection

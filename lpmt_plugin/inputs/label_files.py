@@ -43,8 +43,16 @@ def keyed_tags(labels: Mapping[Any, Any], separator: str | None) -> KeyedTags:
     return KeyedTags(list(labels), as_tags(list(labels.values()), separator))
 
 
+def file_has_column(path: str | os.PathLike[str], id_column: str, name: str) -> bool:
+    return find_column(read_table(Path(path), [id_column, "id"]), [name]) is not None
+
+
 def read_labels(
-    path: str | os.PathLike[str], id_column: str = "id", separator: str | None = None
+    path: str | os.PathLike[str],
+    id_column: str,
+    separator: str | None,
+    only: str | None = None,
+    without: str | None = None,
 ) -> KeyedTags:
     """Read a file with an id column, and either one column of tags or a 0/1 column for each tag."""
     path = Path(path)
@@ -55,27 +63,23 @@ def read_labels(
     ids = columns.pop(key)
     if blank := [number for number, value in enumerate(ids, start=1) if value in ("", None)]:
         raise InputError(f"Data row {blank[0]} of {path} has no id. Give it one, or remove the row.")
-    return KeyedTags(ids, tags_in(columns, path, separator))
+    if (only or without) and (named := find_column(columns, [only or without or ""])):
+        columns = {name: cells for name, cells in columns.items() if (name == named) == bool(only)}
+    return KeyedTags(ids, _tags_in(columns, path, separator))
 
 
-def tags_in(columns: Columns, path: Path, separator: str | None, name: str | None = None) -> Tags:
-    """The tags in the column ``name``, in the only column, in one with a usual name, or in 0/1 columns."""
-    if (
-        len(columns) > 1
-        and not name
-        and all(str(cell).lower() in _TRUTH for cells in columns.values() for cell in cells)
-    ):
+def _tags_in(columns: Columns, path: Path, separator: str | None) -> Tags:
+    """The tags in the only column, in one with a usual name, or in 0/1 columns."""
+    if len(columns) > 1 and all(str(cell).lower() in _TRUTH for cells in columns.values() for cell in cells):
         matrix = np.array(
             [[_TRUTH[str(cell).lower()] for cell in cells] for cells in columns.values()], np.float32
         )
         return Tags(sparse.csr_array(matrix.T), list(columns))
-    found = (
-        next(iter(columns)) if len(columns) == 1 else find_column(columns, [name] if name else _TAG_COLUMNS)
-    )
+    found = next(iter(columns)) if len(columns) == 1 else find_column(columns, _TAG_COLUMNS)
     if found is None:
         raise InputError(
             f"Cannot tell which column of {path} holds the labels; beside the id it has: "
-            f"{', '.join(columns) or 'nothing'}. Name that column {name or 'tags'!r}."
+            f"{', '.join(columns) or 'nothing'}. Name that column 'tags'."
         )
     is_text = path.suffix.lower() in TEXT_SUFFIXES
     return as_tags(

@@ -57,6 +57,14 @@ def as_tags(labels: Any, separator: str | None = None) -> Tags:
     return _from_cells(cells, _detect_separator(cells) if separator is None else separator)
 
 
+def tags_for_rows(labels: Any, rows: int) -> Tags:
+    """``as_tags``, for labels that must line up with ``rows`` vectors."""
+    tags = as_tags(labels)
+    if tags.matrix.shape[0] != rows:
+        raise InputError(f"There are labels for {tags.matrix.shape[0]:,} rows, but {rows:,} vectors.")
+    return tags
+
+
 def _is_null(cell: object) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and cell != cell)
 

@@ -134,7 +134,7 @@ def _with_null_rows(present: Array, nulls: Array) -> tuple[Array, Array | None]:
     return matrix, nulls
 
 
-def as_queries(values: Any, dimension: int, what: str = "queries") -> Array:
+def as_queries(values: Any, dimension: int | None, what: str = "queries") -> Array:
     """Several vectors, none of them null, as an (m, d) matrix."""
     matrix, nulls = as_matrix(values, dimension, what)
     if nulls is not None:

@@ -159,9 +159,9 @@ class FaissStore:
         return search_allowed(self, query, k, allowed)[0]
 
     def _probing(self, lists: int) -> Any:
-        parameters = faiss.SearchParametersIVF(nprobe=lists)
+        parameters = faiss.SearchParametersIVF(nprobe=lists)  # type: ignore[call-arg]
         if isinstance(index := faiss.downcast_index(self.index), faiss.IndexRefine):
-            return faiss.IndexRefineSearchParameters(k_factor=index.k_factor, base_index_params=parameters)
+            return faiss.IndexRefineSearchParameters(k_factor=index.k_factor, base_index_params=parameters)  # type: ignore[call-arg]
         return parameters
 
     def fetch(

@@ -3,7 +3,6 @@
 from typing import Any
 
 import pyarrow as pa
-from lancedb.expr import col
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tables import missing_column
@@ -41,7 +40,7 @@ def vector_dimension(table: Any, column: str) -> int:
     what = f"values of the column {column!r}"
     if (width := arrow_width(table.schema.field(column).type, what)) is not None:
         return check_dimension(width)
-    first = table.search().where(col(column).is_not_null()).select([column]).limit(1).to_arrow()
+    first = table.search().where(f"`{column}` IS NOT NULL").select([column]).limit(1).to_arrow()
     return as_matrix(first[column], None, what)[0].shape[1]
 
 

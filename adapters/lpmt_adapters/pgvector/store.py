@@ -158,7 +158,10 @@ class PgVectorStore:
         return self._database.rows("SELECT pg_current_snapshot()::text")[0][0]
 
     def fingerprint(self) -> str:
-        statement = "SELECT to_regclass($1)::oid::text, pg_current_snapshot()::text, extract(epoch FROM pg_postmaster_start_time())::text"
+        statement = (
+            "SELECT to_regclass($1)::oid::text, pg_current_snapshot()::text, "
+            "extract(epoch FROM pg_postmaster_start_time())::text"
+        )
         return "@".join(
             [
                 self.id_column,

@@ -1,0 +1,125 @@
+"""``evaluate``: does reranking help this collection?"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.ranking import Field, Ranker, run
+from lpmt_plugin.evaluation.relevance import Relevance
+from lpmt_plugin.evaluation.results import Evaluation, MethodResult
+from lpmt_plugin.evaluation.trials import Trial
+from lpmt_plugin.executor import Executor, Progress
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.index import Index, StrPath
+from lpmt_plugin.indexing.building import build_contents
+from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.indexing.learning import fit_encoder
+from lpmt_plugin.limits import MAX_K, checked_count
+from lpmt_plugin.ranking.engine import Engine
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.store import VectorStore
+
+_TIMED_QUERIES = 50
+
+
+def evaluate(
+    store: VectorStore,
+    *,
+    labels: Any = None,
+    queries: Any = None,
+    qrels: Any = None,
+    index: StrPath | None = None,
+    label_separator: str | None = None,
+    ignore_same: Any = None,
+    learn: bool = True,
+    max_queries: int = 1000,
+    depth: int = 1000,
+    settings: BuildSettings | None = None,
+    query_settings: QuerySettings | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Compare plain search with LPMT and, given labels, with ILIA. Nothing is written.
+
+    Args:
+        labels: as in ``reindex``. Without qrels, some labelled rows become the queries, and are held out of the
+            graph and of ILIA's fit. Rows that share a tag with a query are relevant to it.
+        queries: a file, a matrix, or a mapping from each query's id to its vector.
+        qrels: a TREC or BEIR file, or ``{query_id: {row_id: grade}}``.
+        index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
+        ignore_same: a column of the store or of the label file, or values in any form that labels take. A match
+            that shares its value with the query is ignored, as for the same camera in re-identification.
+        learn: False leaves ILIA out.
+        max_queries: more queries than this are sampled.
+        depth: how far down each ranking is scored.
+    """
+    check_kinds(settings, query_settings)
+    depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
+    indexed = None if index is None else Index.load(index)._contents
+    trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
+        store, indexed, executor.progress
+    )
+    settings = settings or (indexed.settings if indexed else BuildSettings())
+    query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
+    notes = []
+    if query_settings.plain_weight == 1:
+        query_settings = replace(query_settings, plain_weight=QuerySettings().plain_weight)
+        notes.append("The settings turn reranking off, so LPMT is shown with its default blend.")
+
+    encoders: dict[tuple[str, str], SearchEncoder | None] = {("plain", "lpmt"): None}
+    if learn and trial.tags is not None:
+        try:
+            encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, None, executor)
+        except InputError as error:
+            notes.append(f"ILIA was left out. {error}")
+    elif learn and indexed and indexed.learned:
+        encoders["ilia", "ilia+lpmt"] = indexed.learned.encoder
+
+    rankers: dict[str, Ranker] = {}
+    latencies = {}
+    for (alone, reranked), encoder in encoders.items():
+        contents = build_contents(trial.gallery, settings, query_settings, executor, encoder=encoder)
+        field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
+        rankers.update(
+            {alone: field.plain, reranked: field.reranked(Engine(contents).walker, query_settings)}
+        )
+        latencies[alone], latencies[reranked] = _latencies(store, trial, contents, field)
+    scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
+    methods = {
+        name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
+        for name, own in scores.items()
+    }
+    return Evaluation(len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, notes)
+
+
+def _latencies(store: VectorStore, trial: Trial, contents: Contents, field: Field) -> tuple[float, float]:
+    """The median milliseconds for a top-10 query, candidate search included: without LPMT, then with it."""
+    engine, settings = Engine(contents), contents.query_settings
+    vectors = trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES])
+
+    def candidates(number: int, count: int) -> object:
+        if engine.learned is None:
+            return store.search(vectors[[number]], count)
+        return engine.learned_starts(engine.prepare(vectors[[number]]), count)
+
+    def reranked(number: int) -> object:
+        candidates(number, engine.start_count(settings))
+        return engine.walker.top(
+            field.queries[[number]], field.starts[[number]], 10, engine.walker.blend(settings)
+        )
+
+    def milliseconds(search: Callable[[int], object], number: int) -> float:
+        started = time.perf_counter()
+        search(number)
+        return 1000 * (time.perf_counter() - started)
+
+    searches = (lambda number: candidates(number, 10), reranked)
+    plain, both = (
+        float(np.median([milliseconds(search, number) for number in range(len(vectors))]))
+        for search in searches
+    )
+    return plain, both

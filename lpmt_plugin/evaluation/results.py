@@ -1,0 +1,140 @@
+"""What ``evaluate`` and ``tune`` return."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+from lpmt_plugin.evaluation.measures import HEADLINE, MEASURES, Gain, Outcome, merit, outcome, paired_gains
+from lpmt_plugin.evaluation.ranking import Scores
+from lpmt_plugin.evaluation.trials import Trial
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+TITLES = {
+    "plain": "Plain search",
+    "lpmt": "LPMT",
+    "ilia": "ILIA",
+    "ilia+lpmt": "ILIA + LPMT",
+    "tuned": "Tuned",
+}
+TABLE_MEASURES = ("mAP", "nDCG@10", "nDCG@100", "P@1", "P@10", "P@100", "R@10", "R@100", "hit@5", "hit@10")
+
+
+class QueryResult(NamedTuple):
+    """One query under one method. ``first`` holds the ids of the first rows, and whether each is relevant."""
+
+    id: int | str
+    average_precision: float
+    first: list[tuple[int | str, bool]]
+
+
+@dataclass(frozen=True)
+class MethodResult:
+    """Means over the queries, from 0 to 1. Plain search has no gains and no outcome."""
+
+    measures: dict[str, float]
+    gains: dict[str, Gain]
+    outcome: Outcome | None
+    latency_ms: float | None
+    queries: list[QueryResult] = field(repr=False)
+
+    @staticmethod
+    def of(
+        trial: Trial,
+        scores: Scores,
+        plain: Scores | None,
+        latency_ms: float | None = None,
+        first_query: int = 0,
+    ) -> "MethodResult":
+        gains = {} if plain is None else paired_gains(scores.measures, plain.measures)
+        ids = trial.gallery.id_of
+        queries = [
+            QueryResult(id_, precision, [(ids(row), relevant) for row, relevant in first])
+            for id_, precision, first in zip(
+                trial.query_ids[first_query:], scores.measures[:, 0].tolist(), scores.first, strict=True
+            )
+        ]
+        means = dict(zip(MEASURES, scores.measures.mean(axis=0).tolist(), strict=True))
+        return MethodResult(means, gains, outcome(gains) if gains else None, latency_ms, queries)
+
+    def headline(self) -> str:
+        """Such as ``mAP +9.5 (+8.7 to +10.3), nDCG@10 +0.7 (−0.1 to +1.5)``, in points of 100."""
+        return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in HEADLINE)
+
+    def to_dict(self) -> dict[str, Any]:
+        gains = {name: gain._asdict() for name, gain in self.gains.items()}
+        return {
+            "measures": self.measures,
+            "gains": gains,
+            "outcome": self.outcome,
+            "latency_ms": self.latency_ms,
+        }
+
+
+def format_gain(gain: Gain) -> str:
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """``methods`` holds ``plain`` and ``lpmt``, and with labels ``ilia`` and ``ilia+lpmt``.
+
+    Each ranking is scored to ``depth`` rows. ``notes`` says what was left out, and why.
+    """
+
+    rows: int
+    queries: int
+    depth: int
+    methods: dict[str, MethodResult]
+    notes: list[str]
+
+    @property
+    def best(self) -> str:
+        """The method that gains most among those that clearly help; ``plain`` if none does."""
+        helping = [name for name, method in self.methods.items() if method.outcome == "helps"]
+        return max(helping, key=lambda name: merit(self.methods[name].gains), default="plain")
+
+    @property
+    def verdict(self) -> str:
+        verbs = {
+            "mixed": "gains on one measure and loses on another",
+            "no clear difference": "makes no clear difference",
+        }
+        lines = [
+            f"{TITLES[name]} {verbs.get(method.outcome, method.outcome)}: {method.headline()}."
+            for name, method in self.methods.items()
+            if method.outcome
+        ]
+        advice = {
+            "plain": "Keep plain search, or let `lpmt tune` look for a setting that helps.",
+            "lpmt": "Use LPMT: run `lpmt reindex`.",
+        }
+        return "\n".join(
+            [*lines, advice.get(self.best, f"Use {TITLES[self.best]}: run `lpmt reindex --labels`.")]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        methods = {name: method.to_dict() for name, method in self.methods.items()}
+        counts = {"rows": self.rows, "queries": self.queries, "depth": self.depth}
+        return {**counts, "methods": methods, "best": self.best, "verdict": self.verdict, "notes": self.notes}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The choice, with ``plain`` and ``tuned`` results on queries that had no part in making it.
+
+    For an index with ILIA, ``plain`` is the learned space without reranking.
+    """
+
+    settings: BuildSettings
+    query_settings: QuerySettings
+    methods: dict[str, MethodResult]
+    verdict: str
+    saved: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "settings": asdict(self.settings),
+            "query_settings": asdict(self.query_settings),
+            "methods": {name: method.to_dict() for name, method in self.methods.items()},
+            "verdict": self.verdict,
+            "saved": self.saved,
+        }

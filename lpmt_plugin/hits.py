@@ -1,7 +1,8 @@
 """The result of a query."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import base64
+import math
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from lpmt_plugin.arrays import Array
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from lpmt_plugin.store import Rows
+    from lpmt_plugin.store import Rows, VectorStore
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Hits:
     distances: Array
     plain_distances: Array
     explanations: list[Explanation] | None = None
-    _rows: "Callable[[Array], Rows] | None" = field(default=None, repr=False)
+    _store: "VectorStore | None" = field(default=None, repr=False)
+    _columns: "Rows | None" = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -59,13 +61,29 @@ class Hits:
         """The hits picked by a slice, a mask or an array of positions."""
         explanations = self.explanations and [self.explanations[i] for i in np.arange(len(self))[which]]
         return Hits(
-            self.ids[which], self.distances[which], self.plain_distances[which], explanations, self._rows
+            self.ids[which],
+            self.distances[which],
+            self.plain_distances[which],
+            explanations,
+            self._store,
+            self._columns,
         )
 
     def to_list(self) -> list[dict[str, Any]]:
-        """``id``, ``distance`` and ``plain_distance`` for each row, as plain Python values."""
+        """Values that JSON can carry: ``id``, ``distance``, ``plain_distance``, and the ``columns`` and
+        ``explanation`` that the search asked for."""
         fields = zip(self.ids.tolist(), self.distances.tolist(), self.plain_distances.tolist(), strict=True)
-        return [{"id": id_, "distance": distance, "plain_distance": plain} for id_, distance, plain in fields]
+        rows = [{"id": id_, "distance": distance, "plain_distance": plain} for id_, distance, plain in fields]
+        if self._columns is not None and self._columns.columns is not None:
+            for row, own in zip(rows, self._joined(self._columns)[1].to_pylist(), strict=True):
+                row["columns"] = _json_value(own)
+        for row, reason in zip(rows, self.explanations or (), strict=False):
+            row["explanation"] = {
+                "rank": reason.rank,
+                "plain_rank": reason.plain_rank,
+                "hops": [asdict(hop) for hop in reason.hops],
+            }
+        return rows
 
     def to_arrow(self) -> "pa.Table":
         """``id``, the rows' own columns, ``_distance`` and ``_plain_distance``.
@@ -75,13 +93,32 @@ class Hits:
         """
         import pyarrow as pa
 
-        hits, own = self, {}
-        if self._rows is not None and (rows := self._rows(self.ids)).columns is not None:
-            position = {id_: number for number, id_ in enumerate(rows.ids.tolist())}
-            hits = self[np.array([id_ in position for id_ in self.ids.tolist()], np.bool_)]
-            table = rows.columns.take(pa.array([position[id_] for id_ in hits.ids.tolist()], pa.int64()))
+        hits, own, rows = self, {}, self._columns
+        if rows is None and self._store is not None:
+            rows = self._store.fetch(self.ids, columns=None)
+        if rows is not None and rows.columns is not None:
+            hits, table = self._joined(rows)
             own = dict(zip(table.column_names, table.columns, strict=True))
         ids = pa.array(hits.ids, pa.string() if hits.ids.dtype == object else None)
         return pa.table(
             {"id": ids, **own, "_distance": hits.distances, "_plain_distance": hits.plain_distances}
         )
+
+    def _joined(self, rows: "Rows") -> tuple["Hits", "pa.Table"]:
+        """The hits that are among ``rows``, and their columns in the same order."""
+        assert rows.columns is not None
+        position = {id_: number for number, id_ in enumerate(rows.ids.tolist())}
+        positions = np.array([position.get(id_, -1) for id_ in self.ids.tolist()], np.int64)
+        return self[positions >= 0], rows.columns.take(positions[positions >= 0])
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _json_value(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value if value is None or isinstance(value, int | str) else str(value)

@@ -109,6 +109,11 @@ class Index:
         return self._contents.collection.space.metric
 
     @property
+    def id_type(self) -> str:
+        """``"int64"``, ``"uint64"`` or ``"utf8"``."""
+        return self._contents.collection.ids.kind
+
+    @property
     def uses_ilia(self) -> bool:
         return self._contents.learned is not None
 

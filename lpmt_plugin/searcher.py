@@ -21,7 +21,7 @@ from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.ranking.engine import Engine, Query, reports_damage
 from lpmt_plugin.ranking.vouching import Request, vouched_search
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.store import Rows, VectorStore, check_store
+from lpmt_plugin.store import VectorStore, check_store
 
 
 class _Bound(NamedTuple):
@@ -176,15 +176,16 @@ class Searcher:
         query = engine.prepare(vectors)
         stale = bound.indexed_token is None or store.token() != bound.indexed_token
         results = None
-        if not stale and request.where is None and request.columns is None and not request.exclude:
+        if not stale and request.where is None and not request.columns and not request.exclude:
             results = self._trusting_search(engine, vectors, query, request)
         if results is None:
             results = [
                 vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, stale)
                 for i in range(len(vectors))
             ]
-        for hits in results:
-            hits._rows = hits._rows or self._all_columns
+        if request.columns is None:
+            for hits in results:
+                hits._store = store
         return results
 
     def _trusting_search(
@@ -207,6 +208,3 @@ class Searcher:
                 return None
             starts = collection.members.row_nodes.take(rows).reshape(proposed.shape)
         return engine.expand(query, starts, request.k, request.settings, request.explain)
-
-    def _all_columns(self, ids: Array) -> Rows:
-        return self.store.fetch(ids, columns=None)

@@ -1,0 +1,37 @@
+"""The ``lpmt`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
+
+import sys
+
+import typer
+
+from lpmt_plugin.cli import demo, info, measure, reindex, search, serve
+from lpmt_plugin.cli.output import printable
+from lpmt_plugin.errors import BusyError, LPMTError
+
+_BUSY_EXIT = 3
+
+# Typer's own tracebacks can show local variables, and a store's address may hold a password.
+app = typer.Typer(
+    help="Better results from the vector database you already have.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    reindex.reindex,
+    search.search,
+    info.info,
+    measure.evaluate,
+    measure.tune,
+    serve.serve,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="lpmt")
+    except (LPMTError, OSError) as error:
+        print(f"Error: {printable(error)}", file=sys.stderr)
+        sys.exit(_BUSY_EXIT if isinstance(error, BusyError) else 1)

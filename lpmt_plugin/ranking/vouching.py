@@ -98,8 +98,8 @@ def vouched_search(
     hits = engine.reorder(
         query, candidates, starts, k, settings, request.explain, whole_collection=True, walked=depth
     )
-    if request.columns is not None:
-        hits._rows = lambda ids: rows
+    if request.columns:
+        hits._columns = rows
     return hits
 
 

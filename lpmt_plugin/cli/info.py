@@ -1,0 +1,47 @@
+"""``lpmt info``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich.filesize import decimal
+from typer import Context, Option
+
+from lpmt_plugin.cli import options
+from lpmt_plugin.cli.output import print_fields, print_json
+from lpmt_plugin.errors import InputError
+
+
+def info(
+    context: Context,
+    store: options.OptionalStore = None,
+    index: options.OptionalIndexPath = None,
+    verify: Annotated[bool, Option("--verify", help="Check every byte against its checksum.")] = False,
+    as_json: options.Json = False,
+    id_column: options.IdColumn = None,
+    vector_column: options.VectorColumn = None,
+    metric: options.Metric = None,
+    table: options.Table = None,
+    vectors: options.Vectors = None,
+) -> None:
+    """Describe an index and, given its store, how far behind that it is. A lone argument is the index."""
+    from lpmt_plugin.belonging import measure_lag
+    from lpmt_plugin.indexing import serialization
+
+    if index is None:
+        if store is None:
+            raise InputError("Name the index, as in: lpmt info db/products.lance --index products.lpmt")
+        index, store = Path(store), None
+    contents, manifest = serialization.load(index, verify)
+    fields = {**serialization.summary(manifest), "verified": verify}
+    if store is not None:
+        with options.open_store(context, store, index) as opened:
+            fields["behind"] = measure_lag(contents.collection, opened)._asdict()
+    if as_json:
+        print_json(fields)
+    else:
+        print_fields(
+            {
+                ("size" if name == "bytes" else name): decimal(value) if name == "bytes" else value
+                for name, value in fields.items()
+            }
+        )

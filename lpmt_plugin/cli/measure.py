@@ -1,0 +1,125 @@
+"""``lpmt evaluate`` and ``lpmt tune``."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Context, Option
+
+import lpmt_plugin
+from lpmt_plugin.cli import options
+from lpmt_plugin.cli.output import print_fields, print_json, print_table, printable, progress_bars
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+if TYPE_CHECKING:
+    from lpmt_plugin.evaluation.results import MethodResult
+
+Queries = Annotated[
+    Path | None, Option(help="A .npy, CSV, Parquet or JSON Lines file of queries, with --qrels.")
+]
+Qrels = Annotated[Path | None, Option(help="Relevance judgements in TREC or BEIR form.")]
+IgnoreSame = Annotated[
+    str | None, Option(help="Ignore matches that share this column's value with the query.")
+]
+MaxQueries = Annotated[int, Option(help="More queries than this are sampled.")]
+
+
+def evaluate(
+    context: Context,
+    store: options.Store,
+    labels: options.Labels = None,
+    label_separator: options.LabelSeparator = None,
+    queries: Queries = None,
+    qrels: Qrels = None,
+    ignore_same: IgnoreSame = None,
+    index: Annotated[Path | None, Option(help="An index whose settings are the ones to measure.")] = None,
+    ilia: Annotated[bool, Option(help="With labels, measure ILIA too.")] = True,
+    max_queries: MaxQueries = 1000,
+    depth: Annotated[int, Option(help="How far down each ranking is scored.")] = 1000,
+    html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
+    changes: options.Changes = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    id_column: options.IdColumn = None,
+    vector_column: options.VectorColumn = None,
+    metric: options.Metric = None,
+    table: options.Table = None,
+    vectors: options.Vectors = None,
+) -> None:
+    """Measure whether reranking helps this collection. Neither the store nor an index is changed."""
+    values = options.parse_changes(changes, BuildSettings, QuerySettings)
+    build, query = options.stored_settings(index)
+    render = html and lpmt_plugin.html_report  # a missing extra shows now, not after the work
+    if html and (html.suffix.lower() not in (".html", ".htm") or not html.absolute().parent.is_dir()):
+        raise InputError(f"Cannot write the report to {html}. Name an .html file in a folder that exists.")
+    with options.open_store(context, store, index) as opened, progress_bars() as progress:
+        result = lpmt_plugin.evaluate(
+            opened,
+            index=index,
+            learn=ilia,
+            depth=depth,
+            settings=options.changed(build, values),
+            query_settings=options.changed(query, values),
+            progress=progress,
+            **_shared(context),
+        )
+    if html and render:
+        html.write_text(render(result), encoding="utf-8")
+    if as_json:
+        print_json(result.to_dict())
+        return
+    print(f"{result.queries:,} queries against {result.rows:,} rows, scored to a depth of {result.depth:,}.")
+    _print_methods(result.methods)
+    print(printable("\n".join([*result.notes, result.verdict])))
+
+
+def tune(
+    context: Context,
+    store: options.Store,
+    index: options.IndexPath,
+    labels: options.Labels = None,
+    label_separator: options.LabelSeparator = None,
+    queries: Queries = None,
+    qrels: Qrels = None,
+    ignore_same: IgnoreSame = None,
+    max_queries: MaxQueries = 1000,
+    dry_run: Annotated[bool, Option("--dry-run", help="Report the choice without saving it.")] = False,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    id_column: options.IdColumn = None,
+    vector_column: options.VectorColumn = None,
+    metric: options.Metric = None,
+    table: options.Table = None,
+    vectors: options.Vectors = None,
+) -> None:
+    """Choose the settings that suit this collection, which may be no reranking, and save them with the index."""
+    with options.open_store(context, store, index) as opened, progress_bars() as progress:
+        result = lpmt_plugin.tune(opened, index, save=not dry_run, progress=progress, **_shared(context))
+    if as_json:
+        print_json(result.to_dict())
+        return
+    _print_methods(result.methods)
+    print_fields({name: result.to_dict()[name] for name in ("settings", "query_settings")})
+    print(f"\n{result.verdict}", f"Saved in {printable(index)}." if result.saved else "Nothing was saved.")
+
+
+def _shared(context: Context) -> dict[str, Any]:
+    names = ("labels", "label_separator", "queries", "qrels", "ignore_same", "max_queries", "threads")
+    return {name: context.params[name] for name in names}
+
+
+def _print_methods(methods: Mapping[str, "MethodResult"]) -> None:
+    from lpmt_plugin.evaluation.results import TABLE_MEASURES, TITLES, format_gain
+
+    def cell(method: "MethodResult", name: str) -> str:
+        return f"{100 * method.measures[name]:5.1f}" + (
+            f"  {format_gain(method.gains[name])}" if method.gains else ""
+        )
+
+    rows = [[name, *(cell(method, name) for method in methods.values())] for name in TABLE_MEASURES]
+    if methods["plain"].latency_ms is not None:
+        rows.append(["top-10 query", *(f"{method.latency_ms:5.2f} ms" for method in methods.values())])
+    print("Out of 100, with each gain over plain search and its 95% interval.\n")
+    print_table(["", *(TITLES[name] for name in methods)], rows)
+    print()

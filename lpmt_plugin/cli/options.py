@@ -1,0 +1,95 @@
+"""Arguments that several commands share."""
+
+import json
+from contextlib import AbstractContextManager, suppress
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Context, Option
+
+from lpmt_plugin.errors import IndexFileError, InputError
+from lpmt_plugin.registry import opened
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.manifest import read_manifest
+from lpmt_plugin.store import StoreOptions, VectorStore
+
+S = TypeVar("S", BuildSettings, QuerySettings)
+
+_STORE_HELP = (
+    "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy or "
+    ".parquet file; postgresql://…; or qdrant:FOLDER."
+)
+
+
+def _store_option(text: str) -> Any:
+    return Option(help=text, rich_help_panel="Store (the index remembers these)", show_default=False)
+
+
+Store = Annotated[str, Argument(help=_STORE_HELP, show_default=False)]
+OptionalStore = Annotated[str | None, Argument(help=_STORE_HELP, show_default=False)]
+IndexPath = Annotated[Path, Option("--index", help="The index's folder.", show_default=False)]
+OptionalIndexPath = Annotated[Path | None, Option("--index", help="The index's folder.")]
+IdColumn = Annotated[str | None, _store_option("The column of ids; 'id' by default.")]
+VectorColumn = Annotated[str | None, _store_option("The column of vectors, if there are several.")]
+Metric = Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")]
+Table = Annotated[str | None, _store_option("The PostgreSQL table or Qdrant collection.")]
+Vectors = Annotated[
+    str | None, _store_option("A .npy file of the original vectors, for a compressed FAISS index.")
+]
+Labels = Annotated[
+    str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
+]
+LabelSeparator = Annotated[str | None, Option(help="What divides the tags in a string, if that is unclear.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
+]
+Threads = Annotated[int | None, Option(help="Every core by default.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def open_store(context: Context, address: str, index: Path | None) -> AbstractContextManager[VectorStore]:
+    """Open the store with the command's store options; for those left out, with what the index remembers."""
+    remembered = {}
+    if index is not None:
+        with suppress(IndexFileError):  # the command itself reports a missing or damaged index
+            remembered = read_manifest(index)["source"]["options"]
+    names = [field.name for field in fields(StoreOptions)]
+    return opened(
+        address, StoreOptions(**{name: context.params[name] or remembered.get(name) for name in names})
+    )
+
+
+def parse_value(text: str) -> Any:
+    """JSON if it is that, and otherwise the text itself."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
+    """The values of ``--set``, which must name fields of the given settings."""
+    known = [field.name for kind in kinds for field in fields(kind)]
+    pairs = [change.partition("=") for change in changes or []]
+    values = {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
+    if unknown := [name for name in values if name not in known]:
+        raise InputError(
+            f"This command has no setting {unknown[0]!r}. Use --set NAME=VALUE with: {', '.join(known)}."
+        )
+    return values
+
+
+def changed(settings: S, values: dict[str, Any]) -> S | None:
+    """The settings with those values that are theirs, or None if none is."""
+    own = {field.name: values[field.name] for field in fields(settings) if field.name in values}
+    return replace(settings, **own) if own else None
+
+
+def stored_settings(index: Path | None) -> tuple[BuildSettings, QuerySettings]:
+    """Those of the index, or the defaults if there is none to read."""
+    if index is not None:
+        with suppress(IndexFileError):
+            manifest = read_manifest(index)
+            return BuildSettings(**manifest["build_settings"]), QuerySettings(**manifest["query_settings"])
+    return BuildSettings(), QuerySettings()

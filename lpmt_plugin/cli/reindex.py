@@ -1,0 +1,94 @@
+"""``lpmt reindex``."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from rich.filesize import decimal
+from typer import Context, Option
+
+import lpmt_plugin
+from lpmt_plugin.cli import options
+from lpmt_plugin.cli.output import print_json, printable, progress_bars
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+if TYPE_CHECKING:
+    from lpmt_plugin.reindexing import ReindexReport
+
+
+def reindex(
+    context: Context,
+    store: options.Store,
+    index: options.IndexPath,
+    labels: options.Labels = None,
+    label_separator: options.LabelSeparator = None,
+    write_column: Annotated[
+        str | None, Option(help="Also write the learned vectors to this LanceDB column.")
+    ] = None,
+    changes: options.Changes = None,
+    published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="Start afresh, without the index's settings or model.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate memory and disk.")] = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
+    ] = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    id_column: options.IdColumn = None,
+    vector_column: options.VectorColumn = None,
+    metric: options.Metric = None,
+    table: options.Table = None,
+    vectors: options.Vectors = None,
+) -> None:
+    """Build an index of a store, or bring it up to date."""
+    kept, values = None if rebuild else index, options.parse_changes(changes, BuildSettings, QuerySettings)
+    build, query = (
+        (BuildSettings.published(), QuerySettings.published()) if published else options.stored_settings(kept)
+    )
+    with options.open_store(context, store, kept) as opened, progress_bars() as progress:
+        report = lpmt_plugin.reindex(
+            opened,
+            index,
+            labels=labels,
+            label_separator=label_separator,
+            settings=options.changed(build, values) or (build if published else None),
+            query_settings=options.changed(query, values) or (query if published else None),
+            rebuild=rebuild,
+            dry_run=dry_run,
+            write_column=write_column,
+            threads=threads,
+            ray=ray,
+            progress=progress,
+        )
+    if as_json:
+        print_json(asdict(report))
+    else:
+        print(_describe(report, printable(index), opened.metric))
+    if report.estimate is not None:
+        report.estimate.require()
+
+
+def _describe(report: "ReindexReport", index: str, metric: str) -> str:
+    if (needs := report.estimate) is not None:
+        return (
+            f"{report.rows:,} rows need about {decimal(needs.memory)} of memory ({decimal(needs.free_memory)} free) "
+            f"and {decimal(needs.peak_disk)} of disk ({decimal(needs.free_disk)} free). "
+            f"The index will take {decimal(needs.index_disk)}."
+        )
+    opening = f"{index} is up to date" if report.action == "unchanged" else f"{report.action.title()} {index}"
+    lines = [
+        f"{opening}: {report.rows:,} rows under {metric}, generation {report.generation}, {report.seconds:.1f} s."
+    ]
+    if report.action == "refreshed":
+        lines.append(f"{report.added:,} added, {report.changed:,} changed, {report.deleted:,} deleted.")
+    if report.null_vectors or report.zero_vectors:
+        lines.append(f"Skipped {report.null_vectors:,} null and {report.zero_vectors:,} zero vectors.")
+    if report.labelled_rows and report.query_settings:
+        weight = report.query_settings.plain_weight
+        lines.append(
+            f"ILIA has {report.labelled_rows:,} labelled rows. The blend is plain_weight={weight:g}."
+        )
+    if report.unmatched_labels:
+        lines.append(f"{report.unmatched_labels:,} of the labels' ids match no row.")
+    return "\n".join(lines)

@@ -1,0 +1,133 @@
+"""Requests and responses, with the limits on each."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from lpmt_plugin.limits import MAX_DIMENSION
+from lpmt_plugin.store import Operator
+
+LIMITS = {
+    "body_bytes": 4 * 2**20,
+    "batch": 64,
+    "k": 1000,
+    "offset": 10_000,
+    "candidates": 10_000,
+    "conditions": 32,
+}
+
+Id = int | str
+Scalar = bool | Annotated[int, Field(ge=-(2**63), lt=2**64)] | float | str
+Vector = Annotated[list[float], Field(max_length=MAX_DIMENSION, fail_fast=True)]
+Ids = Annotated[list[Id], Field(max_length=LIMITS["candidates"], fail_fast=True)]
+Count = Annotated[int, Field(ge=1, le=LIMITS["k"])]
+
+_VECTOR = [0.12, -0.03, 0.88]
+
+
+def _example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class FilterCondition(_Request):
+    """One test. Its value is always data, never SQL."""
+
+    column: str = Field(max_length=256)
+    operator: Operator
+    value: Scalar | Annotated[list[Scalar], Field(max_length=LIMITS["candidates"], fail_fast=True)]
+
+    @model_validator(mode="after")
+    def _list_goes_with_in(self) -> Self:
+        if (self.operator == "in") != isinstance(self.value, list):
+            raise ValueError("'in' takes a list, and every other operator a single value")
+        return self
+
+
+def _as_conditions(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError("a filter is never SQL; give a list of {column, operator, value}")
+    return [value] if isinstance(value, dict) else [] if value is None else value
+
+
+class SearchOptions(_Request):
+    k: Count = 10
+    offset: int = Field(0, ge=0, le=LIMITS["offset"], description="How many of the best rows to skip.")
+    filter: Annotated[
+        list[FilterCondition],
+        Field(max_length=LIMITS["conditions"], description="Tests that a row must all pass."),
+        BeforeValidator(_as_conditions),
+    ] = []
+    exclude: Ids = Field([], description="Ids never to return.")
+    columns: list[str] = Field(
+        [], max_length=256, fail_fast=True, description="The rows' own columns to return."
+    )
+    explain: bool = False
+
+
+class SearchRequest(SearchOptions):
+    model_config = _example(vector=_VECTOR, k=10, filter=[{"column": "price", "operator": "<", "value": 20}])
+    vector: Vector
+
+
+class SearchBatchRequest(SearchOptions):
+    model_config = _example(vectors=[_VECTOR, _VECTOR[::-1]], k=10)
+    vectors: list[Vector] = Field(max_length=LIMITS["batch"], fail_fast=True)
+
+
+class RerankQuery(_Request):
+    vector: Vector
+    candidate_ids: Ids
+    candidate_vectors: (
+        Annotated[list[Vector], Field(max_length=LIMITS["candidates"], fail_fast=True)] | None
+    ) = Field(None, description="One for each candidate. Needed to rank a row that the index does not know.")
+
+
+class RerankOptions(_Request):
+    k: Count | None = Field(None, description="As many as there are candidates by default.")
+    expand: bool = Field(False, description="Also return indexed rows that are reached through the graph.")
+    explain: bool = False
+
+
+class RerankRequest(RerankQuery, RerankOptions):
+    model_config = _example(vector=_VECTOR, candidate_ids=[17, 4, 203])
+
+
+class RerankBatchRequest(RerankOptions):
+    model_config = _example(queries=[{"vector": _VECTOR, "candidate_ids": [17, 4, 203]}], k=2)
+    queries: list[RerankQuery] = Field(max_length=LIMITS["batch"], fail_fast=True)
+
+
+class Hop(BaseModel):
+    id: Id
+    cost: float
+
+
+class Explanation(BaseModel):
+    rank: int
+    plain_rank: int
+    hops: list[Hop] = Field(description="The cheapest chain from the query to this row.")
+
+
+class Result(BaseModel):
+    id: Id
+    distance: float = Field(description="The rerank score, ascending. It is not a metric.")
+    plain_distance: float = Field(description="The distance from the query, as the store reports it.")
+    columns: dict[str, Any] | None = None
+    explanation: Explanation | None = None
+
+
+class Results(BaseModel):
+    model_config = _example(results=[{"id": 4, "distance": 0.41, "plain_distance": 0.08}])
+    results: list[Result]
+
+
+class BatchResults(BaseModel):
+    results: list[list[Result]] = Field(description="One list for each query, in order.")
+
+
+class Problem(BaseModel):
+    detail: str

@@ -1,0 +1,80 @@
+"""Answers requests from a store and an index, or from an index alone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.following import Follower
+from lpmt_plugin.index import Index
+from lpmt_plugin.indexing import serialization
+from lpmt_plugin.inputs.vectors import as_vector
+from lpmt_plugin.searcher import Searcher
+from lpmt_plugin.server.schemas import LIMITS, RerankOptions, RerankQuery, SearchOptions
+from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.store import Condition, VectorStore
+
+
+class Service:
+    """Every method blocks, and is safe to call from many threads."""
+
+    def __init__(self, store: VectorStore | None, path: Path) -> None:
+        self._searcher = None if store is None else Searcher(store, path)
+        # Reranking follows the index by itself, so that it goes on while the store is down.
+        self._follower = Follower(path, Index)
+
+    def warm(self) -> None:
+        """Run every kernel that a request can reach, so that none is compiled while a client waits."""
+        index = self._follower.current()
+        if len(index) == 0:
+            return
+        collection, rows = index._contents.collection, np.arange(min(len(index), 8))
+        ids, vectors = collection.ids.take(rows), collection.space.restore(collection.row_vectors(rows))
+        for settings in (None, QuerySettings()):
+            for given in (None, np.roll(vectors, 1, axis=1)):
+                index.rerank(
+                    vectors[0], ids, expand=True, candidate_vectors=given, settings=settings, explain=True
+                )
+        if self._searcher is not None:
+            self._searcher.search(vectors[0])
+
+    def search(self, vectors: list[list[float]], options: SearchOptions) -> list[list[dict[str, Any]]]:
+        if (searcher := self._searcher) is None:
+            raise InputError("This server was started without a store, so it cannot search. Use /v1/rerank.")
+        conditions = [Condition(each.column, each.operator, each.value) for each in options.filter]
+        queries = [as_vector(vector, searcher.store.dimension)[0] for vector in vectors]
+        found = searcher.search_batch(
+            queries,
+            options.k,
+            searcher.store.compile_filter(conditions) if conditions else None,
+            columns=options.columns,
+            exclude=options.exclude or None,
+            offset=options.offset,
+            explain=options.explain,
+            threads=1,
+        )
+        return [hits.to_list() for hits in found]
+
+    def rerank(self, queries: list[RerankQuery], options: RerankOptions) -> list[list[dict[str, Any]]]:
+        index = self._follower.current()
+        shared = options.model_dump(include=set(RerankOptions.model_fields))
+        return [
+            index.rerank(
+                each.vector, each.candidate_ids, candidate_vectors=each.candidate_vectors, **shared
+            ).to_list()
+            for each in queries
+        ]
+
+    def check_store(self) -> None:
+        """Raises ``StoreUnavailableError`` if the store does not answer."""
+        if self._searcher is not None and self._searcher.store.token() is None:
+            self._searcher.store.count()
+
+    def info(self) -> dict[str, Any]:
+        self._follower.current()
+        return {
+            **serialization.summary(self._follower.manifest),
+            "can_search": self._searcher is not None,
+            "limits": LIMITS,
+        }

@@ -44,9 +44,7 @@ def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
         return Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
     rows = np.arange(total)
     if total <= EXACT_ROWS:
-        return nearest_of(
-            vectors, rows, exact_candidates(vectors, rows, rows, count, executor), count, executor
-        )
+        return exact_neighbors(vectors, rows, count, executor)
     shards = row_blocks(total, -(-total // executor.shards))
     best = Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
     for found in executor.map(
@@ -54,6 +52,12 @@ def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
     ):
         best = nearest_of(vectors, rows, np.hstack([best.nodes, found]), count, executor)
     return best
+
+
+def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor) -> Neighbors:
+    """The lists of ``rows``, by comparing each with every row."""
+    found = exact_candidates(vectors, rows, np.arange(len(vectors)), count, executor)
+    return nearest_of(vectors, rows, found, count, executor)
 
 
 def build_hnsw(vectors: Array, threads: int, effort: int = 48) -> hnswlib.Index:

@@ -9,6 +9,7 @@ from lpmt_plugin.manifold.neighbors import (
     MISSING,
     Neighbors,
     exact_candidates,
+    exact_neighbors,
     nearest_block,
     nearest_of,
 )
@@ -46,8 +47,7 @@ def repair_neighbors(
     lists = nearest_of(vectors, everything, np.hstack([carried, admitted]), count, executor)
 
     def search_exactly(rows: Array) -> None:
-        found = exact_candidates(vectors, rows, everything, count, executor)
-        lists.nodes[rows], lists.distances[rows] = nearest_of(vectors, rows, found, count, executor)
+        lists.nodes[rows], lists.distances[rows] = exact_neighbors(vectors, rows, count, executor)
 
     search_exactly(np.flatnonzero(search_again))
     gapped = np.flatnonzero((lost > 0) & ~search_again)

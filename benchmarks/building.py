@@ -1,0 +1,104 @@
+"""Build and refresh times, and what the approximate neighbour graph and repeated refreshes cost in quality."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.data import RetrievalSet, retrieval_set, unit
+from benchmarks.scoring import REPORTED, reranked, score
+from benchmarks.stores import arrow_rows, hnsw_index, lance_table
+from benchmarks.tables import Tables, markdown
+from benchmarks.timing import COMPARISON, compared, seconds
+from lpmt_adapters.hnswlib import HnswlibStore
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_plugin import Index, reindex
+from lpmt_plugin.arrays import Array, evenly_spaced
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.manifold.graph import build_graph
+from lpmt_plugin.manifold.neighbors import exact_neighbors
+
+
+def graph_recall(index: Index) -> float:
+    """The share of the true neighbours that the graph lists, over 1,000 rows."""
+    graph = index._contents.graph
+    rows = evenly_spaced(len(graph.vectors), 1000)
+    true = exact_neighbors(graph.vectors, rows, graph.neighbors.shape[1], Executor()).nodes
+    return float((true[:, :, None] == graph.neighbors[rows][:, None]).any(axis=2).mean())
+
+
+def _with_exact_graph(index: Index) -> Index:
+    collection, executor = index._contents.collection, Executor()
+    true = exact_neighbors(
+        collection.vectors, np.arange(len(collection.vectors)), index.settings.region_neighbors, executor
+    )
+    graph, measurements = build_graph(collection.vectors, true, index.settings, executor)
+    return Index(Contents(collection, graph, measurements, index.settings, index.query_settings))
+
+
+def churn(table: Any, vectors: Array, random: np.random.Generator) -> None:
+    """Move 1% of the rows by a typical neighbour's distance, in the table and in ``vectors``."""
+    rows = random.choice(len(vectors), len(vectors) // 100, replace=False)
+    vectors[rows] = unit(vectors[rows] + 0.4 * unit(random.normal(size=vectors[rows].shape)))
+    table.merge_insert("id").when_matched_update_all().execute(arrow_rows(vectors[rows], rows))
+
+
+def _builds(name: str, gallery: Array, folder: Path) -> Iterator[list[str]]:
+    stores = (HnswlibStore(hnsw_index(gallery)), LanceDBStore(lance_table(folder, gallery), metric="cosine"))
+    calls = [
+        lambda: hnsw_index(gallery),
+        *(lambda store=store: reindex(store, folder / "index", rebuild=True) for store in stores),
+    ]
+    baseline, from_hnswlib, from_lancedb = np.median(
+        [[seconds(call) for call in calls] for _ in range(5)], axis=0
+    )
+    yield compared(f"{name}, from hnswlib", baseline, from_hnswlib, "s", 0.8)
+    yield compared(f"{name}, from LanceDB", baseline, from_lancedb, "s", 1.2)
+
+
+def _quality(name: str, data: RetrievalSet, index: Index) -> list[object]:
+    return [name, f"{graph_recall(index):.3f}", *score(data, reranked(data, index))]
+
+
+def tables() -> Tables:
+    sets = {name: retrieval_set(name) for name in ("fashion60k", "banking77")}
+    times, quality = [], []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for name, data in sets.items():
+            times += _builds(name, data.gallery, folder / name)
+            reindex(HnswlibStore(hnsw_index(data.gallery)), folder / name / "hnswlib")
+            index = Index.load(folder / name / "index")
+            quality += [
+                _quality(f"{name}, exact graph", data, _with_exact_graph(index)),
+                _quality(f"{name}, from hnswlib", data, Index.load(folder / name / "hnswlib")),
+                _quality(f"{name}, from LanceDB", data, index),
+            ]
+
+        data, random = sets["fashion60k"], np.random.default_rng(0)
+        store = LanceDBStore(table := lance_table(folder, data.gallery), metric="cosine")
+        reindex(store, folder / "refreshed")
+        refreshes, builds = [], []
+        for turn in range(20):
+            churn(table, data.gallery, random)
+            refreshes.append(reindex(store, folder / "refreshed").seconds)
+            if turn % 4 == 3:
+                builds.append(reindex(store, folder / "fresh", rebuild=True).seconds)
+        times.append(
+            compared(
+                "fashion60k, a refresh after 1% changed against a build",
+                np.median(builds),
+                np.median(refreshes),
+                "s",
+                0.6,
+            )
+        )
+        quality += [
+            _quality(f"fashion60k after 20 rounds of 1%, {name}", data, Index.load(folder / name))
+            for name in ("fresh", "refreshed")
+        ]
+    yield "building", markdown(("case", "baseline", "`reindex`", *COMPARISON[3:]), times)
+    yield "graphs", markdown(("graph", "recall", *REPORTED), quality, 2)

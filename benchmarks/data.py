@@ -1,0 +1,48 @@
+"""The data sets, from the folder named by LPMT_DATA. docs/quality.md says how each was made."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array
+
+DEVELOPMENT_SETS = ("digits", "orl", "cranfield", "roxford5k")
+CONFIRMATION_SETS = ("coil20", "mpeg7", "banking77")
+SEVEN_SETS = DEVELOPMENT_SETS + CONFIRMATION_SETS
+
+
+def data_file(name: str) -> Path:
+    if "LPMT_DATA" not in os.environ:
+        raise SystemExit("Set LPMT_DATA to the folder of benchmark data; docs/quality.md describes it.")
+    return Path(os.environ["LPMT_DATA"], name)
+
+
+def unit(vectors: Array) -> Array:
+    vectors = vectors.astype(np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
+
+
+class RetrievalSet(NamedTuple):
+    gallery: Array
+    queries: Array
+    relevant: Array  # (queries, gallery) bool
+    junk: Array  # likewise
+    classes: Array | None  # of the gallery
+
+
+def retrieval_set(name: str) -> RetrievalSet:
+    stored = dict(np.load(data_file(f"retrieval/{name}.npz")))
+    relevant, junk = np.zeros((2, len(stored["qx"]), len(stored["x"])), np.bool_)
+    if "qrels" in stored:
+        relevant[stored["qrels"][:, 0], stored["qrels"][:, 1]] = True
+    else:
+        relevant = stored["qy"][:, None] == stored["y"]
+    if "junk" in stored:
+        junk[stored["junk"][:, 0], stored["junk"][:, 1]] = True
+    return RetrievalSet(unit(stored["x"]), unit(stored["qx"]), relevant & ~junk, junk, stored.get("y"))
+
+
+def multilabel_set(name: str) -> dict[str, Array]:
+    return dict(np.load(data_file(f"multilabel/{name}.npz")))

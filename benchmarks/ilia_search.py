@@ -1,0 +1,84 @@
+"""ILIA through ``Searcher`` on reuters in LanceDB, and what fitting and encoding cost."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.data import multilabel_set, unit
+from benchmarks.stores import lance_table
+from benchmarks.tables import Tables, markdown
+from benchmarks.timing import median_microseconds, peak_memory, seconds
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_plugin import ILIA, QuerySettings, Searcher, reindex
+from lpmt_plugin.evaluation.measures import MEASURES, Ideal, score_ranking
+
+
+def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
+    """nDCG@10 with Jaccard gain, how often a noisy copy of a row finds that row first, and θ."""
+    stored, random = multilabel_set("reuters"), np.random.default_rng(0)
+    gallery, labels, wanted = unit(stored["x"]), 1.0 * stored["Y"], 1.0 * stored["qY"]
+    known = random.random(len(gallery)) < labelled_share
+    tags = [
+        stored["label_names"][row > 0].tolist() if keep else None
+        for row, keep in zip(labels, known, strict=True)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        store = LanceDBStore(lance_table(Path(folder), gallery, tags=tags), metric="cosine")
+        reindex(store, Path(folder, "index"), labels="tags" if labelled_share else None)
+        searcher = Searcher(
+            store, Path(folder, "index"), settings=QuerySettings(plain_weight=1) if plain else None
+        )
+        found = searcher.search_batch(unit(stored["qx"]))
+        rows = random.choice(len(gallery), 500, replace=False)
+        copies = searcher.search_batch(gallery[rows] + 0.2 * unit(random.normal(size=gallery[rows].shape)), 1)
+    shared = wanted @ labels.T
+    gains = shared / (wanted.sum(axis=1)[:, None] + labels.sum(axis=1) - shared)
+    ndcg = [
+        score_ranking(own[hits.ids], Ideal.of(own))[MEASURES.index("nDCG@10")]
+        for own, hits in zip(gains, found, strict=True)
+    ]
+    first = [
+        np.array_equal(gallery[hits.ids[0]], gallery[row]) for hits, row in zip(copies, rows, strict=True)
+    ]
+    return [float(np.mean(ndcg)), float(np.mean(first)), searcher.index.query_settings.plain_weight]
+
+
+def _costs() -> list[list[str]]:
+    random = np.random.default_rng(0)
+    labels = np.zeros((100_000, 100), np.float32)
+    np.put_along_axis(labels, random.integers(100, size=(len(labels), 3)), 1, axis=1)
+    vectors = unit(
+        labels @ random.standard_normal((100, 384), np.float32)
+        + 2 * random.standard_normal((len(labels), 384), np.float32)
+    )
+    ilia = ILIA()
+    with peak_memory() as peaks:
+        fitting = seconds(lambda: ilia.fit(vectors, labels))
+    landmarks = vectors[: ilia.landmarks].copy()
+    with threadpool_limits(1):
+        product, encoding = median_microseconds(
+            [lambda row: landmarks @ row[0], ilia.transform], vectors[:500, None]
+        )
+    return [
+        ["fit, 100,000 × 384 with 100 labels", f"{fitting:.0f} s", "180 s"],
+        ["peak memory of that process", f"{peaks[0] / 1e9:.2f} GB", "3 GB"],
+        [
+            "encoding one query",
+            f"{encoding:.0f} µs",
+            f"{2 * product + 50:.0f} µs: twice a 2,048 × 384 product, plus 50",
+        ],
+    ]
+
+
+def tables() -> Tables:
+    yield "ilia_costs", markdown(("case", "measured", "target"), _costs())
+    cases = {
+        "plain cosine": (0, True),
+        "LPMT, no labels": (0, False),
+        "ILIA, a tenth labelled": (0.1, False),
+        "ILIA, all labelled": (1, False),
+    }
+    rows = [[name, *reuters_scores(*case)] for name, case in cases.items()]
+    yield "ilia_search", markdown(("search", "nDCG@10", "near-duplicate first", "θ"), rows, 3)

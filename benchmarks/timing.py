@@ -1,0 +1,58 @@
+"""Times calls side by side, and measures memory."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psutil
+
+
+def seconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def median_microseconds(
+    calls: Sequence[Callable[[Any], object]], inputs: Any, rounds: int = 5
+) -> list[float]:
+    """Each call's median time for one input. The calls take turns over all inputs, after one unmeasured round."""
+    times = np.empty((rounds + 1, len(calls), len(inputs)))
+    for turn, which in np.ndindex(times.shape[:2]):
+        call, own = calls[which], times[turn, which]
+        for position, value in enumerate(inputs):
+            started = time.perf_counter()
+            call(value)
+            own[position] = time.perf_counter() - started
+    return (1e6 * np.median(times[1:], axis=(0, 2))).tolist()
+
+
+def compared(name: str, plain: float, ours: float, unit: str, target: float | str = "") -> list[str]:
+    """A table's row, under ``COMPARISON``."""
+    shown = "{:,.0f} {}" if min(plain, ours) >= 10 else "{:.2f} {}"
+    return [name, shown.format(plain, unit), shown.format(ours, unit), f"{ours / plain:.2f}", str(target)]
+
+
+COMPARISON = ("case", "baseline", "reranked", "ratio", "target")
+
+
+@contextmanager
+def peak_memory() -> Iterator[list[int]]:
+    """Afterwards, the process's largest resident size in bytes: in all, and without mapped files. Linux only."""
+    process, peaks, done = psutil.Process(), [0, 0], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            used = process.memory_info()
+            peaks[:] = max(peaks[0], used.rss), max(peaks[1], used.rss - used.shared)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
+        done.set()
+        watcher.join()

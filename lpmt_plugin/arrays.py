@@ -28,6 +28,14 @@ def evenly_spaced(rows: int, most: int) -> Array:
     return np.linspace(0, rows - 1, min(rows, most)).round().astype(np.int64)
 
 
+def smallest(values: Array, count: int) -> Array:
+    """The positions of the ``count`` smallest values, in order; ties go by position."""
+    close = np.arange(len(values))
+    if 0 < count < len(values):
+        close = np.flatnonzero(~(values > np.partition(values, count - 1)[count - 1]))
+    return close[np.argsort(values[close], kind="stable")[:count]]
+
+
 def stack_rows(blocks: Iterable[Array], width: int, folder: Path | None = None) -> Array:
     """Join float32 blocks into one read-only matrix: in memory, or mapped from a nameless file in ``folder``.
 

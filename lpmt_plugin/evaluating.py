@@ -82,7 +82,10 @@ def evaluate(
     rankers: dict[str, Ranker] = {}
     latencies = {}
     for (alone, reranked), encoder in encoders.items():
-        contents = build_contents(trial.gallery, settings, query_settings, executor, encoder=encoder)
+        roads = getattr(store, "lend_roads", None)
+        contents = build_contents(
+            trial.gallery, settings, query_settings, executor, encoder=encoder, lend_roads=roads
+        )
         field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
         rankers.update(
             {alone: field.plain, reranked: field.reranked(Engine(contents).walker, query_settings)}
@@ -101,23 +104,23 @@ def _latencies(store: VectorStore, trial: Trial, contents: Contents, field: Fiel
     engine, settings = Engine(contents), contents.query_settings
     vectors = trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES])
 
-    def candidates(number: int, count: int) -> object:
+    def alone(number: int) -> object:
         if engine.learned is None:
-            return store.search(vectors[[number]], count)
-        return engine.learned_starts(engine.prepare(vectors[[number]]), count)
+            return store.search(vectors[[number]], 10)
+        return engine.own_starts(engine.prepare(vectors[[number]]))
 
     def reranked(number: int) -> object:
-        candidates(number, engine.start_count(settings))
-        return engine.walker.top(
-            field.queries[[number]], field.starts[[number]], 10, engine.walker.blend(settings)
-        )
+        if not engine.finds_starts:
+            store.search(vectors[[number]], engine.start_count(settings))
+        starts = None if engine.finds_starts else field.starts[[number]]
+        return engine.expand(engine.prepare(vectors[[number]]), starts, 10, settings)
 
     def milliseconds(search: Callable[[int], object], number: int) -> float:
         started = time.perf_counter()
         search(number)
         return 1000 * (time.perf_counter() - started)
 
-    searches = (lambda number: candidates(number, 10), reranked)
+    searches = (alone, reranked)
     plain, both = (
         float(np.median([milliseconds(search, number) for number in range(len(vectors))]))
         for search in searches

@@ -222,7 +222,7 @@ class Index:
 
         starts = engine.starts_or_spread(engine.nodes_of(candidates.ids))
         if self.uses_ilia:
-            starts = engine.learned_starts(query, engine.start_count(settings))[0]
+            starts = engine.own_starts(query)
         if len(candidates.outsiders) == 0:
             return engine.expand(query, starts[None], k, settings, explain)[0]
         outsiders = candidates.ids[candidates.rows < 0]

@@ -29,6 +29,11 @@ def kernel(function: Kernel) -> Kernel:
     return numba.njit(boundscheck=False, fastmath=False, **_OPTIONS)(function)
 
 
+def inlined_kernel(function: Kernel) -> Kernel:
+    """A ``kernel`` for an inner loop, where passing its tuples of arrays would cost more than its work."""
+    return numba.njit(boundscheck=False, fastmath=False, forceinline=True, **_OPTIONS)(function)
+
+
 def checked_kernel(function: Kernel) -> Kernel:
     """Compile with bounds checks, for indices read from an index file, which may be damaged."""
     return numba.njit(boundscheck=True, fastmath=False, **_OPTIONS)(function)
@@ -37,6 +42,16 @@ def checked_kernel(function: Kernel) -> Kernel:
 def vector_kernel(function: Kernel) -> Kernel:
     """Compile with sums free to be reordered, so that the loop runs on vector instructions."""
     return numba.njit(boundscheck=False, fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function)
+
+
+def undispatched(function: Any, arguments: tuple[Any, ...]) -> Kernel:
+    """The kernel compiled for these arguments. Later calls must pass the very same types, for none is checked.
+
+    Numba takes 13 µs to work out the types of the query kernel's fifty arrays, and 1 µs to pass them.
+    """
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return function
+    return function.compile(tuple(map(numba.typeof, arguments)))
 
 
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:

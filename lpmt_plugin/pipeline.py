@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.ilia.encoder import SearchEncoder
@@ -13,6 +14,7 @@ from lpmt_plugin.indexing.collection import Collection, Snapshot
 from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.indexing.labelling import LabelSource, tags_digest
 from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.manifold.hnsw import Roads
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 
 if TYPE_CHECKING:
@@ -60,6 +62,7 @@ def index_snapshot(
     executor: Executor,
     previous: Contents | None = None,
     folder: Path | None = None,
+    lend_roads: Callable[[], tuple[Array, Roads]] | None = None,
     approve: Callable[[SearchEncoder | None], None] = lambda encoder: None,
 ) -> Contents:
     """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
@@ -84,5 +87,6 @@ def index_snapshot(
         encoder=encoder,
         labels_digest=digest,
         previous=previous,
+        lend_roads=lend_roads,
         folder=folder,
     )

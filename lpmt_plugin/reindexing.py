@@ -193,8 +193,9 @@ class _Job:
             writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
         else:
             action = "refreshed" if previous else "built"
+            roads = getattr(self.store, "lend_roads", None)
             contents = index_snapshot(
-                collection, plan, new_tags, executor, previous, writer.folder, self._approve
+                collection, plan, new_tags, executor, previous, writer.folder, roads, self._approve
             )
             executor.progress("writing", 0, 1)
             generation = serialization.publish(replace(contents, source=source), writer)

@@ -192,19 +192,16 @@ class Searcher:
         self, engine: Engine, vectors: Array, query: Query, request: Request
     ) -> list[Hits] | None:
         """Answer from the index alone, given a few candidates. None if this request needs the store's order."""
-        count, collection = engine.start_count(request.settings), engine.collection
-        if engine.learned is not None and len(collection):
-            starts = engine.learned_starts(query, count)
-        elif engine.is_plain(request.settings):
+        collection, settings = engine.collection, request.settings
+        if len(collection) == 0 or (engine.learned is None and engine.is_plain(settings)):
             return None
-        else:
-            proposed = self.store.search(vectors, count)
-            if not isinstance(proposed, np.ndarray):
-                if len({len(ids) for ids in proposed}) > 1:
-                    return None
-                proposed = np.stack(proposed)
-            rows = collection.ids.rows_of(proposed.ravel())
+        starts = None
+        if not engine.finds_starts:
+            proposed = self.store.search(vectors, engine.start_count(settings))
+            if len({len(ids) for ids in proposed}) > 1:
+                return None
+            rows = collection.ids.rows_of(np.concatenate(proposed))
             if len(rows) == 0 or -1 in rows.tolist():
                 return None
-            starts = collection.members.row_nodes.take(rows).reshape(proposed.shape)
-        return engine.expand(query, starts, request.k, request.settings, request.explain)
+            starts = collection.members.row_nodes.take(rows).reshape(len(vectors), -1)
+        return engine.expand(query, starts, request.k, settings, request.explain)

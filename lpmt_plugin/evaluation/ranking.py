@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, row_blocks, smallest
 from lpmt_plugin.evaluation.measures import Ideal, score_ranking
 from lpmt_plugin.evaluation.trials import Judgement, Trial
 from lpmt_plugin.executor import Executor
@@ -20,11 +20,6 @@ Ranker: TypeAlias = Callable[[int, int], Array]
 
 SHOWN = 5
 """How many of each ranking's first rows are kept for the report."""
-
-
-def _nearest(distances: Array, count: int) -> Array:
-    close = np.flatnonzero(distances <= np.partition(distances, count - 1)[count - 1])
-    return close[np.argsort(distances[close], kind="stable")[:count]]
 
 
 class Field(NamedTuple):
@@ -42,20 +37,17 @@ class Field(NamedTuple):
         queries = trial.queries if encoder is None else encoder.encode(trial.queries)
 
         def block(start: int, stop: int) -> list[Array]:
-            return [
-                _nearest(distances_to(vectors, query), min(candidates, len(vectors)))
-                for query in queries[start:stop]
-            ]
+            return [smallest(distances_to(vectors, query), candidates) for query in queries[start:stop]]
 
         starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(queries), 16))))
         return Field(vectors, trial.gallery.members.row_nodes, queries, starts.astype(np.uint32))
 
     def plain(self, query: int, k: int) -> Array:
-        return _nearest(distances_to(self.vectors, self.queries[query])[self.row_nodes], k)
+        return smallest(distances_to(self.vectors, self.queries[query])[self.row_nodes], k)
 
     def reranked(self, walker: Walker, settings: QuerySettings) -> Ranker:
         blend = walker.blend(settings)
-        return lambda query, k: walker.top(self.queries[[query]], self.starts[[query]], k, blend).rows[0]
+        return lambda query, k: walker.top(self.queries[[query]], self.starts[[query]], k, blend)[0][0]
 
 
 class Scores(NamedTuple):

@@ -1,5 +1,6 @@
 """Builds the contents of an index from a collection, reusing what an earlier generation offers."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,17 @@ from lpmt_plugin.arrays import Array, row_blocks, stack_rows
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.indexing.collection import Collection
-from lpmt_plugin.indexing.contents import FINDER_EFFORT, Contents, Learned
+from lpmt_plugin.indexing.contents import Contents, Learned
+from lpmt_plugin.manifold.beam import MISSING, NO_ROUTES, Routes
 from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.manifold.neighbors import MISSING, Neighbors, build_hnsw, find_neighbors
+from lpmt_plugin.manifold.hnsw import Roads, build_roads
+from lpmt_plugin.manifold.neighbors import EXACT_ROWS, Neighbors, find_neighbors
 from lpmt_plugin.manifold.repair import repair_neighbors
+from lpmt_plugin.manifold.routing import least_effort, survey
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+# No store can search the learned space, so its graph is built and searched with more care.
+_LEARNED_BUILD_EFFORT, _LEARNED_EFFORT = 100, 128
 
 
 def learn_vectors(
@@ -31,15 +38,6 @@ def _encode_block(start: int, stop: int, vectors: Array, encoder: SearchEncoder)
     return encoder.encode(vectors[start:stop])
 
 
-def index_learned(vectors: Array, encoder: SearchEncoder, labels_digest: str, executor: Executor) -> Learned:
-    """Build the approximate index that proposes candidates in the learned space."""
-    executor.progress("learned index", 0, 1)
-    finder = build_hnsw(vectors, executor.threads, effort=100)
-    finder.set_ef(FINDER_EFFORT)
-    executor.progress("learned index", 1, 1)
-    return Learned(encoder, finder, labels_digest)
-
-
 def build_contents(
     collection: Collection,
     settings: BuildSettings,
@@ -49,18 +47,50 @@ def build_contents(
     encoder: SearchEncoder | None = None,
     labels_digest: str = "",
     previous: Contents | None = None,
+    lend_roads: Callable[[], tuple[Array, Roads]] | None = None,
     folder: Path | None = None,
 ) -> Contents:
-    """Run every stage. The neighbour lists of ``previous`` are repaired if they are in the same space."""
+    """Run every stage.
+
+    The neighbour lists come from the cheapest source: the graph that a learned space needs anyway, the store's own
+    graph if it is good enough, the lists of ``previous`` repaired, or else a search made for them.
+    """
     vectors = collection.vectors if encoder is None else learn_vectors(collection, encoder, executor, folder)
-    neighbors = None
-    if previous is not None and encoder is (previous.learned and previous.learned.encoder):
-        neighbors = _repaired(vectors, collection, previous, settings.region_neighbors, executor)
-    if neighbors is None:
-        neighbors = find_neighbors(vectors, settings.region_neighbors, executor)
-    graph, measurements = build_graph(vectors, neighbors, settings, executor)
-    learned = None if encoder is None else index_learned(vectors, encoder, labels_digest, executor)
-    return Contents(collection, graph, measurements, settings, query_settings, learned)
+    count, neighbors, routes = settings.region_neighbors, None, NO_ROUTES
+    if len(vectors) > EXACT_ROWS:
+        if encoder is not None:
+            neighbors, routes = _from_new_roads(vectors, count, executor)
+        elif lend_roads is not None:
+            neighbors, routes = _from_lent_roads(collection, *lend_roads(), count, executor)
+        if neighbors is None and previous is not None:
+            neighbors = _repaired(vectors, collection, previous, count, executor)
+    graph, measurements = build_graph(
+        vectors, neighbors or find_neighbors(vectors, count, executor), settings, executor
+    )
+    learned = None if encoder is None else Learned(encoder, labels_digest)
+    return Contents(collection, graph, measurements, settings, query_settings, routes, learned)
+
+
+def _from_new_roads(vectors: Array, count: int, executor: Executor) -> tuple[Neighbors, Routes]:
+    executor.progress("learned index", 0, 1)
+    roads = build_roads(vectors, executor.threads, _LEARNED_BUILD_EFFORT)
+    executor.progress("learned index", 1, 1)
+    return survey(vectors, roads, _LEARNED_EFFORT, count, executor)
+
+
+def _from_lent_roads(
+    collection: Collection, ids: Array, roads: Roads, count: int, executor: Executor
+) -> tuple[Neighbors | None, Routes]:
+    rows, vectors = collection.ids.rows_of(ids), collection.vectors
+    roads = roads.merged(
+        np.where(rows < 0, -1, collection.members.row_nodes[rows].astype(np.int64)), len(vectors)
+    )
+    effort = least_effort(vectors, roads, executor.local())
+    return (
+        (None, NO_ROUTES)
+        if effort is None
+        else survey(vectors, roads, max(effort, count + 1), count, executor)
+    )
 
 
 def _repaired(

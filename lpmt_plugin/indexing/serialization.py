@@ -5,25 +5,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import hnswlib
 import numpy as np
 
 from lpmt_plugin.arrays import Array, frozen
 from lpmt_plugin.errors import damaged
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.indexing.collection import Collection, Skipped
-from lpmt_plugin.indexing.contents import FINDER_EFFORT, Contents, Learned, Source
+from lpmt_plugin.indexing.contents import Contents, Learned, Source
 from lpmt_plugin.indexing.id_table import open_ids
 from lpmt_plugin.indexing.space import Space
+from lpmt_plugin.manifold.beam import Routes
 from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
 from lpmt_plugin.manifold.scoring import Members
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.manifest import Manifest
 from lpmt_plugin.storage.reading import Generation, read_current
-from lpmt_plugin.storage.writing import FileWriter, Writer
+from lpmt_plugin.storage.writing import Writer
 from lpmt_plugin.store import checked_metric
 
-_FINDER_FILE = "learned.hnsw"
 _ILIA_PREFIX = "ilia_"
 
 
@@ -41,6 +40,7 @@ def describe(contents: Contents) -> Manifest:
         "build_settings": asdict(contents.settings),
         "query_settings": asdict(contents.query_settings),
         "measurements": asdict(contents.measurements),
+        "routes": {"entry": contents.routes.entry, "effort": contents.routes.effort},
         "transform": learned
         and {"kind": "ilia", "labels_digest": learned.labels_digest, **learned.encoder.describe()},
         "source": {"fingerprint": contents.source.fingerprint, "options": dict(contents.source.options)},
@@ -69,22 +69,15 @@ def publish(contents: Contents, writer: Writer) -> int:
         **contents.graph._asdict(),
         **collection.members._asdict(),
         **collection.ids.arrays(),
+        "route_offsets": contents.routes.offsets,
+        "route_targets": contents.routes.targets,
         "row_hashes": collection.row_hashes,
         "centre": collection.space.centre,
     }
-    others: dict[str, FileWriter] = {}
     if learned := contents.learned:
         arrays["source_vectors"] = collection.vectors
         arrays.update({_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()})
-        others[_FINDER_FILE] = lambda path: _save_finder(learned.finder, path)
-    return writer.publish(describe(contents), arrays, others)
-
-
-def _save_finder(finder: hnswlib.Index, path: Path) -> None:
-    finder.save_index(str(path))
-    # hnswlib does not report a failed write.
-    if path.stat().st_size != finder.index_file_size():
-        raise OSError(f"only part of {path.name} could be written")
+    return writer.publish(describe(contents), arrays)
 
 
 def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
@@ -126,6 +119,12 @@ def _contents(generation: Generation) -> Contents:
         Measurements(**manifest["measurements"]),
         settings,
         QuerySettings(**manifest["query_settings"]),
+        Routes(
+            arrays["route_offsets"],
+            arrays["route_targets"],
+            int(manifest["routes"]["entry"]),
+            int(manifest["routes"]["effort"]),
+        ),
         _learned(generation, arrays) if manifest["transform"] else None,
         Source(**manifest["source"]),
     )
@@ -141,15 +140,7 @@ def _learned(generation: Generation, arrays: Mapping[str, Array]) -> Learned:
     encoder = SearchEncoder.restore(transform, own)
     if encoder.dimension != generation.manifest["indexed_dimension"]:
         raise damaged("the ILIA model does not give vectors of the indexed dimension")
-    finder = hnswlib.Index("l2", encoder.dimension)
-    # hnswlib trusts its file blindly, so every byte is checked first.
-    file = generation.verified(_FINDER_FILE)
-    try:
-        finder.load_index(str(file))
-    except RuntimeError as error:
-        raise damaged(f"{_FINDER_FILE} cannot be read ({error})") from error
-    finder.set_ef(FINDER_EFFORT)
-    return Learned(encoder, finder, transform["labels_digest"])
+    return Learned(encoder, transform["labels_digest"])
 
 
 def _check_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: BuildSettings) -> None:
@@ -158,12 +149,16 @@ def _check_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Bui
     indexed = manifest["indexed_dimension"] if manifest["transform"] else dimension
     layout: dict[str, tuple[tuple[int, ...], Any]] = {
         **graph_layout(nodes, indexed, len(arrays["whitening_axes"]), len(arrays["link_targets"]), settings),
+        "route_offsets": ((nodes + 1 if manifest["routes"]["effort"] else 0,), np.int64),
+        "route_targets": ((len(arrays["route_targets"]),), np.uint32),
         "row_nodes": ((rows,), np.uint32),
         "node_offsets": ((nodes + 1,), np.uint32),
         "node_rows": ((rows,), np.uint32),
         "row_hashes": ((rows,), np.uint64),
         "centre": ((dimension,), np.float64),
     }
+    if min(manifest["routes"].values()) < 0:
+        raise damaged("its manifest gives a negative number for the routes")
     if manifest["id_type"] == "utf8":
         layout.update(ids=((len(arrays["ids"]),), np.uint8), id_offsets=((rows + 1,), np.int64))
     else:

@@ -23,7 +23,8 @@ def item_of(key: int) -> int:
 
 
 @kernel
-def _rise(heap: Array, hole: int, key: int) -> None:
+def rise(heap: Array, hole: int, key: int) -> None:
+    """Add a key to the min-heap ``heap[:hole]``, which must have room."""
     while hole > 0 and heap[np.uintp((hole - 1) >> 1)] > key:
         heap[np.uintp(hole)] = heap[np.uintp((hole - 1) >> 1)]
         hole = (hole - 1) >> 1
@@ -35,7 +36,7 @@ def push(heap: Array, size: int, key: int) -> int:
     """Add a key to the min-heap ``heap[:size]``, and return the new size."""
     if size == len(heap):
         raise IndexError("the heap is full")
-    _rise(heap, size, key)
+    rise(heap, size, key)
     return size + 1
 
 
@@ -51,7 +52,7 @@ def drop_first(heap: Array, size: int) -> int:
         child += heap[np.uintp(child + 1)] < heap[np.uintp(child)]
         heap[np.uintp(hole)] = heap[np.uintp(child)]
         hole, child = child, 2 * child + 1
-    _rise(heap, min(hole, size), heap[size])
+    rise(heap, min(hole, size), heap[size])
     return size
 
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import hnswlib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, frozen, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import kernel
+from lpmt_plugin.manifold.beam import MISSING, Routes, search_all
 from lpmt_plugin.manifold.containers import offer
 from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
+from lpmt_plugin.manifold.hnsw import build_roads
 
 EXACT_ROWS = 8192
 """Up to this many rows, comparing all pairs takes about a second."""
 
-MISSING = 2**32 - 1
-"""Pads a list that is short."""
+_BUILD_EFFORT = 48
 
 
 class Neighbors(NamedTuple):
@@ -51,7 +51,7 @@ def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
         "neighbours", _search_shard, shards, vectors, count, executor.threads_per_shard()
     ):
         best = nearest_of(vectors, rows, np.hstack([best.nodes, found]), count, executor)
-    return best
+    return completed(vectors, best, executor)
 
 
 def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor) -> Neighbors:
@@ -60,30 +60,27 @@ def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor)
     return nearest_of(vectors, rows, found, count, executor)
 
 
-def build_hnsw(vectors: Array, threads: int, effort: int = 48) -> hnswlib.Index:
-    """An hnswlib index of the rows, labelled by position."""
-    index = hnswlib.Index("l2", vectors.shape[1])
-    index.init_index(len(vectors), M=16, ef_construction=effort)
-    for start, stop in row_blocks(len(vectors), 16_384):
-        index.add_items(vectors[start:stop], np.arange(start, stop), num_threads=threads)
-    return index
+def completed(vectors: Array, lists: Neighbors, executor: Executor) -> Neighbors:
+    """Search exactly for any list that is short, as when a small group of rows links only to itself."""
+    if len(short := np.flatnonzero(lists.nodes[:, -1] == MISSING)):
+        lists.nodes[short], lists.distances[short] = exact_neighbors(
+            vectors, short, lists.nodes.shape[1], executor
+        )
+    return lists
 
 
 def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: int) -> Array:
     """Every row's nearest among the rows ``start:stop``, itself perhaps included."""
-    index = build_hnsw(vectors[start:stop], threads)
-    wanted = min(count + 1, stop - start)
-    index.set_ef(2 * count)
-    found = np.empty((len(vectors), wanted), np.uint32)
-    for first, last in row_blocks(len(vectors)):
-        try:
-            found[first:last] = index.knn_query(vectors[first:last], k=wanted, num_threads=threads)[0] + start
-        except RuntimeError:
-            # A crowd of near-copies can leave fewer than k rows reachable.
-            found[first:last] = _exact_block(
-                first, last, vectors, np.arange(len(vectors)), np.arange(start, stop), wanted
-            )
-    return found
+    shard = vectors[start:stop]
+    routes = Routes.of(build_roads(shard, threads, _BUILD_EFFORT), 2 * count)
+
+    def block(first: int, last: int) -> Array:
+        own = np.arange(first, last) - start
+        starts = np.where((own >= 0) & (own < len(shard)), own, routes.entry)
+        found = search_all(shard, routes, vectors[first:last], count + 1, starts)
+        return np.where(found == MISSING, found, found + np.uint32(start))
+
+    return np.concatenate(list(Executor(threads).map("", block, row_blocks(len(vectors)))))
 
 
 def exact_candidates(vectors: Array, rows: Array, among: Array, count: int, executor: Executor) -> Array:
@@ -130,7 +127,7 @@ def nearest_block(
     """One block of ``nearest_of``."""
     nodes = np.full((stop - start, count), MISSING, np.uint32)
     squared = np.full(nodes.shape, np.inf, np.float32)
-    _measure(vectors, rows[start:stop], np.sort(candidates[start:stop], axis=1), nodes, squared)
+    _measure(vectors, frozen(rows[start:stop]), np.sort(candidates[start:stop], axis=1), nodes, squared)
     return Neighbors(nodes, np.sqrt(squared))
 
 

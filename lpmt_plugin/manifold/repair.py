@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, frozen, row_blocks
+from lpmt_plugin.arrays import Array, row_blocks
 from lpmt_plugin.executor import Executor
+from lpmt_plugin.manifold.beam import MISSING
 from lpmt_plugin.manifold.neighbors import (
     EXACT_ROWS,
-    MISSING,
     Neighbors,
+    completed,
     exact_candidates,
     exact_neighbors,
     nearest_block,
@@ -45,19 +46,15 @@ def repair_neighbors(
 
     admitted = exact_candidates(vectors, everything, added, count, executor)
     lists = nearest_of(vectors, everything, np.hstack([carried, admitted]), count, executor)
-
-    def search_exactly(rows: Array) -> None:
-        lists.nodes[rows], lists.distances[rows] = exact_neighbors(vectors, rows, count, executor)
-
-    search_exactly(np.flatnonzero(search_again))
+    lists.nodes[search_again], lists.distances[search_again] = exact_neighbors(
+        vectors, np.flatnonzero(search_again), count, executor
+    )
     gapped = np.flatnonzero((lost > 0) & ~search_again)
     if len(gapped):
         blocks = row_blocks(len(gapped))
         filled = executor.local().map("", _search_two_hops, blocks, vectors, gapped, lists.nodes, carried)
         lists.nodes[gapped], lists.distances[gapped] = Neighbors.joined(filled)
-    # A group whose lists hold only each other has nobody to offer for a gap.
-    search_exactly(np.flatnonzero(lists.nodes[:, -1] == MISSING))
-    return lists
+    return completed(vectors, lists, executor)
 
 
 def _search_two_hops(
@@ -66,4 +63,4 @@ def _search_two_hops(
     rows = rows[start:stop]
     stepping_stones = np.where(carried[rows] == MISSING, rows[:, None], carried[rows])
     candidates = np.hstack([lists[rows], lists[stepping_stones].reshape(len(rows), -1)])
-    return nearest_block(0, len(rows), vectors, frozen(rows), candidates, lists.shape[1])
+    return nearest_block(0, len(rows), vectors, rows, candidates, lists.shape[1])

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import checked_kernel, kernel
+from lpmt_plugin.jit import checked_kernel, kernel, prefetch
+from lpmt_plugin.manifold.beam import NOBODY, Routes, Trail, search
 from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, push
 from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
 from lpmt_plugin.manifold.graph import Graph
@@ -20,6 +21,8 @@ from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
 from lpmt_plugin.manifold.states import Mixture
 from lpmt_plugin.manifold.transport import Transport
 from lpmt_plugin.manifold.walk import Walk, begin, settle_first
+
+_STRIDE = 8
 
 
 class Members(NamedTuple):
@@ -37,14 +40,15 @@ class Blend(NamedTuple):
     walk_weight: float  # 1 − θ
     distance_weight: float  # θ/d̄
     guard: bool
+    hops: Array  # the table of c^p
 
 
 class Waiting(NamedTuple):
-    """Scratch for rows that are scored but not yet released."""
+    """Scratch for nodes that are scored but not yet released."""
 
-    heap: Array  # (rows,) int64 of (score, entry)
+    heap: Array  # (n,) int64 of (score, entry)
+    entries: Array  # (n,) int64 of (distance, node)
     tied: Array  # (rows,) int64 of (distance, row)
-    entries: Array  # (rows,) int64 of (distance, row)
 
     @staticmethod
     def for_rows(total: int) -> "Waiting":
@@ -59,6 +63,8 @@ class Scratch(NamedTuple):
     attachment: Attachment
     walk: Walk
     waiting: Waiting
+    trail: Trail
+    starts: Array  # (k₁,) uint32: what a search of the routes found
 
 
 @kernel
@@ -69,14 +75,17 @@ def guard_factor(nearest: float, second: float) -> float:
 
 @checked_kernel
 def _release(
-    waiting: Waiting, size: int, bound: float, found: int, rows: Array, scores: Array, distances: Array
+    members: Members, waiting: Waiting, size: int, bound: float, found: int, out: tuple[Array, Array, Array]
 ) -> tuple[int, int]:
-    """Output the waiting rows that score below ``bound``; ties go by distance, then row."""
+    """Output the rows of the waiting nodes that score below ``bound``; ties go by distance, then row."""
+    rows, scores, distances = out
     while size and found < len(rows) and priority_of(waiting.heap[0]) < bound:
         score, tied = priority_of(waiting.heap[0]), 0
         while size and priority_of(waiting.heap[0]) == score:
-            tied = push(waiting.tied, tied, waiting.entries[item_of(waiting.heap[0])])
-            size = drop_first(waiting.heap, size)
+            entry = waiting.entries[item_of(waiting.heap[0])]
+            size, first = drop_first(waiting.heap, size), np.int64(members.node_offsets[item_of(entry)])
+            for position in range(first, min(members.node_offsets[item_of(entry) + 1], first + len(rows))):
+                tied = push(waiting.tied, tied, pack(priority_of(entry), members.node_rows[position]))
         while tied and found < len(rows):
             rows[found], scores[found], distances[found] = (
                 item_of(waiting.tied[0]),
@@ -95,49 +104,53 @@ def collect(
     scratch: Scratch,
     blend: Blend,
     query: Array,
-    rows: Array,
-    scores: Array,
-    distances: Array,
+    out: tuple[Array, Array, Array],
 ) -> int:
-    """Fill the outputs (k,) with the best rows for the attached query. Returns how many the walk could reach."""
-    walk, waiting = scratch.walk, scratch.waiting
+    """Fill rows, scores and distances (k,) with the best for the attached query. Returns how many it reached."""
+    walk, waiting, k = scratch.walk, scratch.waiting, len(out[0])
     seeds, seed_distances = scratch.attachment.seeds, scratch.attachment.seed_distances
-    exponent, root = np.float32(blend.exponent), np.float32(1 / blend.exponent)
+    root = np.float32(1 / blend.exponent)
     factor = guard_factor(seed_distances[0], seed_distances[1]) if blend.guard and len(seeds) > 1 else 1.0
-    size = begin(walk, scratch.attachment, exponent)
-    found = queued = entries = open_seed = 0
-    while size:
-        node, path = item_of(walk.frontier[0]), priority_of(walk.frontier[0])
-        prefetch_row(graph.vectors, node)
-        walked = blend.walk_weight * path**root
-        while open_seed < len(seeds) - 1 and walk.path[seeds[open_seed]] < path:
-            open_seed += 1
-        bound = (walked + blend.distance_weight * seed_distances[open_seed]) * (
-            factor if open_seed == 0 else 1.0
-        )
-        queued, found = _release(waiting, queued, np.float32(bound), found, rows, scores, distances)
-        if found == len(rows):
-            return found
-        size = settle_first(graph.link_offsets, graph.link_targets, graph.link_costs, walk, size, exponent)
+    size = begin(walk, scratch.attachment, blend.hops)
+    found = queued = settled = open_seed = 0
+    while size and found < k:
+        # A few nodes are settled before any is measured, so that their vectors arrive from memory meanwhile.
+        first = settled
+        while size and settled < first + min(_STRIDE, k - found):
+            node = item_of(walk.frontier[0])
+            prefetch_row(graph.vectors, node)
+            prefetch(members.node_offsets, node)
+            waiting.entries[settled] = walk.frontier[0]
+            settled += 1
+            size = settle_first(graph, walk, size, blend.hops)
+        for entry in range(first, settled):
+            node, path = item_of(waiting.entries[entry]), priority_of(waiting.entries[entry])
+            prefetch(members.node_rows, members.node_offsets[node])
+            distance = counted = np.sqrt(squared_distance(query, graph.vectors[node]))
+            if distance < seed_distances[-1]:
+                counted = seed_distances[-1]
+                for j in range(len(seeds)):
+                    if seeds[j] == node:
+                        counted = seed_distances[j]
+            score = blend.walk_weight * path**root + blend.distance_weight * counted
+            waiting.entries[entry] = pack(distance, node)
+            queued = push(waiting.heap, queued, pack(score * (factor if node == seeds[0] else 1.0), entry))
 
-        distance = counted = np.sqrt(squared_distance(query, graph.vectors[node]))
-        if distance < seed_distances[-1]:
-            counted = seed_distances[-1]
-            for j in range(len(seeds)):
-                if seeds[j] == node:
-                    counted = seed_distances[j]
-        score = (walked + blend.distance_weight * counted) * (factor if node == seeds[0] else 1.0)
-        first = np.int64(members.node_offsets[node])
-        for position in range(first, min(members.node_offsets[node + 1], first + len(rows))):
-            waiting.entries[entries] = pack(distance, members.node_rows[position])
-            queued = push(waiting.heap, queued, pack(score, entries))
-            entries += 1
-    return _release(waiting, queued, np.float32(np.inf), found, rows, scores, distances)[1]
+        bound = np.inf
+        if size:
+            path = priority_of(walk.frontier[0])
+            while open_seed < len(seeds) - 1 and walk.path[seeds[open_seed]] < path:
+                open_seed += 1
+            bound = blend.walk_weight * path**root + blend.distance_weight * seed_distances[open_seed]
+            bound *= factor if open_seed == 0 else 1.0
+        queued, found = _release(members, waiting, queued, np.float32(bound), found, out)
+    return found
 
 
 @checked_kernel
 def rank_queries(
     graph: Graph,
+    routes: Routes,
     rules: Rules,
     members: Members,
     scratch: Scratch,
@@ -148,23 +161,29 @@ def rank_queries(
     scores: Array,
     distances: Array,
 ) -> int:
-    """``attach`` and ``collect`` for each of ``queries`` (m, d), from its start nodes (m, c).
+    """``attach`` and ``collect`` for each of ``queries`` (m, d), from start nodes (m, c), or by the routes if c = 0.
 
     Places that a walk could not fill get row −1. Returns the number of such places.
     """
     unfilled = 0
     for i in range(len(queries)):
+        own = starts[i]
+        if len(own) == 0:
+            own = scratch.starts[
+                : search(
+                    graph.vectors,
+                    routes,
+                    scratch.trail,
+                    queries[i],
+                    routes.entry,
+                    np.intp(NOBODY),
+                    scratch.starts,
+                )
+            ]
         attach(
-            graph,
-            rules,
-            scratch.mixture,
-            scratch.transport,
-            queries[i],
-            starts[i],
-            np.intp(1),
-            scratch.attachment,
+            graph, rules, scratch.mixture, scratch.transport, queries[i], own, np.intp(1), scratch.attachment
         )
-        found = collect(graph, members, scratch, blend, queries[i], rows[i], scores[i], distances[i])
+        found = collect(graph, members, scratch, blend, queries[i], (rows[i], scores[i], distances[i]))
         for place in range(found, rows.shape[1]):
             rows[i, place] = -1
             unfilled += 1

@@ -5,22 +5,25 @@
 With p = 1 this is the minimum transition cost of Luo et al. (2025).
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import checked_kernel, kernel, prefetch
-from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, push
+from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin.jit import checked_kernel, inlined_kernel, kernel, prefetch
+from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, rise
 from lpmt_plugin.manifold.graph import Graph
 from lpmt_plugin.manifold.query_state import Attachment
 
 FROM_QUERY = 2**32 - 1
 """The parent of a node that the query links to directly."""
 
-# Within these bounds c^p stays a normal float32 for every allowed p, or is too small to matter.
-_DEAREST_HOP = np.float32(1e4)
-_CHEAPEST_HOP = np.float32(1e-30)
+# c^p is read from a table, since ``pow`` would be most of the walk's time. A float's leading bits pick the entry:
+# 512 for each doubling of c from 2⁻²⁰ to 2¹⁴, between which interpolation is right to 3 parts in 10⁵.
+_FRACTION_BITS = 14
+_LOWEST, _HIGHEST = (int(np.float32(2.0**power).view(np.int32)) for power in (-20, 14))
+_LEAST_HOP = 1e-30
 
 
 class Walk(NamedTuple):
@@ -28,7 +31,7 @@ class Walk(NamedTuple):
 
     path: Array  # (n,) float32: the least Σ c^p found so far, else infinity
     parent: Array  # (n,) uint32
-    touched: Array  # (n,) uint32
+    touched: Array  # (n + 1,) uint32
     touched_count: Array  # (1,) int64
     frontier: Array  # a heap of (Σ c^p, node), with outdated entries left in
 
@@ -38,76 +41,114 @@ class Walk(NamedTuple):
         return Walk(
             np.full(total, np.inf, np.float32),
             np.empty(total, np.uint32),
-            np.empty(total, np.uint32),
+            np.empty(total + 1, np.uint32),
             np.zeros(1, np.int64),
             np.empty(len(graph.link_targets) + total, np.int64),
         )
 
 
+@lru_cache(maxsize=32)
+def hop_table(exponent: float) -> Array:
+    """c^p at the costs that ``hop`` interpolates between."""
+    costs = np.arange(_LOWEST, _HIGHEST + 2**_FRACTION_BITS + 1, 2**_FRACTION_BITS, dtype=np.int32).view(
+        np.float32
+    )
+    table = (costs.astype(np.float64) ** exponent).clip(_LEAST_HOP).astype(np.float32)
+    table[0] = _LEAST_HOP
+    return frozen(table)
+
+
 @kernel
-def hop(cost: np.float32, exponent: np.float32) -> np.float32:
-    """c^p."""
-    return max(min(abs(cost), _DEAREST_HOP) ** exponent, _CHEAPEST_HOP)
+def hop(table: Array, cost: np.float32) -> np.float32:
+    """c^p. Any bits at all give a place within the table."""
+    bits = min(max(int(np.float32(cost).view(np.int32)), _LOWEST), _HIGHEST) - _LOWEST
+    place, fraction = np.uintp(bits >> _FRACTION_BITS), np.float32(bits & (2**_FRACTION_BITS - 1))
+    below = table[place]
+    return below + (table[place + np.uintp(1)] - below) * fraction * np.float32(2.0**-_FRACTION_BITS)
 
 
-@checked_kernel
+@inlined_kernel
 def _relax(
-    walk: Walk, size: int, parent: int, base: np.float32, targets: Array, costs: Array, exponent: np.float32
+    walk: Walk, size: int, parent: int, base: np.float32, targets: Array, costs: Array, hops: Array
 ) -> int:
+    """Follow some links. Those that improve a path are listed first, so that the test needs no branch."""
+    path, frontier, touched = walk.path, walk.frontier, walk.touched_count[0]
+    if size + len(targets) > len(frontier):
+        raise IndexError("a node has more links than the graph")
+    improved = size
     for link in range(len(targets)):
-        target = targets[link]
-        known = walk.path[target]
-        if known > base:
-            total = base + hop(costs[link], exponent)
-            if total < known:
-                if known == np.inf:
-                    walk.touched[walk.touched_count[0]] = target
-                    walk.touched_count[0] += 1
-                walk.path[target], walk.parent[target] = total, parent
-                size = push(walk.frontier, size, pack(total, target))
-    return size
+        target, total = targets[link], base + hop(hops, costs[link])
+        if target >= len(path):
+            raise IndexError("a link leads outside the graph")
+        frontier[np.uintp(improved)] = pack(total, target)
+        improved += total < path[target]
+    for position in range(size, improved):
+        key = frontier[np.uintp(position)]
+        node = np.uintp(item_of(key))
+        walk.touched[np.uintp(touched)] = node
+        touched += path[node] == np.inf
+        path[node], walk.parent[node] = priority_of(key), parent
+        rise(frontier, position, key)
+    walk.touched_count[0] = touched
+    return improved
 
 
-@checked_kernel
-def begin(walk: Walk, query: Attachment, exponent: np.float32) -> int:
+@kernel
+def begin(walk: Walk, query: Attachment, hops: Array) -> int:
     """Forget the last walk and follow the query's links. Returns the size of the frontier."""
     for node in walk.touched[: walk.touched_count[0]]:
         walk.path[node] = np.inf
     walk.touched_count[0] = 0
-    linked = query.near[: len(query.link_costs)]
-    return _relax(walk, np.intp(0), FROM_QUERY, np.float32(0), linked, query.link_costs, exponent)
+    return _relax(
+        walk,
+        np.intp(0),
+        FROM_QUERY,
+        np.float32(0),
+        query.near[: len(query.link_costs)],
+        query.link_costs,
+        hops,
+    )
 
 
-@checked_kernel
-def settle_first(
-    offsets: Array, targets: Array, costs: Array, walk: Walk, size: int, exponent: np.float32
-) -> int:
+@inlined_kernel
+def settle_first(graph: Graph, walk: Walk, size: int, hops: Array) -> int:
     """Follow the links of the frontier's first node. Afterwards the first entry, if any, is not outdated."""
-    node, base = item_of(walk.frontier[0]), priority_of(walk.frontier[0])
-    size = drop_first(walk.frontier, size)
-    if size:
-        upcoming = offsets[item_of(walk.frontier[0])]
+    frontier, offsets, targets, costs = (
+        walk.frontier,
+        graph.link_offsets,
+        graph.link_targets,
+        graph.link_costs,
+    )
+    node, base = np.uintp(item_of(frontier[0])), priority_of(frontier[0])
+    size = drop_first(frontier, size)
+    if size > 2:
+        upcoming = offsets[np.uintp(item_of(frontier[0]))]
         prefetch(targets, upcoming)
         prefetch(costs, upcoming)
-    first, last = offsets[node], offsets[node + 1]
-    size = _relax(walk, size, node, base, targets[first:last], costs[first:last], exponent)
-    while size and priority_of(walk.frontier[0]) > walk.path[item_of(walk.frontier[0])]:
-        size = drop_first(walk.frontier, size)
+        prefetch(targets, upcoming + 15)
+        prefetch(costs, upcoming + 15)
+        prefetch(offsets, item_of(frontier[1]))
+        prefetch(offsets, item_of(frontier[2]))
+    # A slice is clipped to its array, so damaged offsets are harmless.
+    first, last = offsets[node], offsets[node + np.uintp(1)]
+    size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops)
+    while size and priority_of(frontier[0]) > walk.path[np.uintp(item_of(frontier[0]))]:
+        size = drop_first(frontier, size)
     return size
 
 
 @checked_kernel
 def reach(
-    graph: Graph, walk: Walk, query: Attachment, exponent: np.float32, nodes: Array, budget: int, out: Array
+    graph: Graph, walk: Walk, query: Attachment, hops: Array, nodes: Array, budget: int, out: Array
 ) -> None:
     """Set ``out`` to Σ c^p for each of ``nodes``, or infinity if it is not among the first ``budget`` settled."""
-    size, known, horizon = begin(walk, query, exponent), 0, np.float32(np.inf)
+    size, known, horizon = begin(walk, query, hops), 0, np.float32(np.inf)
     for _ in range(budget):
         horizon = priority_of(walk.frontier[0]) if size else np.float32(np.inf)
         while known < len(nodes) and walk.path[nodes[known]] <= horizon:
             known += 1
         if known == len(nodes) or size == 0:
             break
-        size = settle_first(graph.link_offsets, graph.link_targets, graph.link_costs, walk, size, exponent)
+        size = settle_first(graph, walk, size, hops)
     for position in range(len(nodes)):
         out[position] = walk.path[nodes[position]] if walk.path[nodes[position]] <= horizon else np.inf

@@ -51,6 +51,8 @@ class Engine:
     def __init__(self, contents: Contents) -> None:
         self.contents, self.collection, self.learned = contents, contents.collection, contents.learned
         self.walker = Walker(contents)
+        self.finds_starts = self.learned is not None or self.walker.routes.effort > 0
+        """Whether a query needs no candidates from a store that is as it was indexed."""
         self._row_nodes = self.collection.members.row_nodes
 
     def prepare(self, queries: Array) -> Query:
@@ -78,10 +80,9 @@ class Engine:
         rows = self.collection.ids.rows_of(ids)
         return self._row_nodes.take(rows[rows >= 0])
 
-    def learned_starts(self, query: Query, count: int) -> Array:
-        """Start nodes (m, count) from the approximate index of the learned vectors."""
-        assert self.learned is not None
-        return self.learned.nearest(self.contents.graph.vectors, query.indexed, count)
+    def own_starts(self, query: Query) -> Array:
+        """One query's start nodes, as ``expand`` finds them when it is given none."""
+        return self.walker.nearest(query.indexed[0], self.contents.settings.region_neighbors)
 
     def starts_or_spread(self, nodes: Array) -> Array:
         """The nodes, or if there are none, some from all over the graph to search from."""
@@ -89,21 +90,24 @@ class Engine:
         return nodes if len(nodes) else np.arange(0, total, max(1, total // 256), dtype=np.uint32)
 
     def expand(
-        self, query: Query, starts: Array, k: int, settings: QuerySettings, explain: bool = False
+        self, query: Query, starts: Array | None, k: int, settings: QuerySettings, explain: bool = False
     ) -> list[Hits]:
-        """For each query, the best k rows of the whole index, walking out from ``starts`` (m, c ≥ 1)."""
+        """For each query, the best k rows of the whole index, walking out from ``starts`` (m, c ≥ 1) if given."""
         blend, space = self.walker.blend(settings), self.collection.space
         if self.learned is not None and blend.walk_weight == 0 and 2 * k < len(self.collection.vectors):
-            return [self._nearest_learned(query.one(i), k, settings, explain) for i in range(len(starts))]
+            return [
+                self._nearest_learned(query.one(i), k, settings, explain) for i in range(len(query.source))
+            ]
         rows, scores, distances = self.walker.top(query.indexed, starts, k, blend)
         results = []
         for i in range(len(rows)):
             plain = distances[i] if self.learned is None else self._source_distances(query.source[i], rows[i])
             hits = Hits(self.collection.ids.take(rows[i]), scores[i], space.plain_distances(plain))
             if explain:
+                own = self.own_starts(query.one(i)) if starts is None else starts[i]
                 nodes, budget = self._row_nodes.take(rows[i]), len(self._row_nodes) + 1
                 traced = rescore(
-                    self.walker, query.indexed[i], starts[i], nodes, query.indexed[:0], blend, budget, True
+                    self.walker, query.indexed[i], own, nodes, query.indexed[:0], blend, budget, True
                 )
                 hits.explanations = self._explain(
                     hits.ids, plain, self._all_distances(query.source[i]), traced.chains
@@ -112,7 +116,7 @@ class Engine:
         return results
 
     def _nearest_learned(self, query: Query, k: int, settings: QuerySettings, explain: bool) -> Hits:
-        nodes, members = self.learned_starts(query, k)[0], self.collection.members
+        nodes, members = self.walker.nearest(query.indexed[0], k), self.collection.members
         first = members.node_offsets[nodes].astype(np.int64)
         counts = np.minimum(members.node_offsets[nodes + 1] - first, k)
         positions = np.arange(counts.sum()) + np.repeat(first - np.cumsum(counts) + counts, counts)

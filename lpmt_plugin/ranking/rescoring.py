@@ -69,13 +69,15 @@ def rescore(
     exponent = np.float32(blend.exponent)
     targets = np.concatenate([nodes, *(outsider.anchors for outsider in placed)])
     sums = np.empty(len(targets), np.float32)
-    reach(walker.graph, scratch.walk, attached, exponent, targets, budget, sums)
+    reach(walker.graph, scratch.walk, attached, blend.hops, targets, budget, sums)
 
     paths, last_hops = sums[: len(nodes)], []
     if placed:
         costs = np.array([[*outsider.costs, outsider.direct_cost] for outsider in placed], np.float32)
         ways = np.pad(sums[len(nodes) :].reshape(len(placed), -1), ((0, 0), (0, 1)))
-        ways += np.array([[hop(cost, exponent) if cost < np.inf else cost for cost in row] for row in costs])
+        ways += np.array(
+            [[hop(blend.hops, cost) if cost < np.inf else cost for cost in row] for row in costs]
+        )
         paths, last_hops = np.concatenate([paths, ways.min(axis=1)]), ways.argmin(axis=1).tolist()
 
     scores = blend.walk_weight * paths ** (1 / exponent) + blend.distance_weight * distances

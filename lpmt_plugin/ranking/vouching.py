@@ -84,8 +84,8 @@ def vouched_search(
         starts, depth = engine.nodes_of(near), 0
     else:
         count = engine.start_count(settings)
-        if engine.learned is not None:
-            starts = engine.learned_starts(query, count)[0]
+        if engine.finds_starts:
+            starts = engine.own_starts(query)
         else:
             unfiltered = near if stale and where is None else store.search(vector, count)[0]
             starts = engine.starts_or_spread(engine.nodes_of(unfiltered[:count]))

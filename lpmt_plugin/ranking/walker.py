@@ -1,27 +1,23 @@
 """Drives the query kernels, and owns their scratch memory."""
 
-from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin.arrays import Array, smallest
 from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.jit import Kernel, undispatched
+from lpmt_plugin.manifold.beam import MISSING, Trail, search_all
 from lpmt_plugin.manifold.distances import distances_to
 from lpmt_plugin.manifold.links import price
 from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
 from lpmt_plugin.manifold.scoring import Blend, Scratch, Waiting, collect, rank_queries
 from lpmt_plugin.manifold.states import Mixture
 from lpmt_plugin.manifold.transport import Transport, exact_costs
-from lpmt_plugin.manifold.walk import Walk
+from lpmt_plugin.manifold.walk import Walk, hop_table
 from lpmt_plugin.settings import QuerySettings
 
-
-class Ranked(NamedTuple):
-    """The best rows for m queries, each (m, k). Distances are between indexed vectors."""
-
-    rows: Array
-    scores: Array
-    distances: Array
+_WIDEST_BEAM = 2048
+"""A beam costs the square of its width, so beyond this every node is measured instead."""
 
 
 class Walker:
@@ -34,9 +30,11 @@ class Walker:
         self.rules = Rules(
             settings.graph_neighbors, settings.smoothing_size, settings.reciprocal_weight, tariff
         )
+        self.routes = contents.routes
         self.exact = settings.transport == "exact"
         self._too_small = len(self.graph.vectors) <= max(settings.smoothing_size, 2)
         self._idle: list[Scratch] = []
+        self._rank: Kernel | None = None
         self._stored_blend = self._resolve(contents.query_settings)
 
     def blend(self, settings: QuerySettings) -> Blend:
@@ -47,7 +45,13 @@ class Walker:
         measured = self.contents.measurements
         plain_weight = 1.0 if self._too_small else settings.plain_weight
         exponent = float(settings.hop_exponent or measured.hop_exponent)
-        return Blend(exponent, 1 - plain_weight, plain_weight / measured.typical_length, settings.guard)
+        return Blend(
+            exponent,
+            1 - plain_weight,
+            plain_weight / measured.typical_length,
+            settings.guard,
+            hop_table(exponent),
+        )
 
     def borrow(self) -> Scratch:
         """Scratch for one call. After an error, drop it rather than giving it back."""
@@ -61,6 +65,8 @@ class Walker:
                 Attachment.for_graph(self.graph, settings),
                 Walk.for_graph(self.graph),
                 Waiting.for_rows(len(self.members.row_nodes)),
+                Trail.for_nodes(nodes, self.routes.effort),
+                np.empty(settings.region_neighbors, np.uint32),
             )
 
     def give_back(self, scratch: Scratch) -> None:
@@ -78,35 +84,70 @@ class Walker:
             price(self.rules.tariff, out.transport, out.near_distances, out.one_way, out.link_costs)
         return out
 
-    def top(self, queries: Array, starts: Array, k: int, blend: Blend) -> Ranked:
-        """The best min(k, rows) rows of the whole index for ``queries`` (m, d), from start nodes (m, c ≥ 1)."""
+    def nearest(self, query: Array, count: int) -> Array:
+        """The ``count`` nodes nearest to a vector (d,), by the routes if there are any, or else exactly."""
+        vectors = self.graph.vectors
+        if self.routes.effort and count <= _WIDEST_BEAM:
+            found = search_all(vectors, self.routes, query[None], count)[0]
+            if found[-1] != MISSING:
+                return found
+        return smallest(distances_to(vectors, query), count).astype(np.uint32)
+
+    def top(self, queries: Array, starts: Array | None, k: int, blend: Blend) -> tuple[Array, Array, Array]:
+        """The rows, scores and distances (m, min(k, rows)) of the best of the whole index.
+
+        Args:
+            queries: (m, d) float32, C-ordered.
+            starts: (m, c ≥ 1) uint32, C-ordered; or None for the index to find them.
+        """
         shape = (len(queries), min(k, len(self.members.row_nodes)))
-        out = Ranked(np.empty(shape, np.int64), np.empty(shape, np.float32), np.empty(shape, np.float32))
+        rows, scores, distances = (
+            np.empty(shape, np.int64),
+            np.empty(shape, np.float32),
+            np.empty(shape, np.float32),
+        )
         if blend.walk_weight == 0:
-            out.rows[:] = -1
-            unfilled = out.rows.size
+            rows[:] = -1
+            unfilled = rows.size
         else:
+            if starts is None and self.routes.effort and not self.exact:
+                starts = np.empty((shape[0], 0), np.uint32)
+            elif starts is None:
+                starts = np.array(
+                    [self.nearest(query, self.contents.settings.region_neighbors) for query in queries]
+                )
             scratch = self.borrow()
             if self.exact:
-                unfilled = self._top_exact(scratch, blend, queries, starts, out)
+                unfilled = self._top_exact(scratch, blend, queries, starts, (rows, scores, distances))
             else:
-                unfilled = rank_queries(
-                    self.graph, self.rules, self.members, scratch, blend, queries, starts, *out
+                arguments = (
+                    self.graph,
+                    self.routes,
+                    self.rules,
+                    self.members,
+                    scratch,
+                    blend,
+                    queries,
+                    starts,
+                    rows,
+                    scores,
+                    distances,
                 )
+                self._rank = self._rank or undispatched(rank_queries, arguments)
+                unfilled = self._rank(*arguments)
             self._idle.append(scratch)
         if unfilled:
-            for i in np.flatnonzero(out.rows[:, -1] < 0):
-                self._fill_in_plain_order(queries[i], out.rows[i], out.scores[i], out.distances[i])
-        return out
+            for i in np.flatnonzero(rows[:, -1] < 0):
+                self._fill_in_plain_order(queries[i], rows[i], scores[i], distances[i])
+        return rows, scores, distances
 
-    def _top_exact(self, scratch: Scratch, blend: Blend, queries: Array, starts: Array, out: Ranked) -> int:
-        for i, query in enumerate(queries):
-            self.attach(scratch, query, starts[i])
-            found = collect(
-                self.graph, self.members, scratch, blend, query, out.rows[i], out.scores[i], out.distances[i]
-            )
-            out.rows[i, found:] = -1
-        return int((out.rows < 0).sum())
+    def _top_exact(
+        self, scratch: Scratch, blend: Blend, queries: Array, starts: Array, out: tuple[Array, ...]
+    ) -> int:
+        for query, own, *results in zip(queries, starts, *out, strict=True):
+            self.attach(scratch, query, own)
+            results[0][collect(self.graph, self.members, scratch, blend, query, tuple(results)) :] = -1
+        return int((out[0] < 0).sum())
 
     def _fill_in_plain_order(self, query: Array, rows: Array, scores: Array, distances: Array) -> None:
         """Rows that no chain reaches follow the others, nearest first."""
@@ -114,7 +155,6 @@ class Walker:
         wanted = len(rows) - found
         away = distances_to(self.graph.vectors, query)[self.members.row_nodes]
         away[rows[:found]] = np.inf
-        close = np.flatnonzero(~(away > np.partition(away, wanted - 1)[wanted - 1]))
-        rows[found:] = close[np.argsort(away[close], kind="stable")[:wanted]]
+        rows[found:] = smallest(away, wanted)
         distances[found:] = away[rows[found:]]
         scores[found:] = scores[:found].max(initial=0) + distances[found:] / self.rules.tariff.typical_length

@@ -29,21 +29,13 @@ class Generation:
 
     def arrays(self) -> dict[str, Array]:
         """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
-        names = [name for name in self.manifest["files"] if name.endswith(".npy")]
-        files = {
-            name.removesuffix(".npy"): self._checked(name, "edge_checksum", edge_checksum) for name in names
-        }
-        return {
-            name: frozen(np.load(file, mmap_mode="r", allow_pickle=False)) for name, file in files.items()
-        }
-
-    def verified(self, name: str) -> Path:
-        """The path of a file, once all its bytes have been checked."""
-        return self._checked(name, "checksum", file_checksum)
+        files = [self._checked(name, "edge_checksum", edge_checksum) for name in self.manifest["files"]]
+        return {file.stem: frozen(np.load(file, mmap_mode="r", allow_pickle=False)) for file in files}
 
     def verify(self) -> None:
+        """Check every byte."""
         for name in self.manifest["files"]:
-            self.verified(name)
+            self._checked(name, "checksum", file_checksum)
 
     def _checked(self, name: str, field: str, checksum: Callable[[Path], str]) -> Path:
         file, expected = self.folder / Path(name).name, self.manifest["files"][name]

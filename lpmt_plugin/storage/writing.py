@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from lpmt_plugin.storage.manifest import (
     generation_folder,
     read_manifest,
 )
-
-FileWriter: TypeAlias = Callable[[Path], None]
 
 _LOCK_FILE = "writer.lock"
 _NEXT_MANIFEST = "manifest.next"
@@ -85,15 +82,11 @@ class Writer:
         self.folder = generation_folder(path, self._number)
         self.folder.mkdir()
 
-    def publish(
-        self, description: Manifest, arrays: Mapping[str, Array], others: Mapping[str, FileWriter]
-    ) -> int:
-        """Write the files, make them the current generation, and return its number."""
+    def publish(self, description: Manifest, arrays: Mapping[str, Array]) -> int:
+        """Write the arrays, make them the current generation, and return its number."""
         for name, array in arrays.items():
             np.save(self.folder / f"{name}.npy", array, allow_pickle=False)
-        for name, write in others.items():
-            write(self.folder / name)
-        files = sorted([f"{name}.npy" for name in arrays] + list(others))
+        files = sorted(f"{name}.npy" for name in arrays)
         for written in (*(self.folder / name for name in files), self.folder, self._path):
             _sync(written)
         try:

@@ -6,11 +6,11 @@ from pathlib import Path
 import hnswlib
 import numpy as np
 
-from lpmt_adapters.hnswlib.records import record_type
 from lpmt_adapters.hnswlib.store import HnswlibStore
 from lpmt_adapters.support.files import FileStore
 from lpmt_plugin.arrays import Array, evenly_spaced
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.manifold.hnsw import record_type
 from lpmt_plugin.store import StoreOptions, VectorStore, checked_metric
 
 _HEADER = struct.Struct("<6QiI3QdQ")

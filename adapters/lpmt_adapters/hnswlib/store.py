@@ -8,7 +8,6 @@ import hnswlib
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from lpmt_adapters.hnswlib.records import copy_records, live_positions
 from lpmt_adapters.support.id_filters import (
     compile_id_filter,
     id_filter,
@@ -21,6 +20,7 @@ from lpmt_plugin.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids, ids_of_type
 from lpmt_plugin.inputs.vectors import as_queries, check_dimension
+from lpmt_plugin.manifold.hnsw import Copy, Roads
 from lpmt_plugin.store import BATCH_ROWS, Condition, Rows, checked_metric, default_convention
 
 
@@ -89,19 +89,24 @@ class HnswlibStore:
     def token(self) -> Hashable:
         return self._writes, self.index.element_count
 
-    def _records(self) -> Array:
+    def _copy(self) -> Copy:
         with self._lock:
-            return copy_records(self.index)
+            return Copy(self.index)
 
     def fingerprint(self) -> str:
-        return xxh3_128_hexdigest(self._records().view(np.uint8).data)
+        return xxh3_128_hexdigest(self._copy().records.view(np.uint8).data)
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
         refuse_columns(columns)
-        records = self._records()
-        live = live_positions(records)
+        copy = self._copy()
+        live = copy.live()
         for start, stop in row_blocks(len(live), BATCH_ROWS) or [(0, 0)]:
-            yield Rows(records["label"][live[start:stop]], records["vector"][live[start:stop]])
+            yield Rows(copy.records["label"][live[start:stop]], copy.records["vector"][live[start:stop]])
+
+    def lend_roads(self) -> tuple[Array, Roads]:
+        """The index's own graph, with the id of each vertex. It spares ``reindex`` building one."""
+        copy = self._copy()
+        return copy.records["label"].copy(), copy.roads()
 
     def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
         allowed = None if where is None else id_filter(where)

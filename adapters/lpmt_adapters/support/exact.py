@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin.arrays import Array, smallest
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.store import Metric, Rows
 
@@ -23,12 +23,11 @@ def exact_search(batches: Iterable[Rows], queries: Array, k: int, metric: Metric
                 )
                 usable = np.isfinite(keys) if batch.nulls is None else np.isfinite(keys) & ~batch.nulls
                 best = np.flatnonzero(usable)
-                if len(best) > k:
-                    best = best[keys[best] <= np.partition(keys[best], k - 1)[k - 1]]
+                best = best[smallest(keys[best], k)]
                 parts.append((batch.ids[best], keys[best]))
-    return [_smallest(parts, k) for parts in found]
+    return [_merged(parts, k) for parts in found]
 
 
-def _smallest(parts: list[tuple[Array, Array]], k: int) -> Array:
+def _merged(parts: list[tuple[Array, Array]], k: int) -> Array:
     keys = np.concatenate([np.empty(0), *(keys for _, keys in parts)])
-    return join_ids([ids for ids, _ in parts])[np.argsort(keys, kind="stable")[:k]]
+    return join_ids([ids for ids, _ in parts])[smallest(keys, k)]

@@ -42,6 +42,10 @@ class FileStore:
             raise InputError("it now holds vectors of another dimension or metric.")
         return store
 
+    @property
+    def lend_roads(self) -> Any:
+        return getattr(self._current(), "lend_roads", None)
+
     def count(self) -> int:
         return self._current().count()
 

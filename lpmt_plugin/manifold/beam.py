@@ -1,0 +1,137 @@
+"""Beam search over a proximity graph, as in the bottom layer of HNSW (Malkov and Yashunin 2020)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin.jit import checked_kernel, kernel, prefetch
+from lpmt_plugin.manifold.containers import pack
+from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
+from lpmt_plugin.manifold.hnsw import Roads
+
+NOBODY = -1
+MISSING = 2**32 - 1
+"""Pads a list that is short."""
+
+_EXPANDED = 2**31
+_NODE = _EXPANDED - 1
+_BURST = 64
+
+
+class Routes(NamedTuple):
+    """``Roads`` as kernels read them, with the width of beam that they need. An effort of 0 means none."""
+
+    offsets: Array  # (n + 1,) int64
+    targets: Array  # uint32
+    entry: int
+    effort: int
+
+    @staticmethod
+    def of(roads: Roads, effort: int) -> "Routes":
+        offsets, targets = roads.links.indptr.astype(np.int64), roads.links.indices.astype(np.uint32)
+        return Routes(frozen(offsets), frozen(targets), roads.entry, effort)
+
+
+NO_ROUTES = Routes(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint32)), 0, 0)
+
+
+class Trail(NamedTuple):
+    """Scratch for a search. A node counts as seen if it bears the current mark, so clearing is rare."""
+
+    marks: Array  # (n + 1,) uint8; the last is the current mark
+    fresh: Array  # (_BURST,) uint32
+    beam: Array  # (width,) int64 of (d², whether expanded, node), ascending
+
+    @staticmethod
+    def for_nodes(total: int, width: int) -> "Trail":
+        return Trail(np.zeros(total + 1, np.uint8), np.empty(_BURST, np.uint32), np.empty(width, np.int64))
+
+
+@kernel
+def _admit(
+    vectors: Array, query: Array, nodes: Array, count: int, beam: Array, size: int, cursor: int
+) -> tuple[int, int]:
+    """Offer ``nodes[:count]`` to the beam. Returns its size, and the first place that may be unexpanded."""
+    for position in range(min(count, 2)):
+        prefetch_row(vectors, nodes[position])
+    for position in range(count):
+        if position + 2 < count:
+            prefetch_row(vectors, nodes[position + 2])
+        key = pack(squared_distance(query, vectors[nodes[position]]), nodes[position])
+        if size < len(beam) or key < beam[size - 1]:
+            size = min(size + 1, len(beam))
+            place = size - 1
+            while place and beam[np.uintp(place - 1)] > key:
+                beam[np.uintp(place)] = beam[np.uintp(place - 1)]
+                place -= 1
+            beam[place], cursor = key, min(cursor, place)
+    return size, cursor
+
+
+@checked_kernel
+def search(
+    vectors: Array, routes: Routes, trail: Trail, query: Array, start: int, avoided: int, out: Array
+) -> int:
+    """Fill ``out`` with the nearest nodes found from ``start``, never passing ``avoided``. Returns how many."""
+    marks, fresh, beam = trail.marks[:-1], trail.fresh, trail.beam
+    if trail.marks[-1] == 255:
+        for node in range(len(trail.marks)):
+            trail.marks[node] = 0
+    trail.marks[-1] += 1
+    mark = marks[start] = trail.marks[-1]
+    if avoided != NOBODY:
+        marks[avoided] = mark
+    fresh[0] = start
+    size, cursor = _admit(vectors, query, fresh, np.intp(1), beam, np.intp(0), np.intp(0))
+    while cursor < size:
+        node = beam[cursor] & _NODE
+        beam[cursor] |= _EXPANDED
+        count = np.intp(0)
+        for target in routes.targets[routes.offsets[node] : routes.offsets[node + 1]]:
+            fresh[count] = target
+            count += marks[target] != mark
+            marks[target] = mark
+            if count == _BURST:
+                size, cursor = _admit(vectors, query, fresh, count, beam, size, cursor)
+                count = np.intp(0)
+        for position in range(count):
+            prefetch(vectors, np.int64(fresh[position]) * vectors.shape[1])
+            prefetch(routes.offsets, fresh[position])
+        size, cursor = _admit(vectors, query, fresh, count, beam, size, cursor)
+        while cursor < size and beam[cursor] & _EXPANDED:
+            cursor += 1
+        if cursor + 1 < size:
+            prefetch(routes.targets, routes.offsets[beam[cursor + 1] & _NODE])
+    for position in range(len(out)):
+        out[position] = beam[position] & _NODE if position < size else MISSING
+    return min(size, len(out))
+
+
+@kernel
+def _search_each(
+    vectors: Array, routes: Routes, trail: Trail, queries: Array, starts: Array, avoided: Array, out: Array
+) -> None:
+    for i in range(len(out)):
+        search(vectors, routes, trail, queries[i], starts[i], avoided[i], out[i])
+
+
+def search_all(
+    vectors: Array,
+    routes: Routes,
+    queries: Array,
+    count: int,
+    starts: Array | None = None,
+    avoided: Array | None = None,
+) -> Array:
+    """The nodes (m, count) nearest to ``queries`` (m, d), padded with ``MISSING``; from the entry by default."""
+    out, trail = (
+        np.empty((len(queries), count), np.uint32),
+        Trail.for_nodes(len(vectors), max(count, routes.effort)),
+    )
+    starts = np.full(len(queries), routes.entry) if starts is None else starts.astype(np.int64)
+    avoided = np.full(len(queries), NOBODY) if avoided is None else avoided.astype(np.int64)
+    _search_each(
+        frozen(vectors), routes, trail, np.array(queries, np.float32, order="C"), starts, avoided, out
+    )
+    return out

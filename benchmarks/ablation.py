@@ -13,7 +13,8 @@ from lpmt_plugin.manifold.transport import relaxed_costs
 VARIANTS: dict[str, tuple[BuildSettings | None, QuerySettings | None]] = {
     "defaults": (None, None),
     "no BCD: Gaussian weights": (BuildSettings(diffusion_rounds=1, diffusion_steps=1), None),
-    "BCD with uniform β": (BuildSettings(diffusion_rounds=1, diffusion_steps=24), None),
+    "BCD with uniform β": (BuildSettings(diffusion_rounds=1, diffusion_steps=8), None),
+    "BCD for 3 rounds of 8 steps": (BuildSettings(diffusion_rounds=3, diffusion_steps=8), None),
     "no LSE smoothing": (BuildSettings(smoothing_size=1), None),
     "no W₁: a link costs its length": (BuildSettings(direct_weight=1), None),
     "exact W₁": (BuildSettings(transport="exact"), None),

@@ -3,10 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
+from threadpoolctl import ThreadpoolController
 
 from lpmt_plugin.arrays import frozen
 from lpmt_plugin.limits import checked_count
@@ -21,6 +24,16 @@ def usable_cores() -> int:
     """The cores that this process may run on."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """For work that is already spread over threads, and for small products, after which BLAS's own threads spin."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class Executor:

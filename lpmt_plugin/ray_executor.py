@@ -7,11 +7,10 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lpmt_plugin.arrays import frozen
 from lpmt_plugin.errors import LPMTError, needs_extra
-from lpmt_plugin.executor import Block, Executor, Progress
+from lpmt_plugin.executor import Block, Executor, Progress, single_threaded_blas
 
 with needs_extra("ray"):
     import ray
@@ -20,7 +19,7 @@ T = TypeVar("T")
 
 
 def _task(function: Callable[..., T], block: Block, *shared: Any) -> T:
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas():
         return function(*block, *(frozen(item) if isinstance(item, np.ndarray) else item for item in shared))
 
 

@@ -46,8 +46,8 @@ class BuildSettings:
     smoothing_size: int = 4
     reciprocal_weight: float = 2.0
     diffusion_strength: float = 0.8
-    diffusion_rounds: int = 3
-    diffusion_steps: int = 8
+    diffusion_rounds: int = 2
+    diffusion_steps: int = 4
     state_size: int = 16
     links: int = 10
     transport: Literal["relaxed", "exact"] = "relaxed"
@@ -73,7 +73,15 @@ class BuildSettings:
     @classmethod
     def published(cls) -> Self:
         """LPMT as published (Luo et al. 2025): whole states, and a link costs the exact W₁ alone."""
-        return cls(transport="exact", state_size=68, whitening_rank=0, direct_weight=0, one_way_penalty=1)
+        return cls(
+            diffusion_rounds=3,
+            diffusion_steps=8,
+            transport="exact",
+            state_size=68,
+            whitening_rank=0,
+            direct_weight=0,
+            one_way_penalty=1,
+        )
 
     def at_scale(self, scale: float) -> Self:
         """These settings with the neighbourhood sizes at ``scale`` times their defaults."""

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lpmt_plugin.arrays import Array, row_blocks, stack_rows
-from lpmt_plugin.executor import Executor
+from lpmt_plugin.executor import Executor, single_threaded_blas
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.indexing.contents import Contents, Learned
@@ -27,7 +26,7 @@ def learn_vectors(
     collection: Collection, encoder: SearchEncoder, executor: Executor, folder: Path | None = None
 ) -> Array:
     """The search vector of each node."""
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas():
         blocks = executor.map(
             "encoding", _encode_block, row_blocks(len(collection.vectors), 1024), collection.vectors, encoder
         )

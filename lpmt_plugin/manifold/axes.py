@@ -1,10 +1,15 @@
 """Principal axes, and the order of rows that they give."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import scipy.linalg
 from scipy.spatial import KDTree
 
 from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin.executor import single_threaded_blas
+
+_SMALL = 1024
 
 
 def principal_axes(sample: Array, count: int) -> tuple[Array, Array]:
@@ -12,8 +17,9 @@ def principal_axes(sample: Array, count: int) -> tuple[Array, Array]:
     rows, dimension = sample.shape
     size = min(rows, dimension)
     count = min(count, size)
-    gram = sample.T @ sample if dimension <= rows else sample @ sample.T
-    values, vectors = scipy.linalg.eigh(gram.astype(np.float64), subset_by_index=(size - count, size - 1))
+    with single_threaded_blas() if size <= _SMALL else nullcontext():
+        gram = sample.T @ sample if dimension <= rows else sample @ sample.T
+        values, vectors = scipy.linalg.eigh(gram.astype(np.float64), subset_by_index=(size - count, size - 1))
     values, axes = values[::-1].clip(0), vectors[:, ::-1].T
     if dimension > rows:
         axes = axes @ sample
@@ -28,5 +34,8 @@ def locality_order(vectors: Array, rows: Array) -> Array:
     sample = vectors[rows[evenly_spaced(len(rows), 1024)]].astype(np.float64)
     _, axes = principal_axes(sample - sample.mean(axis=0), 16)
     projection = axes.T.astype(np.float32)
-    points = np.concatenate([vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))])
+    with single_threaded_blas():
+        points = np.concatenate(
+            [vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))]
+        )
     return rows[KDTree(points, leafsize=16).indices]

@@ -32,23 +32,24 @@ def list_matrix(nodes: Array, values: Array) -> csr_array:
     return matrix
 
 
-def affinity_graphs(neighbors: Neighbors, k: int) -> list[csr_array]:
+def affinity_graphs(neighbors: Neighbors, k: int, executor: Executor) -> list[csr_array]:
     """S^v = D^{-1/2}·W^v·D^{-1/2} for k_v = round(k·{1/√2, 1, √2}).
 
     w_ij = exp(−2·d(i,j)² / (r_k(i)·r_k(j))) over i's k_v nearest, and W^v = 0.9·min(w, wᵀ) + 0.1·max(w, wᵀ).
     """
     radius = neighbors.distances[:, k - 1].clip(LEAST_RADIUS)
-    graphs = []
-    for factor in (0.5**0.5, 1, 2**0.5):
-        nodes, distances = neighbors.first(max(1, round(k * factor)))
+
+    def graph(_: int, width: int) -> csr_array:
+        nodes, distances = neighbors.first(width)
         with np.errstate(over="ignore"):
             weights = np.exp(-2 * (distances / radius[:, None]) * (distances / radius[nodes]))
         one_way = list_matrix(nodes, weights.clip(LEAST_AFFINITY))
         back = one_way.T.tocsr()
         both = (1 - ONE_WAY_AFFINITY) * one_way.minimum(back) + ONE_WAY_AFFINITY * one_way.maximum(back)
         scale = diags_array(both.sum(axis=1) ** -0.5)
-        graphs.append((scale @ both @ scale).tocsr().astype(np.float32, copy=False))
-    return graphs
+        return (scale @ both @ scale).tocsr().astype(np.float32, copy=False)
+
+    return list(executor.map("", graph, [(0, max(1, round(k * factor))) for factor in (0.5**0.5, 1, 2**0.5)]))
 
 
 def mirror_positions(pattern: csr_array) -> Array:

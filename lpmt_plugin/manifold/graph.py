@@ -65,9 +65,11 @@ def build_graph(
     k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
 
     axes = fit_axes(vectors, plain.nodes, k, settings.whitening_rank)
-    coordinates, neighbors = whiten(vectors, plain, axes)
+    coordinates, neighbors = whiten(vectors, plain, axes, executor.local())
     schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
-    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor.local())
+    similarity, beta = diffuse(
+        affinity_graphs(neighbors, k, executor.local()), neighbors.nodes, *schedule, executor.local()
+    )
     local = local_distributions(similarity, neighbors.nodes)
     del similarity
     states = embed_states(

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from lpmt_plugin.arrays import Array, frozen, row_blocks
-from lpmt_plugin.executor import Executor
+from lpmt_plugin.executor import Executor, single_threaded_blas
 from lpmt_plugin.jit import kernel
 from lpmt_plugin.manifold.beam import MISSING, Routes, search_all
 from lpmt_plugin.manifold.containers import offer
@@ -17,7 +16,7 @@ from lpmt_plugin.manifold.hnsw import build_roads
 EXACT_ROWS = 8192
 """Up to this many rows, comparing all pairs takes about a second."""
 
-_BUILD_EFFORT = 48
+_BUILD_EFFORT = 64
 
 
 class Neighbors(NamedTuple):
@@ -85,7 +84,7 @@ def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: in
 
 def exact_candidates(vectors: Array, rows: Array, among: Array, count: int, executor: Executor) -> Array:
     """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products."""
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas():
         blocks = row_blocks(len(rows), 512)
         parts = list(executor.map("neighbours", _exact_block, blocks, vectors, rows, among, count + 1))
     return np.concatenate([np.empty((0, count + 1), np.uint32), *parts])

@@ -10,7 +10,8 @@ so it needs r numbers a row, and no second copy of the vectors.
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, evenly_spaced
+from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import kernel, vector_kernel
 from lpmt_plugin.manifold.axes import principal_axes
 from lpmt_plugin.manifold.containers import offer
@@ -57,20 +58,35 @@ def whitened(distance: float, a: Array, b: Array) -> np.float32:
     return np.float32(np.sqrt(max(squared - squared_distance(a, b), _LEAST_KEPT * squared)))
 
 
-def whiten(vectors: Array, neighbors: Neighbors, axes: Array) -> tuple[Array, Neighbors]:
+def whiten(vectors: Array, neighbors: Neighbors, axes: Array, executor: Executor) -> tuple[Array, Neighbors]:
     """The coordinates c (n, r), and the same lists with their distances and order by d_w."""
-    coordinates = np.empty((len(vectors), len(axes)), np.float32)
-    result = Neighbors(np.empty_like(neighbors.nodes), np.empty_like(neighbors.distances))
-    _whiten(vectors, axes, neighbors, coordinates, result)
-    return coordinates, result
+    blocks = row_blocks(len(vectors))
+    coordinates = np.concatenate(list(executor.map("", _project_block, blocks, vectors, axes)))
+    return coordinates, Neighbors.joined(executor.map("", _whiten_block, blocks, coordinates, *neighbors))
+
+
+def _project_block(start: int, stop: int, vectors: Array, axes: Array) -> Array:
+    out = np.empty((stop - start, len(axes)), np.float32)
+    _project_rows(axes, vectors[start:stop], out)
+    return out
 
 
 @kernel
-def _whiten(vectors: Array, axes: Array, plain: Neighbors, coordinates: Array, out: Neighbors) -> None:
+def _project_rows(axes: Array, vectors: Array, out: Array) -> None:
     for row in range(len(vectors)):
-        project(axes, vectors[row], coordinates[row])
-    for row in range(len(vectors)):
-        for position in range(plain.nodes.shape[1]):
-            other = plain.nodes[row, position]
-            distance = whitened(plain.distances[row, position], coordinates[row], coordinates[other])
-            offer(out.nodes[row], out.distances[row], position, other, distance)
+        project(axes, vectors[row], out[row])
+
+
+def _whiten_block(start: int, stop: int, coordinates: Array, nodes: Array, distances: Array) -> Neighbors:
+    out = Neighbors(np.empty_like(nodes[start:stop]), np.empty_like(distances[start:stop]))
+    _reorder(start, coordinates, nodes, distances, out)
+    return out
+
+
+@kernel
+def _reorder(start: int, coordinates: Array, nodes: Array, distances: Array, out: Neighbors) -> None:
+    for row in range(start, start + len(out.nodes)):
+        for position in range(nodes.shape[1]):
+            other = nodes[row, position]
+            distance = whitened(distances[row, position], coordinates[row], coordinates[other])
+            offer(out.nodes[row - start], out.distances[row - start], position, other, distance)

@@ -1,6 +1,5 @@
 """Drives the query kernels, and owns their scratch memory."""
 
-
 import numpy as np
 
 from lpmt_plugin.arrays import Array, smallest

@@ -1,5 +1,6 @@
 """Times calls side by side, and measures memory."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,14 +20,22 @@ def seconds(call: Callable[[], object]) -> float:
 def median_microseconds(
     calls: Sequence[Callable[[Any], object]], inputs: Any, rounds: int = 5
 ) -> list[float]:
-    """Each call's median time for one input. The calls take turns over all inputs, after one unmeasured round."""
+    """Each call's median time for one input, after one unmeasured round.
+
+    The calls take turns of 25 inputs, so that drift in the machine's speed meets all alike. In one turn each has
+    different inputs, so that none finds its rows cached by another.
+    """
     times = np.empty((rounds + 1, len(calls), len(inputs)))
-    for turn, which in np.ndindex(times.shape[:2]):
-        call, own = calls[which], times[turn, which]
-        for position, value in enumerate(inputs):
-            started = time.perf_counter()
-            call(value)
-            own[position] = time.perf_counter() - started
+    for round_times in times:
+        for first, which in itertools.product(range(0, len(inputs), 25), range(len(calls))):
+            for position in range(first, min(first + 25, len(inputs))):
+                call, value = (
+                    calls[which],
+                    inputs[(position + which * len(inputs) // len(calls)) % len(inputs)],
+                )
+                started = time.perf_counter()
+                call(value)
+                round_times[which, position] = time.perf_counter() - started
     return (1e6 * np.median(times[1:], axis=(0, 2))).tolist()
 
 

@@ -226,9 +226,11 @@ class Index:
         if len(candidates.outsiders) == 0:
             return engine.expand(query, starts[None], k, settings, explain)[0]
         outsiders = candidates.ids[candidates.rows < 0]
-        reached = engine.expand(query, starts[None], k + len(outsiders), settings)[0].ids
+        reached, steps = engine.reach(query, starts, k + len(outsiders), settings)
         merged = np.unique(join_ids([reached, outsiders]))
         rows = engine.collection.ids.rows_of(merged)
         rows[np.searchsorted(merged, outsiders.astype(merged.dtype))] = -1
         everyone = Candidates(merged, rows, candidates.outsiders)
-        return engine.reorder(query, everyone, starts, k, settings, explain, whole_collection=True)
+        return engine.reorder(
+            query, everyone, starts, k, settings, explain, whole_collection=True, steps=steps
+        )

@@ -113,7 +113,7 @@ class QuerySettings:
     plain_weight: float = 0.1
     guard: bool = True
     candidates: int = 20
-    walk_budget: int = 8
+    walk_budget: int = 2
 
     def __post_init__(self) -> None:
         if self.hop_exponent is not None:

@@ -18,6 +18,7 @@ def as_ids(values: Any) -> Array:
     if is_arrow(values):
         if values.null_count:
             raise InputError("An id is null. Give every row an id.")
+        values = values.chunk(0) if getattr(values, "num_chunks", 0) == 1 else values
         values = values.to_numpy(zero_copy_only=False)
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"Expected a list of ids; got {type(values).__name__}.")

@@ -108,6 +108,9 @@ def _from_arrow(column: Any, dimension: int | None, what: str) -> tuple[Array, A
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     column = getattr(column, "storage", column)
+    if width and not column.null_count:
+        values = column.values.slice(column.offset * width, len(column) * width)
+        return values.to_numpy(zero_copy_only=False).reshape(-1, width), None
     nulls = np.zeros(len(column), np.bool_)
     if column.null_count:
         nulls, column = column.is_null().to_numpy(zero_copy_only=False), column.drop_null()

@@ -56,7 +56,8 @@ def distance_table(vectors: Array, nodes: Array, rows: int, columns: int, out: A
 
 
 @checked_kernel
-def _fill_distances(vectors: Array, nodes: Array, query: Array, out: Array) -> None:
+def fill_distances(vectors: Array, nodes: Array, query: Array, out: Array) -> None:
+    """Set ``out[j] = d(query, vectors[nodes[j]])``."""
     for position in range(len(nodes)):
         if position + 2 < len(nodes):
             prefetch_row(vectors, nodes[position + 2])
@@ -67,5 +68,5 @@ def distances_to(vectors: Array, query: Array, nodes: Array | None = None) -> Ar
     """d(query, vectors[j]) for each j of ``nodes``, or for every row."""
     nodes = np.arange(len(vectors), dtype=np.uint32) if nodes is None else nodes.astype(np.uint32)
     out = np.empty(len(nodes), np.float32)
-    _fill_distances(frozen(vectors), nodes, query, out)
+    fill_distances(frozen(vectors), nodes, query, out)
     return out

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import checked_kernel, kernel, prefetch
+from lpmt_plugin.jit import checked_kernel, inlined_kernel, kernel, prefetch
 from lpmt_plugin.manifold.beam import NOBODY, Routes, Trail, search
 from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, push
 from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
@@ -73,6 +73,17 @@ def guard_factor(nearest: float, second: float) -> float:
     return 0.0 if nearest == 0 else (np.float64(nearest) / second) ** 2
 
 
+@inlined_kernel
+def counted_distance(seeds: Array, seed_distances: Array, node: int, distance: np.float32) -> np.float32:
+    """The distance that enters a node's score."""
+    if distance >= seed_distances[-1]:
+        return distance
+    for j in range(len(seeds)):
+        if seeds[j] == node:
+            return seed_distances[j]
+    return seed_distances[-1]
+
+
 @checked_kernel
 def _release(
     members: Members, waiting: Waiting, size: int, bound: float, found: int, out: tuple[Array, Array, Array]
@@ -126,12 +137,8 @@ def collect(
         for entry in range(first, settled):
             node, path = item_of(waiting.entries[entry]), priority_of(waiting.entries[entry])
             prefetch(members.node_rows, members.node_offsets[node])
-            distance = counted = np.sqrt(squared_distance(query, graph.vectors[node]))
-            if distance < seed_distances[-1]:
-                counted = seed_distances[-1]
-                for j in range(len(seeds)):
-                    if seeds[j] == node:
-                        counted = seed_distances[j]
+            distance = np.sqrt(squared_distance(query, graph.vectors[node]))
+            counted = counted_distance(seeds, seed_distances, node, distance)
             score = blend.walk_weight * path**root + blend.distance_weight * counted
             waiting.entries[entry] = pack(distance, node)
             queued = push(waiting.heap, queued, pack(score * (factor if node == seeds[0] else 1.0), entry))

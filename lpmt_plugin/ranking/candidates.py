@@ -8,9 +8,11 @@ from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.indexing.space import NOT_UNIT, USABLE, ZERO, fault
+from lpmt_plugin.jit import checked_kernel, vector_kernel
+from lpmt_plugin.manifold.distances import prefetch_row
 from lpmt_plugin.store import Rows
 
-_ROUNDING = 1e-6
+_ROUNDING = 5e-7
 """A vector this close to the indexed one, relative to its size, was only normalised by other code."""
 
 
@@ -24,10 +26,13 @@ class Candidates(NamedTuple):
 
 def classify(collection: Collection, given: Rows, strict: bool = False) -> Candidates:
     """Rows whose vector cannot be searched are left out; with ``strict``, NaN and the like are errors."""
-    ids, first = np.unique(given.ids, return_index=True)
+    first = given.ids.argsort(kind="stable")
+    ids = given.ids[first]
+    if np.count_nonzero(ids[1:] == ids[:-1]):
+        ids, first = np.unique(given.ids, return_index=True)
     rows = collection.ids.rows_of(ids)
     if given.vectors is None:
-        if len(unknown := ids[rows < 0]):
+        if len(unknown := ids[rows == -1]):
             raise InputError(
                 f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(unknown):,} unknown in all). "
                 "Give the candidates' vectors (candidate_vectors, or select the vector column), or reindex."
@@ -37,14 +42,32 @@ def classify(collection: Collection, given: Rows, strict: bool = False) -> Candi
     prepared, verdicts = collection.space.prepare(given.vectors[first])
     if given.nulls is not None:
         verdicts[given.nulls[first]] = ZERO
+    if _mark_outsiders(collection.vectors, collection.members.row_nodes, prepared, verdicts, rows) == 0:
+        return Candidates(ids, rows, prepared[:0])
     if strict and len(faulty := np.flatnonzero(verdicts > ZERO)):
         raise fault(f"The vector of candidate {ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
     usable = (verdicts == USABLE) | (verdicts == NOT_UNIT)
-    known = np.flatnonzero((rows >= 0) & usable)
-    indexed = collection.row_vectors(rows[known])
-    differs = known[(prepared[known] != indexed).any(axis=1)]
-    if len(differs):
-        indexed = collection.row_vectors(rows[differs])
-        gap = np.abs(prepared[differs] - indexed).max(axis=1)
-        rows[differs[gap > _ROUNDING * np.abs(indexed).max(axis=1)]] = -1
     return Candidates(ids[usable], rows[usable], prepared[usable & (rows < 0)])
+
+
+@checked_kernel
+def _mark_outsiders(vectors: Array, row_nodes: Array, prepared: Array, verdicts: Array, rows: Array) -> int:
+    """Set to −1 each row whose vector is not the indexed one, and return how many are now −1."""
+    for row in rows:
+        if row >= 0:
+            prefetch_row(vectors, row_nodes[row])
+    outsiders = 0
+    for i in range(len(rows)):
+        if rows[i] >= 0 and (verdicts[i] != USABLE or _differ(vectors[row_nodes[rows[i]]], prepared[i])):
+            rows[i] = -1
+        outsiders += rows[i] < 0
+    return outsiders
+
+
+@vector_kernel
+def _differ(indexed: Array, given: Array) -> bool:
+    gap = size = np.float32(0)
+    for axis in range(len(indexed)):
+        gap += abs(indexed[axis] - given[axis])
+        size += abs(indexed[axis])
+    return bool(gap > _ROUNDING * size)

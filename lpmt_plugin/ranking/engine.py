@@ -98,7 +98,7 @@ class Engine:
             return [
                 self._nearest_learned(query.one(i), k, settings, explain) for i in range(len(query.source))
             ]
-        rows, scores, distances = self.walker.top(query.indexed, starts, k, blend)
+        rows, scores, distances, _ = self.walker.top(query.indexed, starts, k, blend)
         results = []
         for i in range(len(rows)):
             plain = distances[i] if self.learned is None else self._source_distances(query.source[i], rows[i])
@@ -114,6 +114,13 @@ class Engine:
                 )
             results.append(hits)
         return results
+
+    def reach(self, query: Query, starts: Array, k: int, settings: QuerySettings) -> tuple[Array, int]:
+        """The ids that ``expand`` gives one query, and the ``steps`` with which ``reorder`` scores them alike."""
+        if self.is_plain(settings):
+            return self.expand(query, starts[None], k, settings)[0].ids, 0
+        rows, _, _, steps = self.walker.top(query.indexed, starts[None], k, self.walker.blend(settings))
+        return self.collection.ids.take(rows[0]), steps
 
     def _nearest_learned(self, query: Query, k: int, settings: QuerySettings, explain: bool) -> Hits:
         nodes, members = self.walker.nearest(query.indexed[0], k), self.collection.members
@@ -134,25 +141,27 @@ class Engine:
         explain: bool = False,
         *,
         whole_collection: bool = False,
-        walked: int = 0,
+        steps: int = 0,
     ) -> Hits:
         """The best k of the candidates, for one query.
 
         Args:
             starts: further nodes near the query, such as those that a filter removed.
             whole_collection: count plain ranks among all rows, not only among the candidates.
-            walked: how deep a walk went to find these candidates, so that this one may go as far.
+            steps: from ``reach``, if that found these candidates. The same walk is then made again.
         """
-        known = candidates.rows >= 0
-        rows = candidates.rows[known]
+        ids, rows = candidates.ids, candidates.rows
+        by_id = np.arange(len(ids))
+        if len(candidates.outsiders):
+            by_id = np.argsort(rows < 0, kind="stable")  # outsiders are scored last
+            ids, rows = ids[by_id], rows[rows >= 0]
         nodes = self._row_nodes.take(rows)
-        starts = self.starts_or_spread(np.concatenate([starts, nodes]))
-        budget = settings.walk_budget * (max(len(known), walked) + 8)
+        starts = starts if steps else self.starts_or_spread(np.concatenate([starts, nodes]))
+        budget = steps + settings.walk_budget * (len(ids) + 8)
         outsiders, blend = self.encode(candidates.outsiders), self.walker.blend(settings)
         scored = rescore(self.walker, query.indexed[0], starts, nodes, outsiders, blend, budget, explain)
 
-        positions = np.argsort(~known, kind="stable")
-        order = np.lexsort((positions, scored.distances, scored.scores))[:k]
+        order = np.lexsort((by_id, scored.distances, scored.scores))[:k]
         plain = scored.distances
         if self.learned is not None:
             plain = np.concatenate(
@@ -162,7 +171,7 @@ class Engine:
                 ]
             )
         hits = Hits(
-            candidates.ids[positions[order]],
+            ids[order],
             scored.scores[order],
             self.collection.space.plain_distances(plain[order]),
         )

@@ -10,9 +10,10 @@ import numpy as np
 
 from lpmt_plugin.arrays import Array, frozen
 from lpmt_plugin.manifold.distances import distances_to
+from lpmt_plugin.manifold.given import combine
 from lpmt_plugin.manifold.links import price
 from lpmt_plugin.manifold.query_state import Attachment
-from lpmt_plugin.manifold.scoring import Blend, Scratch, guard_factor
+from lpmt_plugin.manifold.scoring import Blend, Scratch
 from lpmt_plugin.manifold.transport import exact_costs, relaxed_costs
 from lpmt_plugin.manifold.walk import FROM_QUERY, hop, reach
 from lpmt_plugin.manifold.whitening import whitened
@@ -47,6 +48,8 @@ def rescore(
     trace: bool = False,
 ) -> Scored:
     """Score ``nodes`` (c,) and ``outsiders`` (o, d). What the first ``budget`` steps miss follows in plain order."""
+    if blend.walk_weight and len(nodes) and not (len(outsiders) or trace or walker.exact):
+        return Scored(*walker.score(query, starts, nodes, blend, budget), None)
     distances = distances_to(walker.graph.vectors, query, nodes)
     if len(outsiders):
         distances = np.concatenate([distances, distances_to(outsiders, query)])
@@ -66,7 +69,6 @@ def rescore(
             _place(walker, scratch, attached, *each, starts)
             for each in zip(outsiders, distances[len(nodes) :], strict=True)
         ]
-    exponent = np.float32(blend.exponent)
     targets = np.concatenate([nodes, *(outsider.anchors for outsider in placed)])
     sums = np.empty(len(targets), np.float32)
     reach(walker.graph, scratch.walk, attached, blend.hops, targets, budget, sums)
@@ -80,16 +82,8 @@ def rescore(
         )
         paths, last_hops = np.concatenate([paths, ways.min(axis=1)]), ways.argmin(axis=1).tolist()
 
-    scores = blend.walk_weight * paths ** (1 / exponent) + blend.distance_weight * distances
-    reached = np.isfinite(paths)
-    if blend.guard:
-        closest = sorted({*attached.seed_distances[:2].tolist(), *distances[len(nodes) :].tolist()})
-        if len(closest) > 1 or closest[0] == 0:
-            scores[reached & (distances == closest[0])] *= guard_factor(closest[0], closest[:2][-1])
-    if not reached.all():
-        scores[~reached] = (
-            scores[reached].max(initial=0) + distances[~reached] / walker.rules.tariff.typical_length
-        )
+    reached, scores = np.isfinite(paths), paths.copy()
+    combine(blend, walker.rules.tariff.typical_length, attached, nodes, distances, scores)
 
     chains = None
     if trace:

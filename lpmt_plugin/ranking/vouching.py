@@ -81,7 +81,7 @@ def vouched_search(
     near = store.search(vector, proposed if stale else wanted, where)[0] if stale or store_order else NO_IDS
     if store_order or len(engine.collection) == 0:
         ledger.ask(near)
-        starts, depth = engine.nodes_of(near), 0
+        starts, steps = engine.nodes_of(near), 0
     else:
         count = engine.start_count(settings)
         if engine.finds_starts:
@@ -89,14 +89,14 @@ def vouched_search(
         else:
             unfiltered = near if stale and where is None else store.search(vector, count)[0]
             starts = engine.starts_or_spread(engine.nodes_of(unfiltered[:count]))
-        depth, filled = _walk_until_full(engine, ledger, query, starts, request, near, stale)
+        steps, filled = _walk_until_full(engine, ledger, query, starts, request, near, stale)
         if not filled:
             ledger.ask(store.search(vector, max(256, proposed), where)[0])
 
     rows = ledger.rows()
     candidates = _known(engine, rows)
     hits = engine.reorder(
-        query, candidates, starts, k, settings, request.explain, whole_collection=True, walked=depth
+        query, candidates, starts, k, settings, request.explain, whole_collection=True, steps=steps
     )
     if request.columns:
         hits._columns = rows
@@ -113,19 +113,19 @@ def _known(engine: Engine, rows: Rows) -> Candidates:
 def _walk_until_full(
     engine: Engine, ledger: _Ledger, query: Query, starts: Array, request: Request, near: Array, stale: bool
 ) -> tuple[int, bool]:
-    """Walk ever deeper until k of the rows reached are vouched for. Returns the depth, and whether they were."""
+    """Walk ever deeper until k of the rows reached are vouched for. Returns its steps, and whether they were."""
     k, total = request.k, len(engine.collection)
     wanted = k + len(request.exclude)
     deepest = min(total, max(_DEEPEST_WALK, 8 * wanted))
     depth = 4 * wanted if request.where is not None else wanted + stale * (wanted // 4 + 4)
     while True:
         depth = min(depth, deepest)
-        reached = engine.expand(query, starts[None], depth, request.settings)[0].ids
+        reached, steps = engine.reach(query, starts, depth, request.settings)
         ledger.ask(join_ids([reached, near]))
         unchanged = _known(engine, ledger.rows()).rows
         passed = int(np.isin(engine.collection.ids.rows_of(reached), unchanged).sum())
         if passed >= k or (depth == total and not stale):
-            return depth, True
+            return steps, True
         if depth == deepest:
-            return depth, False
+            return steps, False
         depth = max(2 * depth, int(1.5 * depth * k / max(passed, 1)))

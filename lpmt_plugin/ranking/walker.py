@@ -7,6 +7,7 @@ from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.jit import Kernel, undispatched
 from lpmt_plugin.manifold.beam import MISSING, Trail, search_all
 from lpmt_plugin.manifold.distances import distances_to
+from lpmt_plugin.manifold.given import score_nodes
 from lpmt_plugin.manifold.links import price
 from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
 from lpmt_plugin.manifold.scoring import Blend, Scratch, Waiting, collect, rank_queries
@@ -34,6 +35,7 @@ class Walker:
         self._too_small = len(self.graph.vectors) <= max(settings.smoothing_size, 2)
         self._idle: list[Scratch] = []
         self._rank: Kernel | None = None
+        self._score: Kernel | None = None
         self._stored_blend = self._resolve(contents.query_settings)
 
     def blend(self, settings: QuerySettings) -> Blend:
@@ -92,8 +94,11 @@ class Walker:
                 return found
         return smallest(distances_to(vectors, query), count).astype(np.uint32)
 
-    def top(self, queries: Array, starts: Array | None, k: int, blend: Blend) -> tuple[Array, Array, Array]:
-        """The rows, scores and distances (m, min(k, rows)) of the best of the whole index.
+    def top(
+        self, queries: Array, starts: Array | None, k: int, blend: Blend
+    ) -> tuple[Array, Array, Array, int]:
+        """The rows, scores and distances (m, min(k, rows)) of the best of the whole index, and a bound on the
+        steps that the last query's walk took.
 
         Args:
             queries: (m, d) float32, C-ordered.
@@ -107,7 +112,7 @@ class Walker:
         )
         if blend.walk_weight == 0:
             rows[:] = -1
-            unfilled = rows.size
+            unfilled, steps = rows.size, 0
         else:
             if starts is None and self.routes.effort and not self.exact:
                 starts = np.empty((shape[0], 0), np.uint32)
@@ -134,11 +139,23 @@ class Walker:
                 )
                 self._rank = self._rank or undispatched(rank_queries, arguments)
                 unfilled = self._rank(*arguments)
+            steps = scratch.walk.touched_count.item()
             self._idle.append(scratch)
         if unfilled:
             for i in np.flatnonzero(rows[:, -1] < 0):
                 self._fill_in_plain_order(queries[i], rows[i], scores[i], distances[i])
-        return rows, scores, distances
+        return rows, scores, distances, steps
+
+    def score(
+        self, query: Array, starts: Array, nodes: Array, blend: Blend, budget: int
+    ) -> tuple[Array, Array]:
+        """The scores and distances of ``nodes``, under relaxed W₁. The types are those that ``top`` takes."""
+        scratch, out = self.borrow(), (np.empty(len(nodes), np.float32), np.empty(len(nodes), np.float32))
+        arguments = (self.graph, self.rules, scratch, blend, query, starts, nodes, budget, *out)
+        self._score = self._score or undispatched(score_nodes, arguments)
+        self._score(*arguments)
+        self._idle.append(scratch)
+        return out
 
     def _top_exact(
         self, scratch: Scratch, blend: Blend, queries: Array, starts: Array, out: tuple[Array, ...]

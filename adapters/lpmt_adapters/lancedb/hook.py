@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from lancedb.embeddings import get_registry
 from lancedb.rerankers import Reranker, RRFReranker
 
@@ -17,7 +18,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.following import Follower
 from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.inputs.vectors import as_queries
+from lpmt_plugin.inputs.vectors import as_queries, as_vector
 from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.settings import QuerySettings, check_kinds
 
@@ -68,15 +69,17 @@ class LPMTReranker(Reranker):
         """The two arguments of ``rerank`` for one query vector, or for a batch of them."""
         if isinstance(query, str):
             raise InputError("bind() takes the query vector. For a text query, call .rerank(reranker) alone.")
-        bound, values = copy.copy(self), query.to_pylist() if hasattr(query, "to_pylist") else query
-        is_one = hasattr(values, "__len__") and len(values) and np.ndim(next(iter(values))) == 0
-        bound._queries = as_queries([values] if is_one else values, self._index().dimension).copy()
+        bound, dimension = copy.copy(self), self._index().dimension
+        is_batch = hasattr(query, "__len__") and len(query) and hasattr(next(iter(query)), "__len__")
+        bound._queries = (as_queries if is_batch else as_vector)(query, dimension).copy()
         # A vector search wants any text here, and a hybrid search its `normalize`; this suits both.
         return bound, "score"
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
         order, scores = self._rank(query, vector_results, self.top_k)
-        return vector_results.take(order).append_column(_RELEVANCE, pa.array(scores))
+        return pc.call_function("take", [vector_results, _wrapped(order, pa.int64())]).append_column(
+            _RELEVANCE, _wrapped(scores, pa.float32())
+        )
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """Reciprocal rank fusion of the reranked vector results with the full-text results."""
@@ -114,13 +117,14 @@ class LPMTReranker(Reranker):
         ids = as_ids(results[self.id_column])
         vectors = results[self.vector_column] if self.vector_column in results.schema.names else None
         hits = self._index().rerank(query, ids, candidate_vectors=vectors, settings=self.settings)
+        if len(hits) == len(ids):
+            by_id = ids.argsort()
+            return by_id[ids.searchsorted(hits.ids[:k], sorter=by_id)], 1 / (1 + hits.distances[:k])
         # A table may repeat an id, and a row whose vector cannot be ranked goes last.
-        rank_of = dict(zip(hits.ids.tolist(), range(len(hits)), strict=True))
-        ranks = np.array([rank_of.get(id_, len(rank_of)) for id_ in ids.tolist()], np.int64)
-        order = ranks.argsort(kind="stable")[:k]
-        relevance = np.zeros(len(hits) + 1, np.float32)
-        relevance[:-1] = 1 / (1 + hits.distances)
-        return order, relevance[ranks[order]]
+        scores = dict(zip(hits.ids.tolist(), hits.distances.tolist(), strict=True))
+        relevance = 1 / (1 + np.array([scores.get(id_, np.inf) for id_ in ids.tolist()], np.float32))
+        order = np.argsort(-relevance, kind="stable")[:k]
+        return order, relevance[order]
 
     def _embed(self, text: str | None, results: pa.Table) -> Array:
         described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)
@@ -131,6 +135,11 @@ class LPMTReranker(Reranker):
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
         return np.asarray(function.compute_query_embeddings_with_retry(text)[0])[None]
+
+
+def _wrapped(values: Array, kind: pa.DataType) -> pa.Array:
+    """A contiguous array of that very type as Arrow, without the inference that makes ``pa.array`` slow."""
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
 
 
 @lru_cache(maxsize=8)

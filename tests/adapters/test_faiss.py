@@ -1,0 +1,75 @@
+import faiss
+import numpy as np
+import pytest
+
+from lpmt_adapters.contract import StoreContract
+from lpmt_adapters.faiss import FaissStore, open_store
+from lpmt_plugin import InputError, Searcher, reindex
+from lpmt_plugin.store import StoreOptions
+
+
+def faiss_index(kind, vectors, ids=None, metric="l2"):
+    index = faiss.index_factory(
+        vectors.shape[1], kind, faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
+    )
+    index.train(vectors)
+    index.add(vectors) if ids is None else index.add_with_ids(vectors, ids)
+    return index
+
+
+class TestFlat(StoreContract):
+    metrics, kind, tuning = ("l2", "dot"), "IDMap,Flat", None
+
+    def create(self, folder, ids, vectors, metric):
+        index = faiss_index(self.kind, vectors, ids, metric)
+        if self.tuning:
+            faiss.ParameterSpace().set_index_parameters(index, self.tuning)
+        return FaissStore(index)
+
+    def delete(self, store, ids):
+        with store.writing() as index:
+            index.remove_ids(ids)
+
+    def upsert(self, store, ids, vectors):
+        with store.writing() as index:
+            index.remove_ids(ids)
+            index.add_with_ids(vectors, ids)
+
+
+class TestIVF(TestFlat):
+    kind, tuning = "IVF4,Flat", "nprobe=4"
+
+
+class TestHNSW(TestFlat):
+    kind, tuning, can_change = "IDMap2,HNSW16", "efSearch=300", False
+
+
+@pytest.mark.parametrize("kind", ["Flat", "HNSW8", "IVF15,Flat", "IDMap,IVF15,Flat", "IVF15,SQ4,RFlat"])
+def test_pages_are_full_and_the_index_is_not_changed(data, tmp_path, kind):
+    index = faiss_index(kind, data.vectors, np.arange(600) if "IDMap" in kind else None)
+    before = faiss.serialize_index(index)
+    reindex(store := FaissStore(index), tmp_path)
+    assert len(set(store.search(data.queries[:1], 500)[0])) == 500
+    hits = Searcher(store, tmp_path).search(data.vectors[8], 50, lambda id_: id_ % 8 == 0)
+    assert (hits.ids[0], len(hits), (hits.ids % 8).any()) == (8, 50, False)
+    assert np.array_equal(faiss.serialize_index(index), before)
+
+
+@pytest.mark.parametrize("kind", ["IDMap,SQ4", "IDMap,PCA8,IVF4,SQ8"])
+def test_a_compressed_index_needs_the_original_vectors(data, tmp_path, kind):
+    faiss.write_index(
+        faiss_index(kind, data.vectors, 1000 - np.arange(600)), file := str(tmp_path / "rows.faiss")
+    )
+    with pytest.raises(InputError, match="--vectors"):
+        open_store(file, StoreOptions())
+    np.save(tmp_path / "rows.npy", data.vectors)
+    reindex(store := open_store(file, StoreOptions(vectors=str(tmp_path / "rows.npy"))), tmp_path / "index")
+    hits = Searcher(store, tmp_path / "index").search(data.vectors[1])
+    assert (hits.ids[0], hits.plain_distances[0]) == (999, 0)
+    with pytest.raises(InputError, match="do not match"):
+        FaissStore(faiss.read_index(file), data.vectors[:5])
+
+
+def test_duplicate_ids_are_refused(data):
+    with pytest.raises(InputError, match="duplicate"):
+        FaissStore(faiss_index("IDMap,Flat", data.vectors[:2], np.array([3, 3])))

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from sklearn.neighbors import NearestNeighbors
+
+from lpmt_plugin.arrays import frozen
+from lpmt_plugin.executor import Executor
+from lpmt_plugin.manifold.beam import MISSING, search_all
+from lpmt_plugin.manifold.hnsw import build_roads
+from lpmt_plugin.manifold.neighbors import find_neighbors
+from lpmt_plugin.manifold.repair import repair_neighbors
+from lpmt_plugin.manifold.routing import least_effort, survey
+from tests.support import large
+
+POINTS = frozen(large().vectors)
+
+
+def recall(vectors, nodes):
+    true = NearestNeighbors(n_neighbors=nodes.shape[1], algorithm="kd_tree").fit(vectors).kneighbors()[1]
+    return (true[:, :, None] == nodes[:, None]).any(axis=2).mean()
+
+
+def test_small_sets_are_exact_even_in_a_tight_far_cluster():
+    vectors = frozen(np.concatenate([POINTS[:300], 100 + POINTS[:300] / 100]))
+    assert recall(vectors, find_neighbors(vectors, 16, Executor()).nodes) == 1
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_large_sets_are_nearly_exact(shards):
+    executor = Executor()
+    executor.shards = shards
+    assert recall(POINTS, find_neighbors(POINTS, 16, executor).nodes) > 0.995
+
+
+def test_repair_keeps_up_with_added_and_deleted_rows():
+    before, after = POINTS[:8800], POINTS[200:]
+    new_node = np.where(np.arange(8800) < 200, MISSING, np.arange(8800) - 200).astype(np.uint32)
+    repaired = repair_neighbors(after, find_neighbors(before, 16, Executor()).nodes, new_node, 16, Executor())
+    assert recall(after, repaired.nodes) > 0.995
+
+
+def test_a_survey_makes_cut_off_rows_reachable():
+    roads = build_roads(POINTS, 2, 48)
+    cut_off = np.setdiff1d(np.arange(0, len(POINTS), 90), roads.entry)
+    roads.links.data[np.isin(roads.links.indices, cut_off)] = False
+    roads.links.eliminate_zeros()
+    neighbors, routes = survey(POINTS, roads, 24, 16, Executor())
+    assert recall(POINTS, neighbors.nodes) > 0.98
+    assert search_all(POINTS, routes, POINTS, 1)[:, 0].tolist() == list(range(len(POINTS)))
+
+
+def test_a_graph_that_is_hard_to_search_is_not_trusted():
+    noise = frozen(np.random.default_rng(0).standard_normal((9000, 128), np.float32))
+    assert least_effort(noise, build_roads(noise, 2, 32), Executor()) is None
+    assert least_effort(POINTS, build_roads(POINTS, 2, 32), Executor()) == 24

@@ -1,0 +1,73 @@
+"""Data and helpers that many tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+LPMT = [sys.executable, "-m", "lpmt_plugin"]
+
+
+class Data(NamedTuple):
+    vectors: np.ndarray
+    classes: np.ndarray
+    queries: np.ndarray
+    query_classes: np.ndarray
+
+
+class Shop(NamedTuple):
+    table: Any
+    store: Any
+    path: Path
+    address: Path
+
+
+def clusters(rows=600, dimension=16, classes=6, spread=0.7, seed=0, queries=24):
+    """Overlapping Gaussian clusters."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=rows + queries)
+    points = random.normal(size=(classes, dimension))[labels] + spread * random.normal(
+        size=(len(labels), dimension)
+    )
+    points = points.astype(np.float32)
+    return Data(points[:rows], labels[:rows], points[rows:], labels[rows:])
+
+
+def large(rows=9000, seed=0):
+    """Enough rows for the approximate neighbour search, on a curved surface of four dimensions in 24."""
+    random = np.random.default_rng(seed)
+    latent = random.uniform(-1, 1, size=(rows + 100, 4))
+    points = np.sin(latent @ random.normal(size=(4, 24)) + random.normal(size=24)).astype(np.float32)
+    labels = (latent[:, :2] > 0) @ [1, 2]
+    return Data(points[:rows], labels[:rows], points[rows:], labels[rows:])
+
+
+def cosine_order(vectors, query):
+    return np.argsort(-(vectors @ query) / np.linalg.norm(vectors, axis=1), kind="stable")
+
+
+def same_hits(first, second):
+    return first.ids.tolist() == second.ids.tolist() and np.array_equal(first.distances, second.distances)
+
+
+def files_of(folder):
+    """Every file and folder below ``folder``, with what a write would change."""
+    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in [folder, *folder.rglob("*")]}
+
+
+def run(*command, **options):
+    options = {"cwd": ROOT, "capture_output": True, "text": True, "timeout": 300, **options}
+    return subprocess.run([str(part) for part in command], check=False, **options)
+
+
+def fill_postgres(connection, ids, vectors):
+    """Add rows to the table ``items``, making it if need be."""
+    connection.execute(
+        f"CREATE TABLE IF NOT EXISTS items (id bigint PRIMARY KEY, embedding vector({vectors.shape[1]}))"
+    )
+    with connection.cursor().copy("COPY items FROM STDIN") as copy:
+        for id_, vector in zip(ids.tolist(), vectors.tolist(), strict=True):
+            copy.write_row([id_, str(vector)])

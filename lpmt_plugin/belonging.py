@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lpmt_plugin.arrays import Array, evenly_spaced
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.indexing.collection import Changes, Collection, compare, content_hashes, usable_rows
+from lpmt_plugin.indexing.collection import Changes, Collection, compare, usable_rows
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.ranking.candidates import classify
 from lpmt_plugin.store import VectorStore
@@ -52,11 +52,11 @@ def measure_lag(indexed: Collection, store: VectorStore) -> Changes:
     """Scan the store, and count the rows added, changed and deleted since it was indexed."""
     check_same_space(indexed, store)
 
-    def hashed() -> Iterator[tuple[Array, Array]]:
+    def scanned() -> Iterator[tuple[Array, Array]]:
         for batch in store.scan():
             prepared, usable = usable_rows(batch, indexed.space)
-            yield batch.ids[usable], content_hashes(prepared)
+            yield batch.ids[usable], prepared
 
-    changes = compare(indexed, hashed())
+    changes = compare(indexed, scanned())
     check_overlap(indexed, changes)
     return changes

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
 from lpmt_plugin.arrays import Array
 from lpmt_plugin.belonging import check_overlap, check_same_space, measure_lag
 from lpmt_plugin.errors import InputError
@@ -15,7 +13,7 @@ from lpmt_plugin.executor import Executor, Progress
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import StrPath
 from lpmt_plugin.indexing import serialization
-from lpmt_plugin.indexing.collection import Changes, Snapshot, compare, read_store
+from lpmt_plugin.indexing.collection import Changes, Snapshot, changes_between, read_store
 from lpmt_plugin.indexing.contents import Contents, Source
 from lpmt_plugin.indexing.resources import Estimate, estimate
 from lpmt_plugin.pipeline import Plan, index_snapshot
@@ -164,10 +162,7 @@ class _Job:
         del snapshot
         changes = Changes(added=len(collection))
         if previous is not None:
-            changes = compare(
-                previous.collection,
-                [(collection.ids.take(np.arange(len(collection))), collection.row_hashes)],
-            )
+            changes = changes_between(previous.collection, collection)
             check_overlap(previous.collection, changes)
 
         same_rows = previous is not None and not any(changes)

@@ -1,16 +1,20 @@
 import os
+from contextlib import closing
 from types import SimpleNamespace
 from uuid import uuid4
 
+import faiss
 import numpy as np
 import psycopg
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
+from qdrant_client import QdrantClient, models
 
-from benchmarks.stores import lance_table
+from benchmarks.stores import arrow_rows, hnsw_index, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
-from tests.support import Shop, clusters
+from tests.support import Shop, clusters, fill_postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
@@ -56,3 +60,28 @@ def postgres():
             connection.execute("CREATE EXTENSION vector")
             yield SimpleNamespace(address=address, name=name, connection=connection, admin=admin)
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["lancedb", "hnswlib", "npy", "parquet", "faiss", "qdrant", "pgvector"])
+def address(request, data, tmp_path):
+    """The same rows in each kind of store: its address on the command line, and the options that it needs."""
+    vectors, kind = data.vectors, request.param
+    file = str(tmp_path / f"rows.{'lance' if kind == 'lancedb' else kind}")
+    if kind == "pgvector":
+        fill_postgres((database := request.getfixturevalue("postgres")).connection, np.arange(600), vectors)
+        return database.address, ["--table", "items"]
+    if kind == "qdrant":
+        with closing(QdrantClient(path=file)) as client:
+            client.create_collection("rows", models.VectorParams(size=16, distance="Cosine"))
+            client.upsert("rows", models.Batch(ids=list(range(600)), vectors=vectors.tolist()))
+        return f"qdrant:{file}", ["--table", "rows"]
+    flat = faiss.IndexFlatL2(16)
+    flat.add(vectors)
+    {
+        "lancedb": lambda: lance_table(tmp_path, vectors),
+        "hnswlib": lambda: hnsw_index(vectors).save_index(file),
+        "npy": lambda: np.save(file, vectors),
+        "parquet": lambda: pq.write_table(arrow_rows(vectors), file),
+        "faiss": lambda: faiss.write_index(flat, file),
+    }[kind]()
+    return file, []

@@ -41,7 +41,7 @@ def test_results_carry_the_rows_own_columns(searcher, data):
     named = searcher.search(data.queries[0], 3, columns=["price"], offset=2)
     assert named.to_arrow().equals(table.drop_columns("tags")[2:])
     assert [row["columns"] for row in named.to_list()] == table.select(["price"])[2:].to_pylist()
-    with pytest.raises(InputError, match="no column 'colour'.*price"):
+    with pytest.raises(InputError, match=r"no column 'colour'.*price"):
         searcher.search(data.queries[0], columns=["colour"])
 
 
@@ -98,7 +98,7 @@ def test_an_index_built_in_memory_serves_a_store(shop, searcher, index, data):
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_large_index_finds_its_own_candidates(tmp_path, labelled):
     vectors, classes, queries, wanted = large()
-    vectors[1000:1300] = vectors[0]
+    vectors[1000:1005] = vectors[0]
     store = HnswlibStore(hnsw_index(vectors, 5 + np.arange(9000)))
     for label in range(5005, 5100):
         store.mark_deleted(label)

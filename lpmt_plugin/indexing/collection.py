@@ -13,6 +13,7 @@ from lpmt_plugin.arrays import Array, frozen, row_blocks, stack_rows
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.executor import Progress
 from lpmt_plugin.indexing.id_table import IdTable, sort_ids
+from lpmt_plugin.indexing.sameness import mark_changed
 from lpmt_plugin.indexing.space import USABLE, ZERO, Space, fault
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.limits import MAX_ROWS
@@ -52,6 +53,10 @@ class Collection:
     def row_vectors(self, rows: Array) -> Array:
         return self.vectors[self.members.row_nodes[rows]]
 
+    def mark_changed(self, rows: Array, prepared: Array, verdicts: Array) -> int:
+        """Set to −1 each of ``rows`` whose prepared vector is not the indexed one. Returns how many are now −1."""
+        return mark_changed(self.vectors, self.members.row_nodes, prepared, verdicts, rows)
+
 
 class Snapshot(NamedTuple):
     """A collection, with what is needed to line up labels that came in the order of the scan."""
@@ -90,7 +95,7 @@ def space_for(
     return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
 
 
-def content_hashes(prepared: Array) -> Array:
+def _content_hashes(prepared: Array) -> Array:
     return np.fromiter(map(xxh3_64_intdigest, prepared), np.uint64, len(prepared))
 
 
@@ -118,7 +123,7 @@ def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = N
             prepared, usable = usable_rows(batch, space)
             ids.append(batch.ids[usable])
             masks.append(usable)
-            hashes.append(content_hashes(prepared))
+            hashes.append(_content_hashes(prepared))
             nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
             for name, cells in ({} if batch.columns is None else batch.columns.to_pydict()).items():
                 columns.setdefault(name, []).extend(cells)
@@ -180,11 +185,22 @@ def _members(row_nodes: Array, nodes: int) -> Members:
 
 
 def compare(indexed: Collection, parts: Iterable[tuple[Array, Array]]) -> Changes:
-    """The changes from ``indexed`` to the rows given as batches of ids and content hashes."""
-    total = known = same = 0
-    for ids, hashes in parts:
+    """The changes from ``indexed`` to the rows given as batches of ids and prepared vectors."""
+    total = known = differing = 0
+    for ids, prepared in parts:
         rows = indexed.ids.rows_of(ids)
-        found = rows >= 0
-        total, known = total + len(ids), known + int(found.sum())
-        same += int((indexed.row_hashes[rows[found]] == hashes[found]).sum())
-    return Changes(total - known, known - same, len(indexed) - known)
+        total, known = total + len(ids), known + int((rows >= 0).sum())
+        differing += indexed.mark_changed(rows, prepared, np.zeros(len(ids), np.uint8))
+    return Changes(total - known, differing - (total - known), len(indexed) - known)
+
+
+def changes_between(before: Collection, now: Collection) -> Changes:
+    """``compare``, where only rows with a new content hash need their vectors read."""
+    ids = now.ids.take(np.arange(len(now)))
+    rows = before.ids.rows_of(ids)
+    same = rows >= 0
+    same[same] = before.row_hashes[rows[same]] == now.row_hashes[same]
+    others = np.flatnonzero(~same)
+    blocks = (others[start:stop] for start, stop in row_blocks(len(others), BATCH_ROWS))
+    changes = compare(before, ((ids[block], now.row_vectors(block)) for block in blocks))
+    return changes._replace(deleted=changes.deleted - int(same.sum()))

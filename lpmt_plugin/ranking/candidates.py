@@ -8,12 +8,7 @@ from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.indexing.space import NOT_UNIT, USABLE, ZERO, fault
-from lpmt_plugin.jit import checked_kernel, vector_kernel
-from lpmt_plugin.manifold.distances import prefetch_row
 from lpmt_plugin.store import Rows
-
-_ROUNDING = 5e-7
-"""A vector this close to the indexed one, relative to its size, was only normalised by other code."""
 
 
 class Candidates(NamedTuple):
@@ -42,32 +37,9 @@ def classify(collection: Collection, given: Rows, strict: bool = False) -> Candi
     prepared, verdicts = collection.space.prepare(given.vectors[first])
     if given.nulls is not None:
         verdicts[given.nulls[first]] = ZERO
-    if _mark_outsiders(collection.vectors, collection.members.row_nodes, prepared, verdicts, rows) == 0:
+    if collection.mark_changed(rows, prepared, verdicts) == 0:
         return Candidates(ids, rows, prepared[:0])
     if strict and len(faulty := np.flatnonzero(verdicts > ZERO)):
         raise fault(f"The vector of candidate {ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
     usable = (verdicts == USABLE) | (verdicts == NOT_UNIT)
     return Candidates(ids[usable], rows[usable], prepared[usable & (rows < 0)])
-
-
-@checked_kernel
-def _mark_outsiders(vectors: Array, row_nodes: Array, prepared: Array, verdicts: Array, rows: Array) -> int:
-    """Set to −1 each row whose vector is not the indexed one, and return how many are now −1."""
-    for row in rows:
-        if row >= 0:
-            prefetch_row(vectors, row_nodes[row])
-    outsiders = 0
-    for i in range(len(rows)):
-        if rows[i] >= 0 and (verdicts[i] != USABLE or _differ(vectors[row_nodes[rows[i]]], prepared[i])):
-            rows[i] = -1
-        outsiders += rows[i] < 0
-    return outsiders
-
-
-@vector_kernel
-def _differ(indexed: Array, given: Array) -> bool:
-    gap = size = np.float32(0)
-    for axis in range(len(indexed)):
-        gap += abs(indexed[axis] - given[axis])
-        size += abs(indexed[axis])
-    return bool(gap > _ROUNDING * size)

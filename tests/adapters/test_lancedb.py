@@ -99,7 +99,7 @@ def test_the_recipe_for_adding_ids_works(tmp_path, data):
     table = lancedb.connect(tmp_path).create_table("rows", arrow_rows(data.vectors).drop_columns("id"))
     with pytest.raises(InputError, match="add_columns") as caught:
         LanceDBStore(table)
-    eval(str(caught.value).split("run: ")[1].split(", and give")[0])
+    eval(str(caught.value).split("run: ")[1].split(", and give")[0], {"table": table, "pyarrow": pa})
     assert reindex(LanceDBStore(table), tmp_path / "index").rows == 600
 
 

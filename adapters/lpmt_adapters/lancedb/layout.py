@@ -12,7 +12,7 @@ ROW_ID = "_rowid"
 
 _RECIPE = (
     "Name an id column with id_column (--id-column). This table's own row ids change on update and on "
-    "optimize(), so to add ids run: table.add_columns({'id': 'CAST(_rowid AS BIGINT)'}), and give each "
+    "optimize(), so to add ids run: table.add_columns(pyarrow.table({'id': range(len(table))})), and give each "
     "new row an id from then on."
 )
 

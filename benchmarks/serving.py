@@ -1,0 +1,23 @@
+"""Runs ``lpmt serve`` as a process of its own, on a free loopback port."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def served(*arguments: object, **environment: str) -> Iterator[tuple[str, subprocess.Popen[str]]]:
+    """The server's URL once it is ready, and its process."""
+    command = [sys.executable, "-m", "lpmt_plugin", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env={**os.environ, **environment}
+    ) as process:
+        try:
+            assert process.stderr is not None
+            line = process.stderr.readline()
+            assert line.startswith("Ready on"), line
+            yield line.split()[-1], process
+        finally:
+            process.terminate()

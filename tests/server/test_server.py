@@ -1,0 +1,216 @@
+"""The server as a real process on loopback."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.serving import served
+from benchmarks.stores import lance_table
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_plugin import Index, Searcher, reindex
+from lpmt_plugin.server.running import resolve
+from tests.support import LPMT, clusters, run
+
+VECTOR = clusters().queries[0].tolist()
+JSON = {"content-type": "application/json"}
+
+
+@contextmanager
+def client_of(*arguments, **environment):
+    with (
+        served(*arguments, **environment) as (url, process),
+        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
+    ):
+        client.process = process
+        yield client
+
+
+@pytest.fixture(scope="module")
+def api(tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("served")
+    table = lance_table(
+        folder,
+        data.vectors,
+        price=range(600),
+        note=[f"it's {row}" for row in range(600)],
+        odd=[float("nan")] * 600,
+    )
+    reindex(store := LanceDBStore(table), folder / "index")
+    with client_of(folder / "rows.lance", "--index", folder / "index") as client:
+        client.searcher = Searcher(store, folder / "index")
+        yield client
+
+
+def test_search_answers_as_the_library_does(api, data):
+    assert api.post("/v1/search", json={"vector": VECTOR, "k": 10}).json() == {
+        "results": api.searcher.search(VECTOR).to_list()
+    }
+    options = {"k": 3, "offset": 2, "explain": True, "columns": ["note", "odd"], "exclude": [1]}
+    body = {
+        "vectors": data.queries[:2].tolist(),
+        "filter": [{"column": "price", "operator": "<", "value": 300}],
+        **options,
+    }
+    expected = api.searcher.search_batch(data.queries[:2], where="price < 300", **options)
+    assert api.post("/v1/search/batch", json=body).json() == {
+        "results": [hits.to_list() for hits in expected]
+    }
+
+
+def test_a_filters_value_is_never_sql(api):
+    for value, ids in (("it's 7", [7]), ("x' OR '1'='1", []), ("\\' OR 1=1 --", [])):
+        found = api.post(
+            "/v1/search",
+            json={"vector": VECTOR, "filter": {"column": "note", "operator": "=", "value": value}},
+        )
+        assert [row["id"] for row in found.json()["results"]] == ids
+
+
+@pytest.mark.parametrize(
+    ("change", "status", "message"),
+    [
+        ({"vector": [float("nan")] * 16}, 422, "NaN"),
+        ({"vector": [1, 2]}, 400, "dimension 2"),
+        ({"vector": [1e300] * 16}, 400, "larger"),
+        ({"vector": ["1"] * 16}, 422, "vector.0"),
+        ({"k": 1001}, 422, "1000"),
+        ({"limit": 5}, 422, "limit"),
+        ({"filter": "price < 3"}, 422, "never SQL"),
+        ({"filter": {"column": "1=1) OR (1", "operator": "=", "value": 1}}, 400, "no column"),
+        ({"filter": {"column": "price", "operator": "like", "value": 1}}, 422, "operator"),
+        ({"filter": {"column": "price", "operator": "<", "value": "cheap"}}, 400, "filter"),
+        ({"exclude": ["a"]}, 400, "integers"),
+        ({"exclude": list(range(10_001))}, 422, "10000"),
+    ],
+)
+def test_bad_input_is_a_4xx_that_names_the_cause(api, change, status, message):
+    response = api.post("/v1/search", content=json.dumps({"vector": VECTOR, **change}), headers=JSON)
+    assert (response.status_code, message in response.json()["detail"]) == (status, True), response.text
+
+
+def test_limits_and_broken_bodies(api):
+    assert api.post("/v1/search", content=b" " * 5_000_000, headers=JSON).status_code == 413
+    assert api.post("/v1/search", content=iter([b" " * 10**6] * 5), headers=JSON).status_code == 413
+    assert "64" in api.post("/v1/search/batch", json={"vectors": [VECTOR] * 65}).json()["detail"]
+    assert "Content-Type" in api.post("/v1/search", data={"vector": 1}).json()["detail"]
+    for body in (b"", b"{", b"[" * 100_000, b"\xff", b"null"):
+        assert api.post("/v1/search", content=body, headers=JSON).status_code in (400, 422)
+
+
+SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters(), max_size=4)
+VALUES = SCALARS | st.lists(SCALARS, max_size=3)
+CONDITIONS = st.fixed_dictionaries(
+    {
+        "column": st.sampled_from(["id", "note", "odd", "vector", "\ud800"]),
+        "operator": st.sampled_from(["=", "<", "in"]),
+        "value": VALUES,
+    }
+)
+CHANGES = st.dictionaries(
+    st.sampled_from(["k", "offset", "exclude", "columns", "vector"]), VALUES, max_size=1
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(CONDITIONS, max_size=2), CHANGES, VALUES)
+def test_no_input_is_a_500(api, conditions, changes, ids):
+    for route, body in (("search", {"filter": conditions, **changes}), ("rerank", {"candidate_ids": ids})):
+        response = api.post(f"/v1/{route}", content=json.dumps({"vector": VECTOR, **body}), headers=JSON)
+        assert response.status_code in (200, 400, 422), response.text
+
+
+def test_info_metrics_and_schema(api):
+    assert api.get("/healthz").json() == {"status": "ok"}
+    assert api.get("/v1/info").json()["rows"] == 600
+    assert 'lpmt_requests_total{route="/v1/info",status="200"} 1.0' in api.get("/metrics").text
+    described = api.get("/openapi.json").json()["components"]["schemas"]
+    for name, route in (
+        ("Search", "search"),
+        ("SearchBatch", "search/batch"),
+        ("Rerank", "rerank"),
+        ("RerankBatch", "rerank/batch"),
+    ):
+        # An example fits the schema, so all that is wrong with it is that this index has another dimension.
+        assert (
+            "dimension 3"
+            in api.post(f"/v1/{route}", json=described[f"{name}Request"]["examples"][0]).json()["detail"]
+        )
+
+
+def test_an_index_alone_reranks_behind_a_token(shop):
+    query, index = {"vector": VECTOR, "candidate_ids": [5, 9, 200]}, Index.load(shop.path)
+    with client_of("--index", shop.path, LPMT_TOKEN="s3cret") as api:
+        for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer é".encode()}):
+            assert api.post("/v1/rerank", json=query, headers=headers).status_code == 401
+        assert (api.get("/healthz").status_code, api.get("/metrics").status_code) == (200, 401)
+        api.headers["authorization"] = "Bearer s3cret"
+        assert (
+            api.post("/v1/rerank", json=query).json()["results"]
+            == index.rerank(VECTOR, [5, 9, 200]).to_list()
+        )
+        options = {"k": 7, "expand": True, "explain": True}
+        expected = index.rerank(VECTOR, [5, 9, 200], **options).to_list()
+        assert (
+            api.post("/v1/rerank/batch", json={"queries": [query] * 2, **options}).json()["results"]
+            == [expected] * 2
+        )
+        assert "without a store" in api.post("/v1/search", json={"vector": VECTOR}).json()["detail"]
+        taken = run(*LPMT, "serve", "--index", shop.path, "--port", api.base_url.port)
+        assert (taken.returncode, "another --port" in taken.stderr) == (1, True)
+        api.process.send_signal(signal.SIGINT)
+        assert (api.process.wait(20), api.process.stderr.read()) == (0, "")
+
+
+def test_only_loopback_needs_no_permission():
+    assert resolve("localhost", 0, may_be_public=False).place[0] == "127.0.0.1"
+    assert resolve("0.0.0.0", 0, may_be_public=True).place[0] == "0.0.0.0"  # resolved, never bound
+
+
+def test_it_follows_generations_and_outlives_its_store(shop):
+    with client_of(shop.address, "--index", shop.path) as api, ThreadPoolExecutor(4) as pool:
+
+        def search(_=None):
+            return api.post("/v1/search", json={"vector": VECTOR}).status_code
+
+        statuses = pool.map(search, range(200))
+        shop.table.delete("id < 10")
+        reindex(shop.store, shop.path)
+        assert set(statuses) == {200}
+        assert api.get("/v1/info").json()["generation"] == 2
+        moved = shop.address.rename(shop.address.with_name("away"))
+        assert (search(), api.get("/healthz").status_code) == (503, 503)
+        assert api.post("/v1/rerank", json={"vector": VECTOR, "candidate_ids": [50]}).status_code == 200
+        moved.rename(shop.address)
+        assert (search(), api.get("/healthz").status_code) == (200, 200)
+
+
+def test_every_kind_of_store_is_served_and_stops_cleanly(address, data, tmp_path):
+    store, options = address
+    assert run(*LPMT, "reindex", store, "--index", tmp_path / "index", *options).returncode == 0
+    with client_of(store, "--index", tmp_path / "index") as api:
+        body = {
+            "vector": data.vectors[8].tolist(),
+            "filter": [{"column": "id", "operator": "in", "value": [3, 8]}],
+        }
+        assert [row["id"] for row in api.post("/v1/search", json=body).json()["results"]] == [8, 3]
+        for column, operator, value in (
+            ("id", "=", "x"),
+            ("id", "in", [1, "x"]),
+            ("id", "<", 0.5),
+            ("id", "=", "\ud800"),
+            ("a\0", "=", True),
+        ):
+            odd = {**body, "filter": {"column": column, "operator": operator, "value": value}}
+            assert api.post("/v1/search", content=json.dumps(odd), headers=JSON).status_code in (
+                200,
+                400,
+                422,
+            )
+        api.process.terminate()
+        assert (api.process.wait(20), api.process.stderr.read()) == (0, "")

@@ -1,0 +1,76 @@
+"""Kills a job at each of its file operations in turn, and checks the folder after each death.
+
+It runs as a program of its own, because it forks. It prints the operations that it died at.
+"""
+
+import os
+import shutil
+import signal
+import sys
+from itertools import count
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import Index, QuerySettings, reindex
+from tests.support import clusters, same_hits
+
+VECTORS, CLASSES, QUERIES, _ = clusters(150)
+OLD, NEW = ArrayStore(VECTORS[:120]), ArrayStore(VECTORS)
+
+
+def job(path):
+    reindex(NEW, path, labels=CLASSES, query_settings=QuerySettings(), threads=1)
+
+
+def answer(path):
+    return Index.load(path, verify=True).rerank(QUERIES[0], range(100))
+
+
+def die_at(number, path):
+    def step(event):
+        if next(steps) == number:
+            print(event, flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def audit(event, arguments):
+        writes = (
+            event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and str(path) in str(arguments[0])
+        )
+        if writes or event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir"):
+            step(event)
+
+    steps, fsync = count(), os.fsync
+    os.fsync = lambda descriptor: (step("fsync"), fsync(descriptor))
+    sys.addaudithook(audit)
+
+
+def main(folder, has_previous):
+    template, path = folder / "template", folder / "index"
+    template.mkdir()
+    for _ in range(2 * has_previous):  # two generations, so that the job has one to prune
+        reindex(OLD, template, rebuild=True, labels=CLASSES[:120] % 2, threads=1)
+    job(folder / "finished")
+    allowed = [answer(folder / "finished"), *([answer(template)] if has_previous else [])]
+    for number in count():
+        shutil.rmtree(path, ignore_errors=True)
+        shutil.copytree(template, path)
+        if (child := os.fork()) == 0:
+            die_at(number, path)
+            job(path)
+            os._exit(0)
+        if (status := os.waitpid(child, 0)[1]) == 0:
+            return
+        assert os.WTERMSIG(status) == signal.SIGKILL
+        if has_previous or (path / "manifest.json").exists():
+            assert any(same_hits(answer(path), each) for each in allowed)
+        job(path)
+        assert same_hits(answer(path), allowed[0])
+        assert len(list(path.glob("generation-*"))) == 1 + has_previous
+        assert not (path / "manifest.next").exists()
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main(Path(sys.argv[1]), int(sys.argv[2]))

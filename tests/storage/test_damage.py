@@ -1,0 +1,110 @@
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import Index, IndexFileError, LPMTError, QuerySettings, Searcher
+from lpmt_plugin.storage.manifest import describe_file, encode_manifest, read_manifest
+from tests.support import large
+
+VECTORS, CLASSES, QUERIES, _ = large(8300)
+IDS = np.array([f"é{row}" for row in range(8300)], object)
+
+
+@pytest.fixture(scope="module")
+def everything():
+    """An index with every kind of file: text ids, an ILIA model and routes."""
+    return Index.build(
+        VECTORS, IDS, labels=dict(zip(IDS[:100], CLASSES, strict=False)), query_settings=QuerySettings()
+    )
+
+
+@pytest.fixture
+def path(everything, tmp_path):
+    everything.save(tmp_path)
+    return tmp_path
+
+
+def flipped(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+def test_damage_to_each_file_is_named(path):
+    files = [path / "manifest.json", *path.glob("generation-*/*")]
+    assert len(files) > 25
+    for file in files:
+        content = file.read_bytes()
+        for damaged, word, verify in (
+            (content[:-9], "truncated", False),
+            (content + b"0", "altered", False),
+            (flipped(content), "altered", True),
+        ):
+            file.write_bytes(damaged)
+            with pytest.raises(IndexFileError, match=f"{file.name} .*{word}"):
+                Index.load(path, verify=verify)
+        file.unlink()
+        with pytest.raises(IndexFileError, match=f"{file.name} is missing"):
+            Index.load(path)
+        file.write_bytes(content)
+
+
+def test_a_newer_format_says_so(path):
+    (path / "manifest.json").write_text(json.dumps({**read_manifest(path), "format": 2}))
+    with pytest.raises(IndexFileError, match=r"newer.*Upgrade"):
+        Index.load(path)
+
+
+def resign(path, file):
+    """Make the checksums match, as they do when the middle of a large file is damaged and nobody verifies."""
+    manifest = read_manifest(path)
+    manifest["files"][file.name] = describe_file(file)
+    (path / "manifest.json").write_bytes(encode_manifest(manifest))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("noise", ["random", "zeros", "ones"])
+def test_no_array_contents_can_crash_a_kernel(path, noise):
+    random, store, refused = np.random.default_rng(0), ArrayStore(VECTORS, IDS), 0
+    for file in sorted(path.glob("generation-*/*")):
+        array = np.load(file)
+        junk = (
+            random.bytes(array.nbytes)
+            if noise == "random"
+            else bytes([255 * (noise == "ones")]) * array.nbytes
+        )
+        np.save(file, np.frombuffer(junk, array.dtype).reshape(array.shape))
+        resign(path, file)
+        index = Index.load(path)
+        for call in (
+            lambda index: index.rerank(QUERIES[0], IDS[:50], 500, expand=True, explain=True),
+            lambda index: index.rerank(QUERIES[0], IDS[:50]),
+            lambda index: index.rerank(QUERIES[0], IDS[:5], candidate_vectors=QUERIES[:5], explain=True),
+            lambda index: Searcher(store, index).search(QUERIES[0], 50),
+        ):
+            refused += 1
+            with suppress(LPMTError):
+                call(index)
+                refused -= 1
+        np.save(file, array)
+        resign(path, file)
+    assert refused > 5
+
+
+def test_a_pickle_or_a_wrong_shape_is_refused(path):
+    file = next(path.glob("generation-*/radii.npy"))
+    for array in (np.array([print], object), np.zeros((3, 4), np.float32)):
+        np.save(file, array)
+        resign(path, file)
+        with pytest.raises(IndexFileError, match="damaged"):
+            Index.load(path)
+
+
+def test_a_reader_stays_on_its_generation_if_the_next_is_damaged(everything, path, caplog):
+    searcher = Searcher(ArrayStore(VECTORS, IDS), path)
+    everything.save(path)
+    (path / "generation-000002" / "radii.npy").write_bytes(b"")
+    assert searcher.search(VECTORS[9]).ids[0] == "é9"
+    assert "Staying on generation 1" in caplog.text

@@ -1,0 +1,42 @@
+"""What each format stored still opens, answers as it did, and refreshes."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import ILIA, Index, reindex
+from lpmt_plugin.storage.manifest import FORMAT
+
+IDS = {"plain": [10 * row for row in range(60)], "ilia": [f"é{row:02}" for row in range(60)]}
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request):
+    return Path(__file__).parent / "fixtures" / f"format-{request.param}"
+
+
+@pytest.mark.parametrize("name", IDS)
+def test_an_index(folder, name, tmp_path):
+    expected, index = (
+        json.loads((folder / "expected.json").read_text()),
+        Index.load(folder / name, verify=True),
+    )
+    assert index.uses_ilia == (name == "ilia")
+    for query, rows in zip(expected["queries"], expected[name], strict=True):
+        assert index.rerank(query, IDS[name][:1], 10, expand=True).to_list() == [
+            pytest.approx(row, rel=1e-3) for row in rows
+        ]
+    store = ArrayStore(expected["vectors"][:55], IDS[name][:55], index.metric)
+    report = reindex(store, shutil.copytree(folder / name, tmp_path / "index"))
+    assert (report.added, report.changed, report.deleted) == (0, 0, 5)
+
+
+def test_a_saved_model(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    np.testing.assert_allclose(
+        ILIA.load(folder / "model.npz").transform(expected["queries"]), expected["model"], atol=1e-4
+    )

@@ -133,6 +133,8 @@ def _chain(walker: Walker, scratch: Scratch, query: Attachment, node: int) -> Ch
     """The hops by which the last walk reached a node."""
     graph, hops = walker.graph, []
     while (parent := int(scratch.walk.parent[node])) != FROM_QUERY:
+        if len(hops) > scratch.walk.touched_count[0]:
+            raise IndexError("the links lead in a circle")
         links = slice(graph.link_offsets[parent], graph.link_offsets[parent + 1])
         hops.append((node, float(graph.link_costs[links][graph.link_targets[links] == node][0])))
         node = parent

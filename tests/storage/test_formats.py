@@ -27,9 +27,10 @@ def test_an_index(folder, name, tmp_path):
     )
     assert index.uses_ilia == (name == "ilia")
     for query, rows in zip(expected["queries"], expected[name], strict=True):
-        assert index.rerank(query, IDS[name][:1], 10, expand=True).to_list() == [
-            pytest.approx(row, rel=1e-3) for row in rows
-        ]
+        hits = index.rerank(query, IDS[name][:1], 10, expand=True)
+        assert hits.ids.tolist() == [row["id"] for row in rows]
+        np.testing.assert_allclose(hits.distances, [row["distance"] for row in rows], rtol=1e-3)
+        np.testing.assert_allclose(hits.plain_distances, [row["plain_distance"] for row in rows], rtol=1e-4)
     store = ArrayStore(expected["vectors"][:55], IDS[name][:55], index.metric)
     report = reindex(store, shutil.copytree(folder / name, tmp_path / "index"))
     assert (report.added, report.changed, report.deleted) == (0, 0, 5)

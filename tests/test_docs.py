@@ -1,0 +1,100 @@
+"""Runs the docs' code and the examples."""
+
+import os
+import re
+import sys
+from dataclasses import asdict
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import lpmt_plugin
+from tests.support import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def text_of(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+def blocks(page):
+    return re.findall(r"^```(python|bash|toml)\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))  # noqa: PTH120
+    names = {}
+    for language, code in [*blocks("docs/guide.md")[:2], *blocks(page)]:
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        else:
+            result = run("bash", "-ec", code, cwd=tmp_path)
+            assert result.returncode == 0, result.stderr
+
+
+def test_another_package_adds_a_store(tmp_path, data):
+    (_, entry_point), *sources = blocks("adapters/README.md")
+    for _, code in sources:
+        (tmp_path / code.split()[1]).write_text(code)
+    (installed := tmp_path / "my_store-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: my-store\nVersion: 1\n")
+    (installed / "entry_points.txt").write_text(
+        entry_point.replace("project.entry-points.", "").replace('"', "")
+    )
+    np.savez(tmp_path / "rows.npz", vectors=data.vectors, ids=np.arange(600))
+    assert (
+        "600 rows"
+        in run(
+            sys.executable, "-m", "lpmt_plugin", "reindex", "rows.npz", "--index", "i", cwd=tmp_path
+        ).stdout
+    )
+    assert "21 passed" in run(sys.executable, "-m", "pytest", "test_my_store.py", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize("name", ["lancedb", "hnswlib", "tagged", "faiss", "qdrant", "pgvector"])
+def test_an_example_runs(name, request, tmp_path):
+    arguments = [request.getfixturevalue("postgres").address] if name == "pgvector" else []
+    result = run(sys.executable, ROOT / "examples" / f"{name}_search.py", *arguments, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    shares = [int(share) for share in re.findall(r"(\d+)%", result.stdout)]
+    assert shares[1] > shares[0] if shares else re.search(r"(\b0\b.*){5}", result.stdout)
+
+
+@pytest.mark.skipif(
+    not find_spec("sentence_transformers"), reason="needs sentence-transformers, and downloads a model"
+)
+def test_the_text_example_runs(tmp_path):
+    topics = ("the weather in", "a recipe from", "train tickets to")
+    (tmp_path / "texts.txt").write_text(
+        "\n".join(f"{topic} {city}" for topic in topics for city in ("Oslo", "Rome", "Lima"))
+    )
+    result = run(
+        sys.executable, ROOT / "examples" / "text_search.py", tmp_path / "texts.txt", "Italian cooking"
+    )
+    assert "a recipe from Rome" in result.stdout.splitlines()[1], result.stderr
+
+
+def test_the_docs_name_every_default_public_name_and_file():
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", text_of("docs/parameters.md"), re.MULTILINE))
+    defaults = {
+        **asdict(lpmt_plugin.BuildSettings()),
+        **asdict(lpmt_plugin.QuerySettings()),
+        **lpmt_plugin.ILIA().get_params(),
+    }
+    assert rows.keys() == defaults.keys()
+    assert [name for name, value in defaults.items() if f" {value} |" not in rows[name]] == []
+    assert [name for name in lpmt_plugin.__all__ if f"`{name}" not in text_of("docs/reference.md")] == []
+    files = (ROOT / "tests/storage/fixtures/format-1/ilia").rglob("*.npy")
+    assert [file.stem for file in files if f"`{file.stem}`" not in text_of("docs/format.md")] == []
+
+
+def test_links_lead_somewhere_and_ci_runs_the_readmes_test_command():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
+            assert (file := page.parent / (target or page.name)).exists(), target
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text_of(file).lower(), anchor
+    assert re.search(r"^.*/pytest$", text_of("README.md"), re.MULTILINE)[0] in text_of(".ci/run")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lpmt_plugin.evaluation.choosing import DEPTH, PLAIN_WEIGHTS, choose
-from lpmt_plugin.evaluation.measures import merit
+from lpmt_plugin.evaluation.measures import loses
 from lpmt_plugin.evaluation.ranking import Field, Ranker, run
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import MethodResult, Tuning
@@ -81,7 +81,7 @@ def tune(
     )
     tuned = MethodResult.of(trial, scores["tuned"], scores["plain"], first_query=half)
     verdict = "No setting clearly helped without a loss, so reranking is off."
-    if chosen and (tuned.outcome in ("hurts", "mixed") or merit(tuned.gains) < 0):
+    if chosen and loses(tuned.gains):
         verdict = (
             f"The best setting lost on the queries held back, with {tuned.headline()}, so reranking is off."
         )

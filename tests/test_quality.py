@@ -46,6 +46,7 @@ def test_ilia_on_reuters_in_lancedb(share, target):
 
 def test_the_loss_on_raw_reuters_is_reported_and_tuned_away(tmp_path):
     store, relevance = raw_vectors("reuters")
-    assert evaluate(store, learn=False, **relevance).methods["lpmt"].gains["nDCG@10"].high < 0
-    gains = tune(store, tmp_path, **relevance).methods["tuned"].gains
-    assert min(gains["mAP"].mean, gains["nDCG@10"].mean) >= 0
+    result = evaluate(store, learn=False, **relevance)
+    assert (result.methods["lpmt"].outcome, result.best) == ("mixed", "plain")
+    gains = tune(store, tmp_path, max_queries=400, **relevance).methods["tuned"].gains
+    assert min(gains[name].mean for name in ("mAP", "nDCG@10", "nDCG@100")) >= 0

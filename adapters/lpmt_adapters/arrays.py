@@ -96,7 +96,7 @@ class ArrayStore:
                 pc.field(column).isin(value) if sign == "in" else COMPARISONS[sign](pc.field(column), value)
                 for column, sign, value in conditions
             ]
-        except (pa.ArrowException, OverflowError) as error:
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise InputError(f"The filter's values cannot be used: {error}") from error
         return reduce(lambda left, right: left & right, tests, pc.scalar(True))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.measures import HEADLINE, merit, outcome, paired_gains
+from lpmt_plugin.evaluation.measures import loses, merit, outcome, paired_gains
 from lpmt_plugin.evaluation.ranking import Field, Key, Ranker, run
 from lpmt_plugin.evaluation.trials import Trial, hold_out
 from lpmt_plugin.executor import Executor
@@ -30,15 +30,11 @@ _SAMPLED_LABELLED, _SAMPLED_UNLABELLED, _HELD_OUT = 4000, 4000, 500
 def choose(
     trial: Trial, plain: Ranker, options: Mapping[Key, Ranker], queries: range, executor: Executor
 ) -> Key | None:
-    """The option that gains most in mAP and nDCG@10 together, among those that clearly help and lower neither."""
+    """The option that gains most, among those that clearly help and lower no headline measure."""
     rankers: dict[Key | None, Ranker] = dict([(None, plain), *options.items()])
     scores = run(trial, rankers, queries, DEPTH, executor)
     gains = {key: paired_gains(scores[key].measures, scores[None].measures) for key in options}
-    safe = [
-        key
-        for key, gain in gains.items()
-        if outcome(gain) == "helps" and min(gain[name].mean for name in HEADLINE) >= 0
-    ]
+    safe = [key for key, gain in gains.items() if outcome(gain) == "helps" and not loses(gain)]
     return max(safe, key=lambda key: merit(gains[key]), default=None)
 
 

@@ -1,5 +1,6 @@
 """Retrieval measures for one query, as trec_eval defines them, and paired intervals over many queries."""
 
+import math
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,8 +10,8 @@ from lpmt_plugin.arrays import Array
 
 DEPTHS = (1, 5, 10, 20, 50, 100)
 MEASURES = ("mAP", *(f"{name}@{depth}" for name in ("nDCG", "P", "R", "hit") for depth in DEPTHS))
-HEADLINE = ("mAP", "nDCG@10")
-"""A verdict rests on these two: one for the whole ranking, one for the first page."""
+HEADLINE = ("mAP", "nDCG@10", "nDCG@100")
+"""A verdict rests on these. mAP alone would hide a loss among rows that are relevant in different degrees."""
 
 Outcome: TypeAlias = Literal["helps", "hurts", "mixed", "no clear difference"]
 
@@ -75,5 +76,11 @@ def outcome(gains: dict[str, Gain]) -> Outcome:
     return "hurts" if worse else "no clear difference"
 
 
+def loses(gains: dict[str, Gain]) -> bool:
+    """Whether any headline measure is lower, clearly or not."""
+    return any(gains[name].mean < 0 for name in HEADLINE)
+
+
 def merit(gains: dict[str, Gain]) -> float:
-    return sum(gains[name].mean for name in HEADLINE)
+    """Σ ±√|gain|, which prefers a gain on every measure to a large gain on one."""
+    return sum(math.copysign(abs(gains[name].mean) ** 0.5, gains[name].mean) for name in HEADLINE)

@@ -56,7 +56,7 @@ class MethodResult:
         return MethodResult(means, gains, outcome(gains) if gains else None, latency_ms, queries)
 
     def headline(self) -> str:
-        """Such as ``mAP +9.5 (+8.7 to +10.3), nDCG@10 +0.7 (−0.1 to +1.5)``, in points of 100."""
+        """The gains that a verdict rests on, each like ``mAP +9.5 (+8.7 to +10.3)``, in points of 100."""
         return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in HEADLINE)
 
     def to_dict(self) -> dict[str, Any]:

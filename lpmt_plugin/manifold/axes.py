@@ -3,8 +3,7 @@
 from contextlib import nullcontext
 
 import numpy as np
-import scipy.linalg
-from scipy.spatial import KDTree
+import scipy  # its parts load on first use, and a process that only searches uses none of these
 
 from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
 from lpmt_plugin.executor import single_threaded_blas
@@ -38,4 +37,4 @@ def locality_order(vectors: Array, rows: Array) -> Array:
         points = np.concatenate(
             [vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))]
         )
-    return rows[KDTree(points, leafsize=16).indices]
+    return rows[scipy.spatial.KDTree(points, leafsize=16).indices]

@@ -36,6 +36,15 @@ def smallest(values: Array, count: int) -> Array:
     return close[np.argsort(values[close], kind="stable")[:count]]
 
 
+def fill(out: Array, blocks: Iterable[Array]) -> Array:
+    """Lay blocks end to end in ``out``, without holding them all at once as ``np.concatenate`` would."""
+    start = 0
+    for block in blocks:
+        out[start : start + len(block)] = block
+        start += len(block)
+    return out
+
+
 def stack_rows(blocks: Iterable[Array], width: int, folder: Path | None = None) -> Array:
     """Join float32 blocks into one read-only matrix: in memory, or mapped from a nameless file in ``folder``.
 

@@ -72,12 +72,12 @@ class Hits:
     def to_list(self) -> list[dict[str, Any]]:
         """Values that JSON can carry: ``id``, ``distance``, ``plain_distance``, and the ``columns`` and
         ``explanation`` that the search asked for."""
-        fields = zip(self.ids.tolist(), self.distances.tolist(), self.plain_distances.tolist(), strict=True)
+        hits, table = (self, None) if self._columns is None else self._joined(self._columns)
+        fields = zip(hits.ids.tolist(), hits.distances.tolist(), hits.plain_distances.tolist(), strict=True)
         rows = [{"id": id_, "distance": distance, "plain_distance": plain} for id_, distance, plain in fields]
-        if self._columns is not None and self._columns.columns is not None:
-            for row, own in zip(rows, self._joined(self._columns)[1].to_pylist(), strict=True):
-                row["columns"] = _json_value(own)
-        for row, reason in zip(rows, self.explanations or (), strict=False):
+        for row, own in zip(rows, () if table is None else table.to_pylist(), strict=False):
+            row["columns"] = _json_value(own)
+        for row, reason in zip(rows, hits.explanations or (), strict=False):
             row["explanation"] = {
                 "rank": reason.rank,
                 "plain_rank": reason.plain_rank,

@@ -16,7 +16,7 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.indexing import serialization
 from lpmt_plugin.indexing.collection import matrix_batches, read_snapshot, space_for
 from lpmt_plugin.indexing.contents import Contents
-from lpmt_plugin.inputs.ids import as_ids, ids_for, join_ids
+from lpmt_plugin.inputs.ids import as_ids, ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.ranking.candidates import Candidates, classify
@@ -225,12 +225,12 @@ class Index:
             starts = engine.own_starts(query)
         if len(candidates.outsiders) == 0:
             return engine.expand(query, starts[None], k, settings, explain)[0]
-        outsiders = candidates.ids[candidates.rows < 0]
-        reached, steps = engine.reach(query, starts, k + len(outsiders), settings)
-        merged = np.unique(join_ids([reached, outsiders]))
-        rows = engine.collection.ids.rows_of(merged)
-        rows[np.searchsorted(merged, outsiders.astype(merged.dtype))] = -1
-        everyone = Candidates(merged, rows, candidates.outsiders)
+        outside = candidates.rows < 0
+        outsiders = Candidates(candidates.ids[outside], candidates.rows[outside], candidates.outsiders)
+        reached, steps = engine.reach(query, starts, k + len(outsiders.ids), settings)
+        changed = set(outsiders.ids.tolist())
+        unchanged = reached[np.array([id_ not in changed for id_ in reached.tolist()])]
+        everyone = classify(engine.collection, Rows(unchanged)).joined(outsiders)
         return engine.reorder(
             query, everyone, starts, k, settings, explain, whole_collection=True, steps=steps
         )

@@ -1,7 +1,8 @@
 """``Searcher``: reranked search over a live store."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -161,6 +162,8 @@ class Searcher:
             settings = bound.engine.contents.query_settings
         else:
             check_kinds(None, settings)
+        if where is not None and isinstance(where, Iterator):
+            where = set(where)  # it is read more than once
         if isinstance(columns, str):
             columns = [columns]
         if exclude is None:
@@ -179,14 +182,20 @@ class Searcher:
         if not stale and request.where is None and not request.columns and not request.exclude:
             results = self._trusting_search(engine, vectors, query, request)
         if results is None:
+            doubts = partial(self._doubts, bound.indexed_token) if stale else None
             results = [
-                vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, stale)
+                vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, doubts)
                 for i in range(len(vectors))
             ]
         if request.columns is None:
             for hits in results:
                 hits._store = store
         return results
+
+    def _doubts(self, token: Hashable | None, ids: Array) -> Array:
+        if token is not None and hasattr(self.store, "written_since"):
+            return self.store.written_since(token, ids)
+        return np.ones(len(ids), np.bool_)
 
     def _trusting_search(
         self, engine: Engine, vectors: Array, query: Query, request: Request

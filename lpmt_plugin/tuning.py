@@ -105,7 +105,10 @@ def _options(
     executor: Executor,
 ) -> tuple[Ranker, dict[tuple[BuildSettings, QuerySettings], Ranker]]:
     """Plain order, and every combination of settings. All scales are cut from one neighbour graph."""
-    gallery, scaled = trial.gallery, [settings.at_scale(scale) for scale in SCALES]
+    gallery, scaled = (
+        trial.gallery,
+        dict.fromkeys([settings, *(settings.at_scale(scale) for scale in SCALES)]),
+    )
     vectors = gallery.vectors if encoder is None else learn_vectors(gallery, encoder, executor)
     widest = max(each.region_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)

@@ -49,9 +49,11 @@ class Hnsw:
         self.store.add_items(vectors, ids, num_threads=1)
 
     def delete(self, ids):
+        behind_its_back = len(ids) % 3 == 0
         for id_ in ids:
-            self.store.index.mark_deleted(id_)
-        self.store.sync()
+            (self.store.index if behind_its_back else HnswlibStore(self.store.index)).mark_deleted(id_)
+        if behind_its_back:
+            self.store.sync()
 
     def optimize(self):
         self.store.resize_index(self.store.index.max_elements + 1)

@@ -114,5 +114,5 @@ def test_a_large_index_finds_its_own_candidates(tmp_path, labelled):
         assert same_hits(searcher.search(query, 20), hits)
         assert searcher.search(query, 20, lambda id_: True).ids.tolist() == hits.ids.tolist()
     few = {7000, 7001, 8000, 5010}
-    assert set(searcher.search(queries[0], 10, few).ids.tolist()) == few - {5010}
+    assert set(searcher.search(queries[0], 10, iter(few)).ids.tolist()) == few - {5010}
     assert len(searcher.search(queries[0], 10, lambda id_: id_ % 1000 == 1)) == 9

@@ -28,8 +28,11 @@ def info(
     from lpmt_plugin.indexing import serialization
 
     if index is None:
-        if store is None:
-            raise InputError("Name the index, as in: lpmt info db/products.lance --index products.lpmt")
+        # What is not a folder is not quoted, since it may be an address with a password.
+        if store is None or not Path(store).is_dir():
+            raise InputError(
+                "Name the index, by a folder that exists, as in: lpmt info db/products.lance --index products.lpmt"
+            )
         index, store = Path(store), None
     contents, manifest = serialization.load(index, verify)
     fields = {**serialization.summary(manifest), "verified": verify}

@@ -81,8 +81,9 @@ def search(
 
 
 def _condition(text: str) -> Condition:
-    match = re.fullmatch(r"\s*([^<>=!]+?)\s*(<=|>=|!=|==?|<|>|\bin\b)\s*(.+)", text)
-    value = match and options.parse_value(match[3])
+    match = re.fullmatch(r"\s*([^<>=!]+?)\s*(<=|>=|!=|<>|==?|<|>|\bin\b)\s*(.+)", text)
+    quoted = match and re.fullmatch(r"'([^']*)'\s*", match[3])
+    value = quoted[1] if quoted else match and options.parse_value(match[3].strip())
     if (
         match is None
         or (match[2] == "in") != isinstance(value, list)
@@ -92,7 +93,7 @@ def _condition(text: str) -> Condition:
         raise InputError(
             f"Cannot read the filter {text!r}. Write it as price<20, colour=red or 'id in [1, 2]'."
         )
-    return Condition(match[1], cast(Operator, match[2].replace("==", "=")), value)
+    return Condition(match[1], cast(Operator, match[2].replace("==", "=").replace("<>", "!=")), value)
 
 
 def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:

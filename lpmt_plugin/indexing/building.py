@@ -63,9 +63,9 @@ def build_contents(
             neighbors, routes = _from_lent_roads(collection, *lend_roads(), count, executor)
         if neighbors is None and previous is not None:
             neighbors = _repaired(vectors, collection, previous, count, executor)
-    graph, measurements = build_graph(
-        vectors, neighbors or find_neighbors(vectors, count, executor), settings, executor
-    )
+    # Handed over with no reference kept, so that the lists are freed before the stage that needs the most memory.
+    lists, neighbors = [neighbors or find_neighbors(vectors, count, executor)], None
+    graph, measurements = build_graph(vectors, lists.pop(), settings, executor)
     learned = None if encoder is None else Learned(encoder, labels_digest)
     return Contents(collection, graph, measurements, settings, query_settings, routes, learned)
 

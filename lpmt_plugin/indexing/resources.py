@@ -13,7 +13,8 @@ from lpmt_plugin.settings import BuildSettings
 
 _LEARNED_DIMENSION = 256 + 64
 _HNSW_ROW_OVERHEAD = 240
-_PROCESS_BYTES = 150_000_000
+_ROUTES_ROW = 80
+_PROCESS_BYTES = 250_000_000
 _ILIA_FIT_BYTES = 1_200_000_000
 
 
@@ -26,10 +27,6 @@ class Estimate:
     peak_disk: int
     free_memory: int
     free_disk: int
-
-    @property
-    def fits(self) -> bool:
-        return self.memory <= self.free_memory and self.peak_disk <= self.free_disk
 
     def require(self) -> None:
         """Refuse a build that cannot fit."""
@@ -52,12 +49,11 @@ def estimate(rows: int, dimension: int, settings: BuildSettings, learned: bool, 
         + 13 * settings.links
         + 60
     )
-    hnsw_row = 4 * indexed + _HNSW_ROW_OVERHEAD
     vector_row = 4 * dimension + learned * 4 * indexed
-    index_disk = rows * (vector_row + graph_row + learned * hnsw_row)
-    # The neighbour search and the later stages do not overlap, so the larger counts.
-    working_row = max(hnsw_row + 20 * settings.region_neighbors, 2 * graph_row + learned * hnsw_row)
-    memory = _PROCESS_BYTES + rows * working_row + learned * min(_ILIA_FIT_BYTES, 24 * rows**2)
+    index_disk = rows * (vector_row + graph_row + _ROUTES_ROW)
+    # The neighbour search holds an hnswlib index and a copy of it. The later stages do not overlap with that.
+    working_row = max(2 * (4 * indexed + _HNSW_ROW_OVERHEAD), 3.2 * graph_row)
+    memory = _PROCESS_BYTES + int(rows * working_row) + learned * min(_ILIA_FIT_BYTES, 24 * rows**2)
     folder = next(parent for parent in (path.absolute(), *path.absolute().parents) if parent.exists())
     return Estimate(
         memory, index_disk, index_disk + rows * vector_row, _free_memory(), shutil.disk_usage(folder).free

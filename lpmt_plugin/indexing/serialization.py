@@ -88,7 +88,7 @@ def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
             generation.verify()
         try:
             return _contents(generation), generation.manifest
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise damaged(f"its manifest does not describe its files ({error!r})") from error
 
     return read_current(path, read)

@@ -22,7 +22,8 @@ from lpmt_plugin.inputs.tags import Tags, as_tags
 
 _TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "none": 0}
-_NULL_WORDS = ("NA", "N/A", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N")
+_NULL_WORDS = ("#N/A", "NULL", "null", "NaN", "nan", "\\N")
+_UNCLEAR_WORDS = ("NA", "N/A", "None")
 
 
 class KeyedTags(NamedTuple):
@@ -89,6 +90,11 @@ def _tags_in(columns: Columns, path: Path, separator: str | None) -> Tags:
 
 def _from_text(cell: str, path: Path) -> Any:
     """Undo what exporters do to nulls and to lists."""
+    if cell in _UNCLEAR_WORDS:
+        raise InputError(
+            f"{cell!r} in {path} may be a label, or may mean that there is none. "
+            f"Leave the cell empty for no label, or write the label as ['{cell}']."
+        )
     if cell in _NULL_WORDS:
         return None
     if not (cell.startswith("[") and cell.endswith("]")):

@@ -6,9 +6,9 @@ minimise  Σ_v β_v·H^v(F) + ½λ‖β‖²   over F supported on Ω, and β on
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, eye_array
+from scipy.sparse import csr_array
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, fill, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import kernel
 from lpmt_plugin.manifold.neighbors import Neighbors
@@ -32,24 +32,25 @@ def list_matrix(nodes: Array, values: Array) -> csr_array:
     return matrix
 
 
-def affinity_graphs(neighbors: Neighbors, k: int, executor: Executor) -> list[csr_array]:
+def affinity_graphs(neighbors: Neighbors, k: int) -> list[csr_array]:
     """S^v = D^{-1/2}·W^v·D^{-1/2} for k_v = round(k·{1/√2, 1, √2}).
 
     w_ij = exp(−2·d(i,j)² / (r_k(i)·r_k(j))) over i's k_v nearest, and W^v = 0.9·min(w, wᵀ) + 0.1·max(w, wᵀ).
     """
     radius = neighbors.distances[:, k - 1].clip(LEAST_RADIUS)
 
-    def graph(_: int, width: int) -> csr_array:
+    def graph(width: int) -> csr_array:
         nodes, distances = neighbors.first(width)
         with np.errstate(over="ignore"):
             weights = np.exp(-2 * (distances / radius[:, None]) * (distances / radius[nodes]))
         one_way = list_matrix(nodes, weights.clip(LEAST_AFFINITY))
         back = one_way.T.tocsr()
         both = (1 - ONE_WAY_AFFINITY) * one_way.minimum(back) + ONE_WAY_AFFINITY * one_way.maximum(back)
-        scale = diags_array(both.sum(axis=1) ** -0.5)
-        return (scale @ both @ scale).tocsr().astype(np.float32, copy=False)
+        scale = both.sum(axis=1) ** -0.5
+        both.data *= scale[both.indices] * np.repeat(scale, np.diff(both.indptr))
+        return both.copy()
 
-    return list(executor.map("", graph, [(0, max(1, round(k * factor))) for factor in (0.5**0.5, 1, 2**0.5)]))
+    return [graph(max(1, round(k * factor))) for factor in (0.5**0.5, 1, 2**0.5)]
 
 
 def mirror_positions(pattern: csr_array) -> Array:
@@ -76,41 +77,45 @@ def diffuse(
 
     F stays symmetric, so F·A = (A·F)ᵀ. ``nodes`` (n, k₁) gives Ω: those lists both ways, and the diagonal.
     """
-    total = len(nodes)
-    listed = list_matrix(nodes, np.ones(nodes.shape, np.bool_))
-    pattern = (listed + listed.T + eye_array(total, dtype=np.bool_, format="csr")).tocsr()
-    pattern.sort_indices()
-    mirror = mirror_positions(pattern)
-    diagonal = np.flatnonzero(
-        pattern.indices == np.repeat(np.arange(total, dtype=np.int32), np.diff(pattern.indptr))
-    )
-    support = _unsigned(pattern)
-    blocks = row_blocks(total, max(2048, total // (8 * executor.threads)))
-    similarity = np.zeros(pattern.nnz, np.float32)
+    total, pattern = len(nodes), _pattern(nodes)
+    mirror, support = mirror_positions(pattern), _unsigned(pattern)
+    diagonal = np.flatnonzero(mirror == np.arange(pattern.nnz, dtype=mirror.dtype))
+    rows, entries = row_blocks(total, max(2048, total // 64)), row_blocks(pattern.nnz, 2**18)
+    similarity, product = np.zeros(pattern.nnz, np.float32), np.empty(pattern.nnz, np.float32)
     similarity[diagonal] = 1
 
-    def times_similarity(graph: tuple[Array, Array, Array]) -> Array:
-        return np.concatenate(list(executor.map("", _product_block, blocks, *graph, *support, similarity)))
+    def multiply(graph: csr_array) -> None:
+        fill(
+            product,
+            executor.map("", _product_block, rows, *_unsigned(graph), graph.data, *support, similarity),
+        )
+
+    def roughness(graph: csr_array) -> float:
+        multiply(graph)
+        return sum(
+            (similarity[a:b] * (similarity[a:b] - product[a:b])).sum(dtype=np.float64) for a, b in entries
+        )
 
     beta = np.full(len(graphs), 1 / len(graphs))
     for round_number in range(rounds):
         if round_number:
-            products = (times_similarity((*_unsigned(graph), graph.data)) for graph in graphs)
-            beta = graph_weights(
-                np.array([(similarity * (similarity - p)).sum(dtype=np.float64) for p in products])
-            )
+            beta = graph_weights(np.array([roughness(graph) for graph in graphs]))
         mixed: csr_array = sum(
             float(weight * strength / 2) * graph for weight, graph in zip(beta, graphs, strict=True)
         )
-        half_step = (*_unsigned(mixed), mixed.data)
         for step in range(steps):
-            half = times_similarity(half_step)
-            similarity = np.concatenate(
-                list(executor.map("", _symmetric_block, row_blocks(len(half), 2**18), half, mirror))
-            )
+            multiply(mixed)
+            fill(similarity, executor.map("", _symmetric_block, entries, product, mirror))
             similarity[diagonal] += 1 - strength
             executor.progress("diffusion", round_number * steps + step + 1, rounds * steps)
+        del mixed
     return csr_array((similarity, pattern.indices, pattern.indptr), shape=pattern.shape), beta
+
+
+def _pattern(nodes: Array) -> csr_array:
+    with_self = np.column_stack([np.arange(len(nodes), dtype=nodes.dtype), nodes])
+    listed = list_matrix(with_self, np.ones(with_self.shape, np.bool_))
+    return (listed + listed.T).copy()  # the sum keeps room for both terms' entries
 
 
 def _unsigned(matrix: csr_array) -> tuple[Array, Array]:

@@ -66,10 +66,10 @@ def build_graph(
 
     axes = fit_axes(vectors, plain.nodes, k, settings.whitening_rank)
     coordinates, neighbors = whiten(vectors, plain, axes, executor.local())
+    dimension = intrinsic_dimension(plain.distances)
+    del plain
     schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
-    similarity, beta = diffuse(
-        affinity_graphs(neighbors, k, executor.local()), neighbors.nodes, *schedule, executor.local()
-    )
+    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor.local())
     local = local_distributions(similarity, neighbors.nodes)
     del similarity
     states = embed_states(
@@ -80,7 +80,6 @@ def build_graph(
     ranks = np.array([k, listed, max(smoothing - 1, 1), min(settings.links, listed)])
     radii = neighbors.distances[:, ranks - 1].clip(LEAST_RADIUS)
     graph = Graph(*map(frozen, (vectors, axes, coordinates, neighbors.nodes, radii, local, *states, *links)))
-    dimension = intrinsic_dimension(plain.distances)
     return graph, Measurements(
         tuple(beta.tolist()), tariff.typical_transport, tariff.typical_length, dimension
     )

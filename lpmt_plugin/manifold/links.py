@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import triu
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, fill, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import kernel
 from lpmt_plugin.manifold.diffusion import list_matrix, mirror_positions
@@ -64,11 +64,13 @@ def link_states(
     listed = list_matrix(nodes, distances.clip(np.finfo(np.float32).tiny))
     lengths = triu(listed.maximum(listed.T), format="csr")
     lengths.sort_indices()
+    del asked, listed
 
     shared = (vectors, state_nodes, state_mass, lengths.indptr, lengths.indices.astype(np.uint32))
     exact = settings.transport == "exact"
-    transport = np.concatenate(
-        list(executor.map("links", _transport_block, row_blocks(len(nodes)), *shared, exact))
+    transport = fill(
+        np.empty(lengths.nnz, np.float32),
+        executor.map("links", _transport_block, row_blocks(len(nodes)), *shared, exact),
     )
     tariff = Tariff(
         settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(lengths.data)

@@ -8,6 +8,7 @@ from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.indexing.space import NOT_UNIT, USABLE, ZERO, fault
+from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.store import Rows
 
 
@@ -17,6 +18,14 @@ class Candidates(NamedTuple):
     ids: Array
     rows: Array  # each one's row in the index, or −1 for an outsider
     outsiders: Array  # (o, d): the outsiders' prepared vectors, in order
+
+    def joined(self, other: "Candidates") -> "Candidates":
+        """These rows and some that are not among them."""
+        if len(self.ids) == 0:
+            return other if len(other.ids) else self
+        ids, rows = join_ids([self.ids, other.ids]), np.concatenate([self.rows, other.rows])
+        order, outsiders = ids.argsort(), np.concatenate([self.outsiders, other.outsiders])
+        return Candidates(ids[order], rows[order], outsiders[ids[rows < 0].argsort()])
 
 
 def classify(collection: Collection, given: Rows, strict: bool = False) -> Candidates:

@@ -131,7 +131,7 @@ def _place(
 
 def _chain(walker: Walker, scratch: Scratch, query: Attachment, node: int) -> Chain:
     """The hops by which the last walk reached a node."""
-    graph, hops = walker.graph, []
+    graph, hops = walker.graph, Chain()
     while (parent := int(scratch.walk.parent[node])) != FROM_QUERY:
         if len(hops) > scratch.walk.touched_count[0]:
             raise IndexError("the links lead in a circle")

@@ -1,12 +1,14 @@
 """The search that asks the store about its rows: under a filter, for columns, or when the store has changed."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lpmt_plugin.arrays import Array
 from lpmt_plugin.hits import Hits
+from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.ranking.candidates import Candidates, classify
 from lpmt_plugin.ranking.engine import Engine, Query
@@ -31,50 +33,64 @@ class Request(NamedTuple):
     explain: bool = False
 
 
+Doubts: TypeAlias = Callable[[Array], Array]
+"""Which of some ids may have been written since they were indexed."""
+
+
 class _Ledger:
     """The rows that the store has vouched for during one query. No id is asked about twice."""
 
-    def __init__(self, store: VectorStore, request: Request, stale: bool) -> None:
-        self._store, self._request, self._stale = store, request, stale
+    def __init__(
+        self, collection: Collection, store: VectorStore, request: Request, doubts: Doubts | None
+    ) -> None:
+        self._collection, self._store, self._request, self._doubts = collection, store, request, doubts
         self._asked: set[int | str] = set(request.exclude)
-        self._parts: list[Rows] = []
+        self._fetched: list[Rows] = []
+        self.candidates = Candidates(np.empty(0, collection.ids.dtype), NO_IDS, collection.vectors[:0])
 
     def ask(self, ids: Array) -> None:
-        request = self._request
-        ids = np.unique(ids[np.array([id_ not in self._asked for id_ in ids.tolist()], np.bool_)])
-        self._asked.update(ids.tolist())
-        if not (self._stale or request.where is not None or request.columns):
-            self._parts.append(Rows(ids))
-        elif len(ids) or not self._parts:
-            self._parts.append(self._store.fetch(ids, request.where, request.columns or (), self._stale))
+        fresh = dict.fromkeys(id_ for id_ in ids.tolist() if id_ not in self._asked)
+        self._asked.update(fresh)
+        ids = np.array(list(fresh), ids.dtype)
+        if self._doubts is not None:
+            doubted = self._doubts(ids)
+            self._admit(ids[doubted], read_vectors=True)
+            ids = ids[~doubted]
+        # A row written since the change token was read waits for the next query.
+        self._admit(ids[self._collection.ids.rows_of(ids) >= 0], read_vectors=False)
 
-    def rows(self) -> Rows:
-        if len(self._parts) == 1:
-            return self._parts[0]
-        ids, vectors, nulls, columns = zip(*self._parts, strict=True)
-        masks = [
-            np.zeros(len(part), np.bool_) if mask is None else mask
-            for part, mask in zip(ids, nulls, strict=True)
-        ]
-        table = None
-        if columns[0] is not None:
-            import pyarrow as pa
+    def _admit(self, ids: Array, read_vectors: bool) -> None:
+        if len(ids) == 0:
+            return
+        rows, where, columns = Rows(ids), self._request.where, self._request.columns
+        if read_vectors or where is not None or columns:
+            self._fetched.append(rows := self._store.fetch(ids, where, columns or (), read_vectors))
+        self.candidates = self.candidates.joined(classify(self._collection, rows))
 
-            table = pa.concat_tables(columns, promote_options="permissive")
-        return Rows(
-            join_ids(ids), np.concatenate(vectors) if self._stale else None, np.concatenate(masks), table
-        )
+    def columns(self) -> Rows:
+        import pyarrow as pa
+
+        if self._fetched:
+            with suppress(
+                pa.ArrowException
+            ):  # a store with no schema may type a column differently in each fetch
+                table = pa.concat_tables(
+                    [part.columns for part in self._fetched], promote_options="permissive"
+                )
+                return Rows(join_ids([part.ids for part in self._fetched]), columns=table)
+        return self._store.fetch(self.candidates.ids, columns=self._request.columns)
 
 
 def vouched_search(
-    engine: Engine, store: VectorStore, vector: Array, query: Query, request: Request, stale: bool
+    engine: Engine, store: VectorStore, vector: Array, query: Query, request: Request, doubts: Doubts | None
 ) -> Hits:
     """The best k rows that exist now and pass the filter, for one query ``vector`` (1, d).
 
-    The walk ignores the filter and passes through deleted rows; only its output is checked.
+    The walk ignores the filter and passes through deleted rows; only its output is checked. ``doubts`` is None
+    for a store that is as it was indexed.
     """
-    k, settings, where = request.k, request.settings, request.where
-    wanted, ledger = k + len(request.exclude), _Ledger(store, request, stale)
+    k, settings, where, stale = request.k, request.settings, request.where, doubts is not None
+    wanted, ledger = k + len(request.exclude), _Ledger(engine.collection, store, request, doubts)
     store_order = engine.is_plain(settings) and engine.learned is None
     proposed = max(_FEWEST_PROPOSED, 2 * wanted)
 
@@ -93,21 +109,12 @@ def vouched_search(
         if not filled:
             ledger.ask(store.search(vector, max(256, proposed), where)[0])
 
-    rows = ledger.rows()
-    candidates = _known(engine, rows)
     hits = engine.reorder(
-        query, candidates, starts, k, settings, request.explain, whole_collection=True, steps=steps
+        query, ledger.candidates, starts, k, settings, request.explain, whole_collection=True, steps=steps
     )
     if request.columns:
-        hits._columns = rows
+        hits._columns = ledger.columns()
     return hits
-
-
-def _known(engine: Engine, rows: Rows) -> Candidates:
-    if rows.vectors is None:
-        # A row written since the change token was read waits for the next query.
-        rows = Rows(rows.ids[engine.collection.ids.rows_of(rows.ids) >= 0])
-    return classify(engine.collection, rows)
 
 
 def _walk_until_full(
@@ -122,8 +129,8 @@ def _walk_until_full(
         depth = min(depth, deepest)
         reached, steps = engine.reach(query, starts, depth, request.settings)
         ledger.ask(join_ids([reached, near]))
-        unchanged = _known(engine, ledger.rows()).rows
-        passed = int(np.isin(engine.collection.ids.rows_of(reached), unchanged).sum())
+        unchanged = set(ledger.candidates.ids[ledger.candidates.rows >= 0].tolist())
+        passed = len(unchanged.intersection(reached.tolist()))
         if passed >= k or (depth == total and not stale):
             return steps, True
         if depth == deepest:

@@ -1,5 +1,6 @@
 """Answers requests from a store and an index, or from an index alone."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,19 @@ class Service:
             return
         collection, rows = index._contents.collection, np.arange(min(len(index), 8))
         ids, vectors = collection.ids.take(rows), collection.space.restore(collection.row_vectors(rows))
-        for settings in (None, QuerySettings()):
-            for given in (None, np.roll(vectors, 1, axis=1)):
-                index.rerank(
-                    vectors[0], ids, expand=True, candidate_vectors=given, settings=settings, explain=True
-                )
+        for given, expand, explain in product(
+            (None, np.roll(vectors, 1, axis=1)), (False, True), (False, True)
+        ):
+            index.rerank(
+                vectors[0],
+                ids,
+                expand=expand,
+                candidate_vectors=given,
+                settings=QuerySettings(),
+                explain=explain,
+            )
         if self._searcher is not None:
-            self._searcher.search(vectors[0])
+            self._searcher.search(vectors[0], exclude=ids[:1])
 
     def search(self, vectors: list[list[float]], options: SearchOptions) -> list[list[dict[str, Any]]]:
         if (searcher := self._searcher) is None:

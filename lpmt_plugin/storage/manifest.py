@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
+from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import IndexFileError, damaged
 
 Manifest: TypeAlias = dict[str, Any]
@@ -73,8 +74,10 @@ def edge_checksum(path: Path) -> str:
         return xxh3_64_hexdigest(head + file.read())
 
 
-def describe_file(path: Path) -> dict[str, Any]:
+def describe_file(path: Path, array: Array) -> dict[str, Any]:
     return {
+        "dtype": array.dtype.str,
+        "shape": list(array.shape),
         "bytes": path.stat().st_size,
         "checksum": file_checksum(path),
         "edge_checksum": edge_checksum(path),

@@ -1,5 +1,6 @@
 """Opens the current generation. Readers take no lock and write nothing."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +30,19 @@ class Generation:
 
     def arrays(self) -> dict[str, Array]:
         """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
-        files = [self._checked(name, "edge_checksum", edge_checksum) for name in self.manifest["files"]]
-        return {file.stem: frozen(np.load(file, mmap_mode="r", allow_pickle=False)) for file in files}
+        return {name.removesuffix(".npy"): frozen(self._mapped(name)) for name in self.manifest["files"]}
+
+    def _mapped(self, name: str) -> Array:
+        # By the manifest's account, since NumPy parses a header with ``ast``, which on Python 3.11 can fail when
+        # another thread uses it too.
+        file, described = self._checked(name, "edge_checksum", edge_checksum), self.manifest["files"][name]
+        dtype, shape = np.dtype(described["dtype"]), tuple(described["shape"])
+        if dtype.kind not in "fiu":
+            raise damaged(f"{file} does not hold numbers")
+        size = math.prod(shape) * dtype.itemsize
+        return (
+            np.memmap(file, dtype, "r", described["bytes"] - size, shape) if size else np.empty(shape, dtype)
+        )
 
     def verify(self) -> None:
         """Check every byte."""

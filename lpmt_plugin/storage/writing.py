@@ -85,8 +85,8 @@ class Writer:
     def publish(self, description: Manifest, arrays: Mapping[str, Array]) -> int:
         """Write the arrays, make them the current generation, and return its number."""
         for name, array in arrays.items():
-            np.save(self.folder / f"{name}.npy", array, allow_pickle=False)
-        files = sorted(f"{name}.npy" for name in arrays)
+            np.save(self.folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
+        files = {f"{name}.npy": arrays[name] for name in sorted(arrays)}
         for written in (*(self.folder / name for name in files), self.folder, self._path):
             _sync(written)
         try:
@@ -99,7 +99,7 @@ class Writer:
                 "previous_generation": previous,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
                 **description,
-                "files": {name: describe_file(self.folder / name) for name in files},
+                "files": {name: describe_file(self.folder / name, array) for name, array in files.items()},
             }
         )
         return self._number

@@ -70,6 +70,18 @@ def test_a_compressed_index_needs_the_original_vectors(data, tmp_path, kind):
         FaissStore(faiss.read_index(file), data.vectors[:5])
 
 
+def test_original_vectors_stay_with_their_ids_through_a_write(data):
+    vectors = data.vectors.copy()
+    store = FaissStore(faiss_index("IDMap,SQ4", vectors, np.arange(600)), data.vectors)
+    with pytest.raises(InputError, match="pass the new ones"), store.writing():
+        pass
+    vectors[3] = data.queries[0]
+    with store.writing(vectors, range(600)) as index:
+        index.remove_ids(np.array([3]))
+        index.add_with_ids(vectors[3:4], np.array([3]))
+    assert np.array_equal(store.fetch(np.arange(600), vectors=True).vectors, vectors)
+
+
 def test_duplicate_ids_are_refused(data):
     with pytest.raises(InputError, match="duplicate"):
         FaissStore(faiss_index("IDMap,Flat", data.vectors[:2], np.array([3, 3])))

@@ -84,6 +84,9 @@ def test_a_file_gives_its_dimension_and_space_and_is_read_again_when_it_changes(
     assert (store.metric, store.dimension) == (space, 16)
     reindex(store, tmp_path / "index")
     searcher = Searcher(store, tmp_path / "index")
+    token = store.token()
+    index.save_index(str(file))
+    assert store.token() == token
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(StoreUnavailableError, match="truncated"):
         searcher.search(data.vectors[3])
@@ -102,6 +105,7 @@ def test_mistakes_are_named(reranked, data, tmp_path):
         "dimension 5": lambda: reranked.knn_query(data.queries[0, :5]),
         "NaN": lambda: reranked.add_items(np.nan * data.queries[0], 700),
         "negative": lambda: reranked.add_items(data.queries[0], -1),
+        "filter raised IndexError": lambda: reranked.knn_query(data.queries[0], filter=lambda id_: [][id_]),
         "no SQL": lambda: reranked.knn_query(data.queries[0], filter="id < 5"),
     }
     for message, call in mistakes.items():

@@ -56,5 +56,9 @@ def test_uuids_named_vectors_payloads_and_filters(data, tmp_path):
     native = models.Filter(must=[models.FieldCondition(key="price", range=models.Range(lt=4))])
     for where in (native, store.compile_filter([Condition("price", "<=", 4.0), Condition("price", "!=", 4)])):
         assert sorted(searcher.search(data.queries[0], 10, where).ids) == ids[:4]
+    scarce = store.compile_filter([Condition("price", "in", [0, 7, 50, 100, 150])])
+    assert all(
+        len(searcher.search(query, 5, scarce, columns=["tags"]).to_list()) == 5 for query in data.queries
+    )
     with pytest.raises(InputError, match="orders numbers"):
         store.compile_filter([Condition("price", "<", "cheap")])

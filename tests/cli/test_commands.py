@@ -63,7 +63,7 @@ def test_search_explains_filters_and_shows_columns(lpmt, shop, data):
     expected = Searcher(shop.store, shop.path).search(
         data.queries[0], 10, "price < 50", columns=["price"], explain=True
     )
-    for condition in (("--where", "price < 50"), ("--filter", "price<50")):
+    for condition in (("--where", "price < 50"), ("--filter", "price<50", "--filter", "id <> 9999")):
         rows = lpmt(*query, *condition, "--columns", "price", "--explain", "--json")[0]["results"]
         assert [(row["id"], row["columns"]) for row in rows] == [
             (row["id"], row["columns"]) for row in expected.to_list()
@@ -82,6 +82,9 @@ def test_info_shows_the_lag_and_reindex_keeps_settings(lpmt, shop):
     assert "3 deleted" in lpmt("reindex", *place, "--set", "state_size=8")
     assert "state_size=8, links=7" in lpmt("info", shop.path)
     assert "is up to date" in lpmt("reindex", *place)
+    assert "under cosine" in lpmt("reindex", *place, "--rebuild")
+    lpmt("reindex", *place, "--labels", "tags", "--set", "guard=false")
+    assert "guard=False" in lpmt("info", shop.path)
 
 
 def test_evaluate_and_tune(lpmt, shop, data, tmp_path):
@@ -135,12 +138,13 @@ def test_mistakes_get_a_message_and_no_traceback(lpmt, shop, tmp_path):
         "dimension 2": ("search", *place, "--vector", "1,2"),
         "not a whole number": ("search", *place, "--id", "one"),
         "Cannot read the filter": ("search", *place, "--id", 1, "--filter", "price"),
-        "Name the index": ("info",),
+        "Name the index": ("info", "postgresql://me:hunter2@/db"),
         "Say what is relevant": ("evaluate", shop.address),
         "LPMT_TOKEN": ("serve", *place, "--host", "0.0.0.0"),
     }
     for message, arguments in mistakes.items():
-        assert message in lpmt(*arguments, status=1)
+        assert message in (error := lpmt(*arguments, status=1))
+        assert "hunter2" not in error
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ def test_labels(saved, content):
         ("", "no header"),
         ("id,colour,size\n1,a,b\n", "Cannot tell which column"),
         ("id,tags\n,a\n", "no id"),
+        ("id,tags\n1,NA\n", "may be a label"),
     ],
 )
 def test_labels_that_cannot_be_read_rightly(saved, content, message):

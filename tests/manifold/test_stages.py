@@ -57,7 +57,7 @@ def built():
 def test_diffusion_on_a_full_pattern_solves_the_sylvester_equation():
     points, executor = POINTS[:40], Executor(1)
     neighbors, graphs = find_neighbors(points, 39, executor), list(dense.graphs(cdist(points, points), 6))
-    sparse_graphs = affinity_graphs(neighbors, 6, executor)
+    sparse_graphs = affinity_graphs(neighbors, 6)
     np.testing.assert_allclose([graph.toarray() for graph in sparse_graphs], graphs, atol=1e-6)
     f, beta = diffuse(sparse_graphs, neighbors.nodes, 0.8, 8, 80, executor)
     expected = dense.similarity(np.tensordot(beta, graphs, 1), 0.8)

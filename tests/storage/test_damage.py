@@ -57,10 +57,10 @@ def test_a_newer_format_says_so(path):
         Index.load(path)
 
 
-def resign(path, file):
+def resign(path, file, array):
     """Make the checksums match, as they do when the middle of a large file is damaged and nobody verifies."""
     manifest = read_manifest(path)
-    manifest["files"][file.name] = describe_file(file)
+    manifest["files"][file.name] = describe_file(file, array)
     (path / "manifest.json").write_bytes(encode_manifest(manifest))
 
 
@@ -76,7 +76,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             else bytes([255 * (noise == "ones")]) * array.nbytes
         )
         np.save(file, np.frombuffer(junk, array.dtype).reshape(array.shape))
-        resign(path, file)
+        resign(path, file, array)
         index = Index.load(path)
         for call in (
             lambda index: index.rerank(QUERIES[0], IDS[:50], 500, expand=True, explain=True),
@@ -89,7 +89,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
                 call(index)
                 refused -= 1
         np.save(file, array)
-        resign(path, file)
+        resign(path, file, array)
     assert refused > 5
 
 
@@ -97,7 +97,7 @@ def test_a_pickle_or_a_wrong_shape_is_refused(path):
     file = next(path.glob("generation-*/radii.npy"))
     for array in (np.array([print], object), np.zeros((3, 4), np.float32)):
         np.save(file, array)
-        resign(path, file)
+        resign(path, file, array)
         with pytest.raises(IndexFileError, match="damaged"):
             Index.load(path)
 

@@ -55,11 +55,12 @@ def _read_lists(index: Any) -> Held:
     return Held(ids, vectors_at if type(index) is faiss.IndexIVFFlat else None)
 
 
-def order_added(index: Any, held: Array) -> Array:
+def order_added(index: Any) -> Array:
     """The ids in the order in which their vectors were added, where the index can tell."""
     index = faiss.downcast_index(index)
     if isinstance(index, faiss.IndexIDMap):
         return faiss.vector_to_array(index.id_map)
+    held = read_held(index).ids
     if not np.array_equal(np.sort(held), np.arange(len(held))):
         raise InputError(
             "This FAISS index has ids of its own and does not keep their order. Pass ids= with vectors=."

@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 from xxhash import xxh3_128
 
-from lpmt_adapters.faiss.reading import order_added, read_held
+from lpmt_adapters.faiss.reading import Held, order_added, read_held
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import (
     IdFilter,
@@ -55,7 +55,7 @@ class FaissStore:
 
     Args:
         vectors: the original vectors, which an index that compresses or transforms them cannot give back.
-        ids: their ids. By default the vectors are taken to be in the order in which they were added.
+        ids: their ids. By default they are those of the id map, in its order, or else 0…n−1.
     """
 
     def __init__(self, index: Any, vectors: Any = None, ids: Any = None, metric: str | None = None) -> None:
@@ -67,34 +67,46 @@ class FaissStore:
         self.metric = checked_metric("dot" if (metric, own) == ("cosine", "dot") else metric, own)
         self.convention: Convention = "squared" if own == "l2" else "dot"
         self.options: Mapping[str, str] = {"metric": self.metric}
-        self._originals = None if vectors is None else as_queries(vectors, self.dimension, "original vectors")
-        self._original_ids = None if ids is None or vectors is None else ids_for(ids, len(vectors))
         self._lock, self._writes = SharedLock(), 0
+        self._originals = self._keyed(vectors, ids)
         self._known = self._read_catalogue()
 
     @contextmanager
-    def writing(self) -> Iterator[Any]:
-        """Keep queries out while the block changes the index, and take note of the change."""
+    def writing(self, vectors: Any = None, ids: Any = None) -> Iterator[Any]:
+        """Keep queries out while the block changes the index, and take note of the change.
+
+        A store that has the original vectors needs them again, for all rows as they will be after the block.
+        """
+        if self._originals is not None and vectors is None:
+            raise InputError(
+                "This store has the original vectors, so pass the new ones: writing(vectors, ids)."
+            )
         with self._lock.alone():
             try:
                 yield self.index
+                self._originals = self._keyed(vectors, ids)
             finally:
                 self._writes += 1
+
+    def _keyed(self, vectors: Any, ids: Any) -> Held | None:
+        if vectors is None:
+            return None
+        matrix = as_queries(vectors, self.dimension, "original vectors")
+        ids = order_added(self.index) if ids is None else ids_for(ids, len(matrix))
+        if len(ids) != len(matrix):
+            raise _mismatch(len(matrix), len(ids))
+        return Held(ids, matrix.__getitem__)
 
     def _read_catalogue(self) -> _Catalogue:
         held, originals = read_held(self.index), self._originals
         table, positions = sort_ids(held.ids)
         vectors_at = held.vectors_at
         if originals is not None:
-            given = order_added(self.index, held.ids) if self._original_ids is None else self._original_ids
-            given_table, given_positions = sort_ids(given)
+            given_table, given_positions = sort_ids(originals.ids)
             rows = given_table.rows_of(held.ids[positions])
-            if len(given) != len(originals) or (rows < 0).any():
-                raise InputError(
-                    f"The {len(originals):,} original vectors do not match the {len(table):,} rows of the FAISS "
-                    "index. Give a vector for each of its ids."
-                )
-            positions, vectors_at = given_positions[rows], originals.__getitem__
+            if (rows < 0).any():
+                raise _mismatch(len(originals.ids), len(table))
+            positions, vectors_at = given_positions[rows], originals.vectors_at
         if vectors_at is None:
             raise InputError(
                 "This FAISS index compresses or transforms its vectors, so it cannot give them back. "
@@ -177,6 +189,13 @@ class FaissStore:
 
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
         return compile_id_filter(conditions)
+
+
+def _mismatch(vectors: int, rows: int) -> InputError:
+    return InputError(
+        f"The {vectors:,} original vectors do not match the {rows:,} rows of the FAISS index. "
+        "Give a vector for each of its ids."
+    )
 
 
 def open_store(address: str, options: StoreOptions) -> VectorStore:

@@ -11,7 +11,7 @@ from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings
 
-_WRITES = ("add_items", "mark_deleted", "unmark_deleted", "resize_index", "sync")
+_WRITES = ("add_items", "mark_deleted", "unmark_deleted", "resize_index", "load_index", "sync")
 
 
 class RerankedIndex:

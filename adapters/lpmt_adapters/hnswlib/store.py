@@ -8,6 +8,7 @@ import hnswlib
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from lpmt_adapters.hnswlib.journal import journal_of
 from lpmt_adapters.support.id_filters import (
     compile_id_filter,
     id_filter,
@@ -15,7 +16,6 @@ from lpmt_adapters.support.id_filters import (
     refuse_columns,
     search_allowed,
 )
-from lpmt_adapters.support.locks import SharedLock
 from lpmt_plugin.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids, ids_of_type
@@ -40,7 +40,8 @@ class HnswlibStore:
         self.metric = checked_metric(metric, "dot" if index.space == "ip" else index.space)
         self.convention = default_convention(self.metric)
         self.options: Mapping[str, str] = {"metric": self.metric}
-        self._lock, self._writes = SharedLock(), 0
+        self._journal = journal_of(index)
+        self._lock = self._journal.lock
 
     def add_items(
         self, data: Any, ids: Any = None, num_threads: int = -1, replace_deleted: bool = False
@@ -54,40 +55,47 @@ class HnswlibStore:
         if not np.isfinite(vectors).all():
             raise InputError("A vector contains NaN or infinity. Correct or remove it.")
         labels = None if ids is None else _labels([ids] if np.isscalar(ids) else ids)
-        with self._writing():
+        with self._writing(labels):
             self.index.add_items(vectors, labels, num_threads, replace_deleted)
 
     def mark_deleted(self, label: int) -> None:
-        with self._writing():
-            self.index.mark_deleted(int(_labels([label])[0]))
+        with self._writing(_labels([label])):
+            self.index.mark_deleted(label)
 
     def unmark_deleted(self, label: int) -> None:
-        with self._writing():
-            self.index.unmark_deleted(int(_labels([label])[0]))
+        with self._writing(_labels([label])):
+            self.index.unmark_deleted(label)
 
     def resize_index(self, new_size: int) -> None:
         with self._lock.alone():
             self.index.resize_index(new_size)
 
+    def load_index(self, *arguments: Any, **options: Any) -> None:
+        with self._writing(None):
+            self.index.load_index(*arguments, **options)
+
     def sync(self) -> None:
         """Take note of writes that were made on the hnswlib index itself."""
-        self._writes += 1
+        with self._lock.alone():
+            self._journal.forget(self.index.element_count)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._lock.alone():
-            try:
+    def _writing(self, labels: Array | None) -> Iterator[None]:
+        try:
+            with self._journal.writing(self.index, labels):
                 yield
-            except RuntimeError as error:
-                raise RefusedError(f"hnswlib refused the write: {error}.") from error
-            finally:
-                self.sync()
+        except RuntimeError as error:
+            raise RefusedError(f"hnswlib refused the write: {error}.") from error
+
+    def written_since(self, token: tuple[int, int], ids: Array) -> Array:
+        """Which ids may have been written since ``token``. The others need no ``get_items``, which is slow."""
+        return self._journal.written_since(self.index, token[0], ids)
 
     def count(self) -> int:
         return self.index.element_count
 
     def token(self) -> Hashable:
-        return self._writes, self.index.element_count
+        return self._journal.writes, self.index.element_count
 
     def _copy(self) -> Copy:
         with self._lock:
@@ -114,7 +122,7 @@ class HnswlibStore:
             try:
                 with self._lock:
                     # One thread, since a Python filter is some 70 times slower on two.
-                    passes = allowed and (lambda id_: bool(allowed.passes(id_)))
+                    passes = allowed and allowed.passes
                     return self.index.knn_query(queries, min(k, self.index.element_count + 1), 1, passes)[0]
             except RuntimeError:
                 # hnswlib raises when it finds fewer than k rows. Only the queries that did are searched exactly.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -202,5 +203,8 @@ def open_store(address: str, options: StoreOptions) -> VectorStore:
         others = ", ".join(sorted(each.name for each in folder.parent.glob("*.lance"))) or "none"
         raise InputError(f"There is no LanceDB table at {address}. Tables in that folder: {others}.")
     with _own_errors():
-        table = lancedb.connect(database).open_table(name.removesuffix(".lance"))
+        # Otherwise a remote table would stay at the version that it had when it was opened.
+        table = lancedb.connect(database, read_consistency_interval=timedelta(0)).open_table(
+            name.removesuffix(".lance")
+        )
     return LanceDBStore(table, options.id_column, options.vector_column, options.metric)

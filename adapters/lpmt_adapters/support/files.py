@@ -19,6 +19,8 @@ class FileStore:
                 raise InputError(f"There is no file at {path}. Check the path.")
         self._paths, self._load, self._loading = paths, load, threading.Lock()
         self._stamp, self._store = self._stamp_now(), load()
+        self._token = 0
+        self._fingerprint: str | None = None
         self.metric, self.dimension = self._store.metric, self._store.dimension
         self.convention = self._store.convention
         self.options: Mapping[str, str] = {**self._store.options, **options}
@@ -31,7 +33,11 @@ class FileStore:
             if self._stamp_now() != self._stamp:
                 with self._loading:
                     if (stamp := self._stamp_now()) != self._stamp:
-                        self._store, self._stamp = self._reloaded(), stamp
+                        store = self._reloaded()
+                        # A file that was saved again unchanged must not make the index look stale.
+                        if self._fingerprint is None or store.fingerprint() != self._fingerprint:
+                            self._token, self._fingerprint = self._token + 1, None
+                        self._store, self._stamp = store, stamp
         except (OSError, InputError) as error:
             raise StoreUnavailableError(f"{self._paths[0]} cannot be read now: {error}") from error
         return self._store
@@ -51,10 +57,13 @@ class FileStore:
 
     def token(self) -> Hashable:
         self._current()
-        return self._stamp
+        return self._token
 
     def fingerprint(self) -> str | None:
-        return self._current().fingerprint()
+        self._current()
+        with self._loading:
+            self._fingerprint = self._fingerprint or self._store.fingerprint()
+            return self._fingerprint
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
         return self._current().scan(columns)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,13 +41,21 @@ def id_filter(where: Any) -> IdFilter | None:
     if where is None or isinstance(where, IdFilter):
         return where
     if callable(where):
-        return IdFilter(where)
+        return IdFilter(partial(_asked, where))
     if isinstance(where, str | bytes) or not isinstance(where, Iterable):
         raise InputError(
             f"This store has no SQL. A filter is a function of the id, or a set of ids; got {where!r:.60}."
         )
     allowed = where if isinstance(where, set | frozenset | range) else set(as_ids(where).tolist())
     return IdFilter(allowed.__contains__, as_ids(allowed) if len(allowed) <= FEW_IDS else None)
+
+
+def _asked(predicate: Callable[[Any], Any], id_: Any) -> bool:
+    """A failure in the caller's function must not be taken for one of the store's, or of the index's."""
+    try:
+        return bool(predicate(id_))
+    except Exception as error:
+        raise InputError(f"The filter raised {error!r} for the id {id_!r}.") from error
 
 
 def passing(ids: Array, where: Any) -> Array:

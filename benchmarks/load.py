@@ -52,6 +52,7 @@ def _load(name: str, url: str, folder: Path, duration: int, bodies: list[dict[st
 
 def _idle_row(folder: Path, bodies: list[dict[str, object]]) -> list[object]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # as lpmt serve does
         command = [
             sys.executable,
             "-m",

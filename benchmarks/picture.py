@@ -23,7 +23,7 @@ if __name__ == "__main__":
     gains = right[1] - right[0]
     query = np.argsort(-gains, kind="stable")[len(gains) // 50]
 
-    figure = Figure(figsize=(11, 2), layout="constrained")
+    figure = Figure(figsize=(11, 1.9), layout="constrained")
     axes = figure.subplots(2, SHOWN + 2, width_ratios=[1, 0.3] + [1] * SHOWN)
     for line, title, ids, count in zip(
         axes, ("Plain search", "Reranked"), (plain, reranked), right, strict=True
@@ -37,7 +37,11 @@ if __name__ == "__main__":
                 pixels[row].reshape(8, 8), cmap="Blues" if digits[row] == digits[held][query] else "Oranges"
             )
         line[2].text(
-            0, 1.2, f"{title}: {count[query]} of {SHOWN} are the same digit", transform=line[2].transAxes
+            0,
+            1.2,
+            f"{title}: {count[query]} of {SHOWN} are the same digit",
+            transform=line[2].transAxes,
+            in_layout=False,
         )
     figure.supxlabel(
         f"One of the clearest gains. Of {len(gains)} held-out queries, {np.sum(gains > 0)} get more right in the "

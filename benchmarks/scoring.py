@@ -20,7 +20,8 @@ def plain_order(gallery: Array, queries: Array) -> Array:
 def completed(heads: Iterable[Array], plain: Array) -> list[Array]:
     """Rows that a method does not return follow in plain order."""
     return [
-        np.concatenate([head, rest[~np.isin(rest, head)]]) for head, rest in zip(heads, plain, strict=True)
+        np.concatenate([head.astype(np.int64), rest[~np.isin(rest, head)]])
+        for head, rest in zip(heads, plain, strict=True)
     ]
 
 

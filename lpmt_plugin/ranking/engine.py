@@ -45,6 +45,10 @@ class Query(NamedTuple):
         return Query(self.source[position : position + 1], self.indexed[position : position + 1])
 
 
+def _budget(settings: QuerySettings, candidates: int) -> int:
+    return settings.walk_budget * (candidates + 8)
+
+
 class Engine:
     """Immutable, and safe to share between threads."""
 
@@ -99,20 +103,25 @@ class Engine:
                 self._nearest_learned(query.one(i), k, settings, explain) for i in range(len(query.source))
             ]
         rows, scores, distances, _ = self.walker.top(query.indexed, starts, k, blend)
-        results = []
-        for i in range(len(rows)):
-            plain = distances[i] if self.learned is None else self._source_distances(query.source[i], rows[i])
-            hits = Hits(self.collection.ids.take(rows[i]), scores[i], space.plain_distances(plain))
-            if explain:
-                own = self.own_starts(query.one(i)) if starts is None else starts[i]
-                nodes, budget = self._row_nodes.take(rows[i]), len(self._row_nodes) + 1
-                traced = rescore(
-                    self.walker, query.indexed[i], own, nodes, query.indexed[:0], blend, budget, True
-                )
-                hits.explanations = self._explain(
-                    hits.ids, plain, self._all_distances(query.source[i]), traced.chains
-                )
-            results.append(hits)
+        if self.learned is not None:
+            distances = np.array(
+                [self._source_distances(*pair) for pair in zip(query.source, rows, strict=True)]
+            )
+        # For the whole batch at once, since what is done for each query holds the GIL.
+        ids, plain = (
+            self.collection.ids.take(rows.ravel()).reshape(rows.shape),
+            space.plain_distances(distances),
+        )
+        results = [Hits(ids[i], scores[i], plain[i]) for i in range(len(rows))]
+        for i, hits in enumerate(results if explain else ()):
+            own = self.own_starts(query.one(i)) if starts is None else starts[i]
+            nodes, budget = self._row_nodes.take(rows[i]), len(self._row_nodes) + 1
+            traced = rescore(
+                self.walker, query.indexed[i], own, nodes, query.indexed[:0], blend, budget, True
+            )
+            hits.explanations = self._explain(
+                hits.ids, distances[i], self._all_distances(query.source[i]), traced.chains
+            )
         return results
 
     def reach(self, query: Query, starts: Array, k: int, settings: QuerySettings) -> tuple[Array, int]:
@@ -157,7 +166,7 @@ class Engine:
             ids, rows = ids[by_id], rows[rows >= 0]
         nodes = self._row_nodes.take(rows)
         starts = starts if steps else self.starts_or_spread(np.concatenate([starts, nodes]))
-        budget = steps + settings.walk_budget * (len(ids) + 8)
+        budget = steps + _budget(settings, len(ids))
         outsiders, blend = self.encode(candidates.outsiders), self.walker.blend(settings)
         scored = rescore(self.walker, query.indexed[0], starts, nodes, outsiders, blend, budget, explain)
 
@@ -185,6 +194,33 @@ class Engine:
                 hits.ids, plain[order], rivals, [scored.chains[i] for i in order]
             )
         return hits
+
+    @reports_damage
+    def order_known(
+        self, query: Array, ids: Array, vectors: Array | None, settings: QuerySettings
+    ) -> tuple[Array, Array] | None:
+        """The positions of some rows in the order that ``reorder`` gives, with their scores, at less cost.
+
+        None unless there are rows, and all are in the index with these vectors.
+        """
+        collection, rows = self.collection, self.collection.ids.rows_of(ids)
+        unknown = (
+            -1 in rows.tolist()
+            if vectors is None
+            else collection.mark_changed(rows, *collection.space.prepare(vectors))
+        )
+        if unknown or len(rows) == 0:
+            return None
+        nodes, indexed, budget = (
+            self._row_nodes.take(rows),
+            self.prepare(query).indexed,
+            _budget(settings, len(rows)),
+        )
+        scores, distances, _ = rescore(
+            self.walker, indexed[0], nodes, nodes, indexed[:0], self.walker.blend(settings), budget
+        )
+        order = np.lexsort((rows, distances, scores))
+        return order, scores[order]
 
     def _source_distances(self, source: Array, rows: Array) -> Array:
         return distances_to(self.collection.vectors, source, self._row_nodes.take(rows))

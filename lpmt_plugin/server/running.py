@@ -42,6 +42,8 @@ def run(app: ASGIApp, address: Address) -> None:
         raise InputError(
             f"Cannot listen on port {address.place[1]}: {error.strerror}. Choose another --port."
         ) from error
+    # Otherwise an answer's body can wait 40 ms for the client to acknowledge its header.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     config = uvicorn.Config(
         app, log_level="warning", access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
     )

@@ -18,7 +18,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.following import Follower
 from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.inputs.vectors import as_queries, as_vector
+from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.settings import QuerySettings, check_kinds
 
@@ -104,27 +104,35 @@ class LPMTReranker(Reranker):
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results, k)
+            return self._rank_one(queries[0], results, self.vector_column in names, k)
         orders, scores = [], []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
-            order, relevance = self._rank_one(query, results.take(own), k)
+            order, relevance = self._rank_one(query, results.take(own), self.vector_column in names, k)
             orders.append(own[order])
             scores.append(relevance)
         return np.concatenate(orders), np.concatenate(scores)
 
-    def _rank_one(self, query: Array, results: pa.Table, k: int | None) -> tuple[Array, Array]:
-        ids = as_ids(results[self.id_column])
-        vectors = results[self.vector_column] if self.vector_column in results.schema.names else None
-        hits = self._index().rerank(query, ids, candidate_vectors=vectors, settings=self.settings)
-        if len(hits) == len(ids):
-            by_id = ids.argsort()
-            return by_id[ids.searchsorted(hits.ids[:k], sorter=by_id)], 1 / (1 + hits.distances[:k])
-        # A table may repeat an id, and a row whose vector cannot be ranked goes last.
-        scores = dict(zip(hits.ids.tolist(), hits.distances.tolist(), strict=True))
-        relevance = 1 / (1 + np.array([scores.get(id_, np.inf) for id_ in ids.tolist()], np.float32))
-        order = np.argsort(-relevance, kind="stable")[:k]
-        return order, relevance[order]
+    def _rank_one(
+        self, query: Array, results: pa.Table, has_vectors: bool, k: int | None
+    ) -> tuple[Array, Array]:
+        index, ids = self._index(), as_ids(results[self.id_column])
+        vectors = (
+            as_matrix(results[self.vector_column], index.dimension, "candidate vectors")[0]
+            if has_vectors
+            else None
+        )
+        settings = self.settings or index.query_settings
+        if (known := index._engine.order_known(query[None], ids, vectors, settings)) is not None:
+            order, scores = known
+        else:
+            hits = index.rerank(query, ids, candidate_vectors=vectors, settings=settings)
+            # A table may repeat an id, and a row whose vector cannot be ranked goes last.
+            rank_of = dict(zip(hits.ids.tolist(), range(len(hits)), strict=True))
+            ranks = np.array([rank_of.get(id_, len(hits)) for id_ in ids.tolist()], np.int64)
+            order = ranks.argsort(kind="stable")
+            scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
+        return order[:k], 1 / (1 + scores[:k])
 
     def _embed(self, text: str | None, results: pa.Table) -> Array:
         described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)
@@ -134,7 +142,7 @@ class LPMTReranker(Reranker):
                 "LanceDB does not pass the query vector to a reranker, and there is no query text with an "
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
-        return np.asarray(function.compute_query_embeddings_with_retry(text)[0])[None]
+        return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._index().dimension)
 
 
 def _wrapped(values: Array, kind: pa.DataType) -> pa.Array:

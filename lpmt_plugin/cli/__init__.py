@@ -1,5 +1,6 @@
 """The ``lpmt`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import io
 import sys
 
 import typer
@@ -30,6 +31,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an id may not fit the terminal's encoding
     try:
         app(prog_name="lpmt")
     except (LPMTError, OSError) as error:

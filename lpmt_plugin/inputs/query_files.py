@@ -15,7 +15,7 @@ from lpmt_plugin.inputs.vectors import as_matrix
 Qrels: TypeAlias = dict[str, dict[str, int]]
 """Grades by query id, then by row id."""
 
-_ID_COLUMNS = ("id", "_id", "query_id", "query-id", "qid")
+_ID_COLUMNS = ("id", "_id", "query_id", "qid")
 _VECTOR_COLUMNS = ("vector", "embedding")
 
 
@@ -103,7 +103,7 @@ def read_qrels(path: str | os.PathLike[str]) -> Qrels:
     """Read TREC lines (``query 0 row grade``), or a BEIR table (``query-id``, ``corpus-id``, ``score``)."""
     path = Path(path)
     text = read_text(path)
-    if "query-id" in text[:4096].lower():
+    if re.search(r"query[-_ ]id", text[:4096], re.IGNORECASE):
         columns = read_table(path, ["query-id"])
         names = [find_column(columns, [name]) for name in ("query-id", "corpus-id", "score")]
         if None in names:
@@ -123,7 +123,7 @@ def read_qrels(path: str | os.PathLike[str]) -> Qrels:
                 )
     qrels: Qrels = {}
     for query, row, grade in entries:
-        if not re.fullmatch(r"[+-]?\d{1,9}([.,]0{1,2})?", str(grade)):
+        if not re.fullmatch(r"[+-]?\d{1,9}([.,]0{1,2})?([eE]\+?0+)?", str(grade)):
             raise InputError(f"The grade {grade!r:.40} of query {query} in {path} is not a whole number.")
-        qrels.setdefault(str(query), {})[str(row)] = int(re.split("[.,]", str(grade))[0])
+        qrels.setdefault(str(query), {})[str(row)] = int(re.split("[.,eE]", str(grade))[0])
     return qrels

@@ -30,9 +30,13 @@ def read_text(path: Path) -> str:
 
 
 def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
-    """The first of ``wanted`` among ``names``, whatever its letter case."""
-    folded = {name.strip().casefold(): name for name in names}
-    return next((folded[name.casefold()] for name in wanted if name.casefold() in folded), None)
+    """The first of ``wanted`` among ``names``, whatever its letter case and whatever joins its words."""
+    folded = {_folded(name): name for name in names}
+    return next((folded[_folded(name)] for name in wanted if _folded(name) in folded), None)
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold().replace(" ", "_").replace("-", "_")
 
 
 def missing_column(wanted: str, names: Iterable[str], holder: object) -> InputError:

@@ -88,6 +88,7 @@ def test_queries_that_cannot_be_read_rightly(saved, content, message):
     [
         ("q1 0 007 2\r\n\r\nq1\tQ0\t8\t0\n", "qrels"),
         ("query-id\tcorpus-id\tscore\nq1\t007\t2\nq1\t8\t0\n", "test.tsv"),
+        ("Query ID;Corpus ID;Score\nq1;007;2E+00\nq1;8;0,0\n", "test.csv"),
     ],
 )
 def test_qrels(saved, content, name):

@@ -59,6 +59,11 @@ class MethodResult:
         """The gains that a verdict rests on, each like ``mAP +9.5 (+8.7 to +10.3)``, in points of 100."""
         return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in HEADLINE)
 
+    def other_losses(self) -> str:
+        """A sentence on the table's other measures that are clearly lower, or nothing."""
+        lower = [name for name in TABLE_MEASURES if name not in HEADLINE and self.gains[name].high < 0]
+        return f" It lowers {', '.join(lower)}." if lower else ""
+
     def to_dict(self) -> dict[str, Any]:
         gains = {name: gain._asdict() for name, gain in self.gains.items()}
         return {
@@ -99,7 +104,7 @@ class Evaluation:
             "no clear difference": "makes no clear difference",
         }
         lines = [
-            f"{TITLES[name]} {verbs.get(method.outcome, method.outcome)}: {method.headline()}."
+            f"{TITLES[name]} {verbs.get(method.outcome, method.outcome)}: {method.headline()}.{method.other_losses()}"
             for name, method in self.methods.items()
             if method.outcome
         ]

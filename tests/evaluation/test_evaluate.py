@@ -109,6 +109,7 @@ def test_a_loss_is_reported_and_tune_turns_reranking_off(tmp_path):
     store, relevance = one_relevant_row()
     result = evaluate(store, **relevance)
     assert (result.methods["lpmt"].outcome, result.best) == ("hurts", "plain")
+    assert re.search(r"It lowers .*hit@10", result.verdict)
     assert tune(store, tmp_path, **relevance).query_settings.plain_weight == 1
     query = relevance["queries"][0]
     assert Searcher(store, tmp_path).search(query).ids.tolist() == store.search(query[None], 10)[0].tolist()

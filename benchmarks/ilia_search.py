@@ -33,6 +33,7 @@ def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
         found = searcher.search_batch(unit(stored["qx"]))
         rows = random.choice(len(gallery), 500, replace=False)
         copies = searcher.search_batch(gallery[rows] + 0.2 * unit(random.normal(size=gallery[rows].shape)), 1)
+        weight = searcher.index.query_settings.plain_weight
     shared = wanted @ labels.T
     gains = shared / (wanted.sum(axis=1)[:, None] + labels.sum(axis=1) - shared)
     ndcg = [
@@ -42,7 +43,7 @@ def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
     first = [
         np.array_equal(gallery[hits.ids[0]], gallery[row]) for hits, row in zip(copies, rows, strict=True)
     ]
-    return [float(np.mean(ndcg)), float(np.mean(first)), searcher.index.query_settings.plain_weight]
+    return [float(np.mean(ndcg)), float(np.mean(first)), weight]
 
 
 def _costs() -> list[list[str]]:

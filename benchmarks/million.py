@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from subprocess import run
@@ -39,7 +40,9 @@ def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def _measure(rows: Array, queries: Array, folder: Path) -> tuple[dict[str, float], list[list[str]]]:
+def _measure(
+    rows: Array, queries: Array, folder: Path
+) -> tuple[dict[str, float], list[list[str]], Callable[[int, int], object]]:
     built: list[hnswlib.Index] = []
     baseline, name = seconds(lambda: built.append(hnsw_index(rows))), f"{len(rows):,} rows"
     lance_table(folder, rows)
@@ -62,15 +65,16 @@ def _measure(rows: Array, queries: Array, folder: Path) -> tuple[dict[str, float
         }
     searcher = Searcher(HnswlibStore(built[0]), path := folder / "rows.hnsw.lpmt")
     ratios += hnswlib_queries(name, searcher, built[0], queries)
-    index, pairs = searcher.index, list(zip(queries, built[0].knn_query(queries, 20)[0], strict=True))
-    for k in (10, 100, 1000):
-        own = median_microseconds([lambda pair, k=k: index.rerank(*pair, k, expand=True)], pairs)
-        figures[f"`Index.rerank` alone, k = {k:,}, µs"] = own[0]
+    index, candidates = Index.load(path), built[0].knn_query(queries, 20)[0]
     openings = [
         seconds(lambda: run([sys.executable, "-c", _OPEN_AND_ASK, path], check=True)) for _ in range(5)
     ]
     figures["a new process opens the index and answers, s"] = float(np.median(openings))
-    return figures, ratios
+    return (
+        figures,
+        ratios,
+        lambda number, k: index.rerank(queries[number], candidates[number], k, expand=True),
+    )
 
 
 def tables() -> Tables:
@@ -79,7 +83,13 @@ def tables() -> Tables:
     for size in (20_000, 100_000, 1_000_000):  # the first only compiles the kernels
         with tempfile.TemporaryDirectory() as folder:
             results.append(_measure(rows[:size], queries, Path(folder)))
-    _, (small, _), (large, ratios) = results
+    _, (small, _, rerank_small), (large, ratios, rerank_large) = results
+    for k in (10, 100, 1000):
+        name, calls = (
+            f"`Index.rerank` alone, k = {k:,}, µs",
+            [partial(each, k=k) for each in (rerank_small, rerank_large)],
+        )
+        small[name], large[name] = median_microseconds(calls, range(len(queries)))
     yield "million_ratios", markdown(COMPARISON, ratios)
     growth = [
         [

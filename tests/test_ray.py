@@ -1,7 +1,8 @@
 """The build on a real cluster of two nodes on loopback."""
 
-import os
 import tempfile
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,14 +61,24 @@ def test_ray_writes_the_same_index_as_threads(cluster, tmp_path):
 def test_a_worker_killed_mid_build_changes_nothing(cluster, tmp_path):
     store, settings, killed = ArrayStore(large(4200).vectors), BuildSettings(transport="exact", links=3), []
 
-    def kill_busy_workers(stage, done, total):
-        if (stage, done) == ("links", 1):
-            for child in psutil.Process(os.getpid()).children(recursive=True):
-                if child.status() != psutil.STATUS_ZOMBIE and child.cmdline()[0].startswith("ray::_task"):
-                    child.kill()
-                    killed.append(child.pid)
+    built = threading.Event()
 
-    reindex(store, tmp_path / "ray", settings=settings, ray=cluster.address, progress=kill_busy_workers)
+    def kill_a_busy_worker():
+        while not killed and not built.wait(0.05):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    if "".join(child.cmdline()).startswith("ray::_task"):
+                        child.kill()
+                        killed.append(child.pid)
+
+    def watch(stage, done, total):
+        if (stage, done) == ("links", 0):  # exact transport keeps these tasks busy for seconds
+            threading.Thread(target=kill_a_busy_worker).start()
+
+    try:
+        reindex(store, tmp_path / "ray", settings=settings, ray=cluster.address, progress=watch)
+    finally:
+        built.set()
     reindex(store, tmp_path / "threads", settings=settings)
     assert killed
     assert checksums(tmp_path / "ray") == checksums(tmp_path / "threads")

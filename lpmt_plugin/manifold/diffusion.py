@@ -3,7 +3,9 @@
 minimise  Σ_v β_v·H^v(F) + ½λ‖β‖²   over F supported on Ω, and β on the simplex
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -81,35 +83,42 @@ def diffuse(
     mirror, support = mirror_positions(pattern), _unsigned(pattern)
     diagonal = np.flatnonzero(mirror == np.arange(pattern.nnz, dtype=mirror.dtype))
     rows, entries = row_blocks(total, max(2048, total // 64)), row_blocks(pattern.nnz, 2**18)
-    similarity, product = np.zeros(pattern.nnz, np.float32), np.empty(pattern.nnz, np.float32)
+    similarity = np.zeros(pattern.nnz, np.float32)
     similarity[diagonal] = 1
 
-    def multiply(graph: csr_array) -> None:
-        fill(
-            product,
-            executor.map("", _product_block, rows, *_unsigned(graph), graph.data, *support, similarity),
-        )
+    def products(graph: csr_array) -> Iterator[Array]:
+        return executor.map("", _product_block, rows, *_unsigned(graph), graph.data, *support, similarity)
 
     def roughness(graph: csr_array) -> float:
-        multiply(graph)
+        parts = np.split(similarity, [pattern.indptr[stop] for _, stop in rows[:-1]])
         return sum(
-            (similarity[a:b] * (similarity[a:b] - product[a:b])).sum(dtype=np.float64) for a, b in entries
+            (f * (f - product)).sum(dtype=np.float64)
+            for f, product in zip(parts, products(graph), strict=True)
         )
 
-    beta = np.full(len(graphs), 1 / len(graphs))
-    for round_number in range(rounds):
-        if round_number:
-            beta = graph_weights(np.array([roughness(graph) for graph in graphs]))
-        mixed: csr_array = sum(
-            float(weight * strength / 2) * graph for weight, graph in zip(beta, graphs, strict=True)
-        )
+    def run_round(number: int, mixed: csr_array) -> None:
+        half = np.empty_like(similarity)
         for step in range(steps):
-            multiply(mixed)
-            fill(similarity, executor.map("", _symmetric_block, entries, product, mirror))
+            fill(half, products(mixed))
+            fill(similarity, executor.map("", _symmetric_block, entries, half, mirror))
             similarity[diagonal] += 1 - strength
-            executor.progress("diffusion", round_number * steps + step + 1, rounds * steps)
-        del mixed
+            executor.progress("diffusion", number * steps + step + 1, rounds * steps)
+
+    beta = np.full(len(graphs), 1 / len(graphs))
+    for number in range(rounds):
+        if number:
+            beta = graph_weights(np.array([roughness(graph) for graph in graphs]))
+        run_round(number, _mixture(graphs, beta * strength / 2))
     return csr_array((similarity, pattern.indices, pattern.indptr), shape=pattern.shape), beta
+
+
+def _mixture(graphs: Sequence[csr_array], weights: Array) -> csr_array:
+    """Σ weight·graph. The terms share their graphs' indices, since this is the build's peak of memory."""
+    pairs = zip(graphs, weights.tolist(), strict=True)
+    terms = (
+        csr_array((weight * each.data, each.indices, each.indptr), shape=each.shape) for each, weight in pairs
+    )
+    return reduce(operator.add, terms)
 
 
 def _pattern(nodes: Array) -> csr_array:

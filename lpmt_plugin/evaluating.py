@@ -16,7 +16,6 @@ from lpmt_plugin.executor import Executor, Progress
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.indexing.building import build_contents
-from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.indexing.learning import fit_encoder
 from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.ranking.engine import Engine
@@ -87,10 +86,9 @@ def evaluate(
             trial.gallery, settings, query_settings, executor, encoder=encoder, lend_roads=roads
         )
         field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
-        rankers.update(
-            {alone: field.plain, reranked: field.reranked(Engine(contents).walker, query_settings)}
-        )
-        latencies[alone], latencies[reranked] = _latencies(store, trial, contents, field)
+        engine = Engine(contents)
+        rankers.update({alone: field.plain, reranked: field.reranked(engine.walker, query_settings)})
+        latencies[alone], latencies[reranked] = _latencies(store, trial, engine, field)
     scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
     methods = {
         name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
@@ -99,9 +97,9 @@ def evaluate(
     return Evaluation(len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, notes)
 
 
-def _latencies(store: VectorStore, trial: Trial, contents: Contents, field: Field) -> tuple[float, float]:
+def _latencies(store: VectorStore, trial: Trial, engine: Engine, field: Field) -> tuple[float, float]:
     """The median milliseconds for a top-10 query, candidate search included: without LPMT, then with it."""
-    engine, settings = Engine(contents), contents.query_settings
+    settings = engine.contents.query_settings
     vectors = trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES])
 
     def alone(number: int) -> object:

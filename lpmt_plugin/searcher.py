@@ -50,13 +50,11 @@ class Searcher:
         check_store(store)
         check_kinds(None, settings)
         self.store, self._settings = store, settings
-        self._follower: Follower[_Bound] | None = None
         if isinstance(index, Index):
             bound = self._bind(index._contents)
             self._current = lambda: bound
         else:
-            self._follower = Follower(Path(index), self._bind)
-            self._current = self._follower.current
+            self._current = Follower(Path(index), self._bind).current
 
     def _bind(self, contents: Contents) -> _Bound:
         store, collection = self.store, contents.collection

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from xxhash import xxh3_128
 
 from lpmt_adapters.support.columns import arrow_vector_column, require_columns
@@ -20,6 +19,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.indexing.id_table import sort_ids
 from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.query_files import load_npy
+from lpmt_plugin.inputs.tables import read_parquet
 from lpmt_plugin.inputs.vectors import as_matrix
 from lpmt_plugin.store import (
     BATCH_ROWS,
@@ -130,10 +130,7 @@ def open_parquet(address: str, options: StoreOptions) -> VectorStore:
     path = Path(address)
 
     def load() -> ArrayStore:
-        try:
-            table = pq.read_table(path)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"Cannot read {path} as Parquet: {error}") from error
+        table = read_parquet(path)
         named = {"vector_column": arrow_vector_column(options.vector_column, table.schema, str(path))}
         if options.id_column or "id" in table.column_names:
             named["id_column"] = options.id_column or "id"

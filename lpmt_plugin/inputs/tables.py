@@ -5,9 +5,12 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lpmt_plugin.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Columns: TypeAlias = dict[str, list[Any]]
 
@@ -47,7 +50,7 @@ def read_table(path: Path, keys: Sequence[str]) -> Columns:
     """The file's columns by name. In a text file, the header is the first row that names one of ``keys``."""
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return _read_parquet(path)
+        return read_parquet(path).to_pydict()
     if suffix in JSON_SUFFIXES:
         return _read_json_lines(path)
     if suffix in TEXT_SUFFIXES:
@@ -55,12 +58,12 @@ def read_table(path: Path, keys: Sequence[str]) -> Columns:
     raise InputError(f"Cannot read {path}: the name must end in one of {', '.join(TABLE_SUFFIXES)}.")
 
 
-def _read_parquet(path: Path) -> Columns:
+def read_parquet(path: Path) -> "pa.Table":
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
-        return pq.read_table(path).to_pydict()
+        return pq.read_table(path)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from error
 

@@ -85,11 +85,7 @@ def _from_lent_roads(
         np.where(rows < 0, -1, collection.members.row_nodes[rows].astype(np.int64)), len(vectors)
     )
     effort = least_effort(vectors, roads, executor.local())
-    return (
-        (None, NO_ROUTES)
-        if effort is None
-        else survey(vectors, roads, max(effort, count + 1), count, executor)
-    )
+    return (None, NO_ROUTES) if effort is None else survey(vectors, roads, effort, count, executor)
 
 
 def _repaired(

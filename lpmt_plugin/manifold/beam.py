@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, hstack
 
 from lpmt_plugin.arrays import Array, frozen
 from lpmt_plugin.jit import checked_kernel, kernel, prefetch
@@ -20,7 +21,11 @@ _BURST = 64
 
 
 class Routes(NamedTuple):
-    """``Roads`` as kernels read them, with the width of beam that they need. An effort of 0 means none."""
+    """``Roads`` as kernels read them, with the width of beam that they need. An effort of 0 means none.
+
+    A target of n + j, at the end of a list, is a detour to node j. Detours are closed until a search has settled
+    without them, so adding one cannot lead any search astray.
+    """
 
     offsets: Array  # (n + 1,) int64
     targets: Array  # uint32
@@ -28,8 +33,9 @@ class Routes(NamedTuple):
     effort: int
 
     @staticmethod
-    def of(roads: Roads, effort: int) -> "Routes":
-        offsets, targets = roads.links.indptr.astype(np.int64), roads.links.indices.astype(np.uint32)
+    def of(roads: Roads, effort: int, detours: csr_array | None = None) -> "Routes":
+        links = roads.links if detours is None else hstack([roads.links, detours], format="csr")
+        offsets, targets = links.indptr.astype(np.int64), links.indices.astype(np.uint32)
         return Routes(frozen(offsets), frozen(targets), roads.entry, effort)
 
 
@@ -70,6 +76,19 @@ def _admit(
 
 
 @checked_kernel
+def _reopen(routes: Routes, beam: Array, size: int) -> int:
+    """Mark as unexpanded the nodes in the beam that have detours. Returns the first one's place, or ``size``."""
+    first = size
+    for place in range(size):
+        node = beam[place] & _NODE
+        end = routes.offsets[node + 1]
+        if end > routes.offsets[node] and routes.targets[end - 1] >= len(routes.offsets) - 1:
+            beam[place] &= ~_EXPANDED
+            first = min(first, place)
+    return first
+
+
+@checked_kernel
 def search(
     vectors: Array, routes: Routes, trail: Trail, query: Array, start: int, avoided: int, out: Array
 ) -> int:
@@ -84,11 +103,16 @@ def search(
         marks[avoided] = mark
     fresh[0] = start
     size, cursor = _admit(vectors, query, fresh, np.intp(1), beam, np.intp(0), np.intp(0))
+    total, detours_open = len(marks), False
     while cursor < size:
         node = beam[cursor] & _NODE
         beam[cursor] |= _EXPANDED
         count = np.intp(0)
         for target in routes.targets[routes.offsets[node] : routes.offsets[node + 1]]:
+            if target >= total:
+                if not detours_open:
+                    break
+                target = np.uint32(target - total)
             fresh[count] = target
             count += marks[target] != mark
             marks[target] = mark
@@ -101,6 +125,8 @@ def search(
         size, cursor = _admit(vectors, query, fresh, count, beam, size, cursor)
         while cursor < size and beam[cursor] & _EXPANDED:
             cursor += 1
+        if cursor == size and not detours_open:
+            detours_open, cursor = True, _reopen(routes, beam, size)
         if cursor + 1 < size:
             prefetch(routes.targets, routes.offsets[beam[cursor + 1] & _NODE])
     for position in range(len(out)):

@@ -34,21 +34,20 @@ def survey(
 ) -> tuple[Neighbors, Routes]:
     """Search for every row from the entry, which gives its ``count`` neighbours.
 
-    A row that its own search misses gets a link from the nearest row that was found, so that a query equal to a
-    stored vector arrives at it.
+    A row that its own search misses gets a detour from the row at which that search ended. A query equal to it
+    makes the same search, and so always arrives.
     """
-    total = len(vectors)
+    total, effort = len(vectors), max(effort, count + 1)
     blocks = executor.map(
         "neighbours", _survey_block, row_blocks(total, 1024), vectors, *Routes.of(roads, effort), count
     )
     lists, arrivals = zip(*blocks, strict=True)
     arrived = np.concatenate(arrivals)
     missed = np.flatnonzero(arrived != np.arange(total)).astype(np.int32)
-    mended = csr_array(
+    detours = csr_array(
         (np.ones(len(missed), np.bool_), (arrived[missed].astype(np.int32), missed)), (total, total)
     )
-    routes = Routes.of(roads._replace(links=roads.links + mended), effort)
-    return completed(vectors, Neighbors.joined(lists), executor), routes
+    return completed(vectors, Neighbors.joined(lists), executor), Routes.of(roads, effort, detours)
 
 
 def _survey_block(

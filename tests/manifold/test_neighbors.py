@@ -4,7 +4,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from lpmt_plugin.arrays import frozen
 from lpmt_plugin.executor import Executor
-from lpmt_plugin.manifold.beam import MISSING, search_all
+from lpmt_plugin.manifold.beam import MISSING, Routes, search_all
 from lpmt_plugin.manifold.hnsw import build_roads
 from lpmt_plugin.manifold.neighbors import find_neighbors
 from lpmt_plugin.manifold.repair import repair_neighbors
@@ -12,6 +12,7 @@ from lpmt_plugin.manifold.routing import least_effort, survey
 from tests.support import large
 
 POINTS = frozen(large().vectors)
+NOISE = frozen(np.random.default_rng(0).standard_normal((9000, 128), np.float32))
 
 
 def recall(vectors, nodes):
@@ -38,17 +39,27 @@ def test_repair_keeps_up_with_added_and_deleted_rows():
     assert recall(after, repaired.nodes) > 0.995
 
 
+def lost_rows(vectors, routes):
+    return np.flatnonzero(search_all(vectors, routes, vectors, 1)[:, 0] != np.arange(len(vectors))).tolist()
+
+
 def test_a_survey_makes_cut_off_rows_reachable():
-    roads = build_roads(POINTS, 2, 48)
+    roads = build_roads(POINTS, 1, 48)
     cut_off = np.setdiff1d(np.arange(0, len(POINTS), 90), roads.entry)
     roads.links.data[np.isin(roads.links.indices, cut_off)] = False
     roads.links.eliminate_zeros()
     neighbors, routes = survey(POINTS, roads, 24, 16, Executor())
     assert recall(POINTS, neighbors.nodes) > 0.98
-    assert search_all(POINTS, routes, POINTS, 1)[:, 0].tolist() == list(range(len(POINTS)))
+    assert lost_rows(POINTS, routes) == []
+
+
+@pytest.mark.parametrize("count", [8, 40])
+def test_mending_one_search_leads_no_other_astray(count):
+    roads = build_roads(NOISE, 1, 16)
+    assert len(lost_rows(NOISE, Routes.of(roads, count + 1))) > 1000
+    assert lost_rows(NOISE, survey(NOISE, roads, 24, count, Executor())[1]) == []
 
 
 def test_a_graph_that_is_hard_to_search_is_not_trusted():
-    noise = frozen(np.random.default_rng(0).standard_normal((9000, 128), np.float32))
-    assert least_effort(noise, build_roads(noise, 2, 32), Executor()) is None
-    assert least_effort(POINTS, build_roads(POINTS, 2, 32), Executor()) == 24
+    assert least_effort(NOISE, build_roads(NOISE, 1, 32), Executor()) is None
+    assert least_effort(POINTS, build_roads(POINTS, 1, 32), Executor()) == 24

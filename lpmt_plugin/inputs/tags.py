@@ -8,6 +8,7 @@ from scipy import sparse
 
 from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.nulls import is_null
 from lpmt_plugin.inputs.vectors import is_arrow
 from lpmt_plugin.limits import MAX_TAGS
 
@@ -52,7 +53,7 @@ def as_tags(labels: Any, separator: str | None = None) -> Tags:
         )
     cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in labels]
     if width := _indicator_width(cells):
-        rows = [[0] * width if _is_null(cell) else cell for cell in cells]
+        rows = [[0] * width if is_null(cell) else cell for cell in cells]
         return _from_matrix(sparse.csr_array(np.array(rows, np.float32)), None)
     return _from_cells(cells, _detect_separator(cells) if separator is None else separator)
 
@@ -65,15 +66,11 @@ def tags_for_rows(labels: Any, rows: int) -> Tags:
     return tags
 
 
-def _is_null(cell: object) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or (isinstance(cell, float) and cell != cell)
-
-
 def _indicator_width(cells: Sequence[Any]) -> int:
     """The length of the cells if they are all 0/1 lists of one length above 1, else 0."""
     width = 0
     for cell in cells:
-        if _is_null(cell):
+        if is_null(cell):
             continue
         if not isinstance(cell, list | tuple) or len(cell) != (width or len(cell)) or len(cell) < 2:
             return 0
@@ -127,7 +124,7 @@ def _from_cells(cells: Sequence[Any], separator: str) -> Tags:
         if isinstance(cell, str) and separator:
             cell = cell.split(separator)
         tags = cell if isinstance(cell, list | tuple | set | frozenset) else [cell]
-        rows.append({_tag_name(tag) for tag in tags if not _is_null(tag)} - {""})
+        rows.append({_tag_name(tag) for tag in tags if not is_null(tag)} - {""})
         seen |= rows[-1]
         _check_tag_count(len(seen))
     names = sorted(seen)

@@ -6,6 +6,7 @@ import numpy as np
 
 from lpmt_plugin.arrays import Array
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.nulls import is_null
 from lpmt_plugin.limits import MAX_DIMENSION
 
 
@@ -70,7 +71,7 @@ def _from_python(values: Any, dimension: int | None, what: str) -> tuple[Array, 
         return np.empty((0, dimension), np.float32), None
     if matrix.dtype != object or matrix.ndim == 0:
         return matrix, None
-    nulls = np.array([not hasattr(row, "__len__") and _is_null(row) for row in matrix], np.bool_)
+    nulls = np.array([is_null(row) for row in matrix], np.bool_)
     try:
         rows = [np.asarray(row, np.float64) for row in matrix[~nulls]]
     except (ValueError, TypeError, OverflowError) as error:
@@ -79,10 +80,6 @@ def _from_python(values: Any, dimension: int | None, what: str) -> tuple[Array, 
         raise InputError(f"The {what} must be one list of numbers a row, not a number or a multivector.")
     width = _common_length(np.array([len(row) for row in rows]), nulls, dimension, what)
     return _with_null_rows(np.array(rows).reshape(-1, width), nulls)
-
-
-def _is_null(value: object) -> bool:
-    return value is None or type(value).__name__ == "NAType" or value != value
 
 
 def arrow_width(kind: Any, what: str) -> int | None:

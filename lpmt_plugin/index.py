@@ -66,6 +66,7 @@ class Index:
         """
         from lpmt_plugin.pipeline import Plan, index_snapshot
 
+        check_kinds(settings, query_settings)
         plan = Plan.checked(settings, query_settings, labels, label_separator, ilia)
         if plan.labels is not None and plan.labels.columns:
             raise InputError(

@@ -7,6 +7,7 @@ from lpmt_plugin.errors import InputError
 MAX_K = 1_000_000
 MAX_CANDIDATES = 1_000_000
 MAX_DIMENSION = 16_384
+MAX_NEWCOMERS = 100_000
 MAX_ROWS = 2**31 - 1
 MAX_TAGS = 100_000
 

@@ -1,6 +1,6 @@
 """From a snapshot to the contents of an index: ILIA first if there are labels, then LPMT."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,30 +15,29 @@ from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.indexing.labelling import LabelSource, tags_digest
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.manifold.hnsw import Roads
-from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
 
 
 class Plan(NamedTuple):
-    """What the caller asked for. None keeps what an earlier generation has, or else takes the default."""
+    """What the caller asked for. What is left out is kept from an earlier generation, or else is the default."""
 
-    settings: BuildSettings | None
-    query_settings: QuerySettings | None
+    settings: BuildSettings | Mapping[str, Any] | None
+    query_settings: QuerySettings | Mapping[str, Any] | None
     labels: LabelSource | None
     ilia: "ILIA | None"
 
     @staticmethod
     def checked(
-        settings: BuildSettings | None,
-        query_settings: QuerySettings | None,
+        settings: BuildSettings | Mapping[str, Any] | None,
+        query_settings: QuerySettings | Mapping[str, Any] | None,
         labels: Any,
         separator: str | None,
         ilia: "ILIA | None",
         id_column: str = "id",
     ) -> "Plan":
-        check_kinds(settings, query_settings)
         if ilia is not None and labels is None:
             raise InputError("ilia= only configures learning from labels. Pass labels too.")
         return Plan(
@@ -47,6 +46,16 @@ class Plan(NamedTuple):
             None if labels is None else LabelSource(labels, separator, id_column),
             ilia,
         )
+
+    def settings_after(self, previous: Contents | None) -> tuple[BuildSettings, QuerySettings]:
+        """The settings that the next generation gets, before any blend is chosen."""
+        return (
+            updated(previous.settings if previous else BuildSettings(), self.settings),
+            updated(previous.query_settings if previous else QuerySettings(), self.query_settings),
+        )
+
+    def fixes_blend(self) -> bool:
+        return isinstance(self.query_settings, QuerySettings) or "plain_weight" in (self.query_settings or ())
 
     def tags_for(self, snapshot: Snapshot) -> Tags | None:
         return None if self.labels is None else self.labels.tags_for(snapshot)
@@ -66,8 +75,7 @@ def index_snapshot(
     approve: Callable[[SearchEncoder | None], None] = lambda encoder: None,
 ) -> Contents:
     """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
-    settings = plan.settings or (previous.settings if previous else BuildSettings())
-    query_settings = plan.query_settings or (previous.query_settings if previous else QuerySettings())
+    settings, query_settings = plan.settings_after(previous)
     kept = previous.learned if previous else None
     encoder, digest = (kept.encoder, kept.labels_digest) if kept else (None, "")
     if tags is not None:
@@ -75,7 +83,7 @@ def index_snapshot(
         from lpmt_plugin.indexing.learning import fit_encoder
 
         encoder, digest = fit_encoder(collection, tags, plan.ilia, executor), plan.digest(tags)
-        if plan.query_settings is None:
+        if not plan.fixes_blend():
             weight = choose_plain_weight(collection, tags, plan.ilia, settings, query_settings, executor)
             query_settings = replace(query_settings, plain_weight=weight)
     approve(encoder)

@@ -1,6 +1,7 @@
 """``reindex``: the batch job that builds an index, or brings one up to date."""
 
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -52,8 +53,8 @@ def reindex(
     labels: Any = None,
     label_separator: str | None = None,
     ilia: "ILIA | None" = None,
-    settings: BuildSettings | None = None,
-    query_settings: QuerySettings | None = None,
+    settings: BuildSettings | Mapping[str, Any] | None = None,
+    query_settings: QuerySettings | Mapping[str, Any] | None = None,
     rebuild: bool = False,
     dry_run: bool = False,
     write_column: str | None = None,
@@ -68,9 +69,10 @@ def reindex(
     Args:
         labels: tags to fit ILIA to: a column's name; a CSV, Parquet or JSON Lines file keyed by id; a mapping by
             id; or one entry for each row, such as a 0/1 matrix. The blend θ is then chosen on held-out rows,
-            unless ``query_settings`` is given.
+            unless ``query_settings`` gives it.
         label_separator: what divides the tags in a string, if that is not plain from the labels.
         ilia: an ``ILIA`` whose parameters replace the defaults.
+        settings, query_settings: whole settings, or a dict of only those to change.
         rebuild: ignore the existing index, with its settings and its model.
         dry_run: only estimate memory and disk.
         write_column: also write the learned vectors to this new column of a LanceDB table.
@@ -88,6 +90,7 @@ def reindex(
     check_own_folder(folder)
     job = _Job(store, folder, plan, rebuild, write_column)
     previous, manifest = job.open_previous(verify=False)
+    plan.settings_after(previous)  # refuses bad settings before the folder is touched
     if dry_run:
         report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate(previous))
     elif previous is not None and manifest is not None and job.has_nothing_to_do(previous, manifest):
@@ -137,7 +140,7 @@ class _Job:
         return contents, manifest
 
     def estimate(self, previous: Contents | None) -> Estimate:
-        settings = self.plan.settings or (previous.settings if previous else BuildSettings())
+        settings, _ = self.plan.settings_after(previous)
         learned = self.plan.labels is not None or bool(previous and previous.learned)
         return estimate(self.store.count(), self.store.dimension, settings, learned, self.folder)
 
@@ -146,8 +149,7 @@ class _Job:
         return (
             self.plan.labels is None
             and self.write_column is None
-            and self.plan.settings in (None, previous.settings)
-            and self.plan.query_settings in (None, previous.query_settings)
+            and self.plan.settings_after(previous) == (previous.settings, previous.query_settings)
             and not leftovers(self.folder, manifest)
             and previous.source.fingerprint is not None
             and previous.source == self._source(self.store.fingerprint())
@@ -165,24 +167,14 @@ class _Job:
             changes = changes_between(previous.collection, collection)
             check_overlap(previous.collection, changes)
 
+        settings, query_settings = plan.settings_after(previous)
         same_rows = previous is not None and not any(changes)
         fitted = previous.learned.labels_digest if previous and previous.learned else None
         new_tags = None if tags is None or (same_rows and plan.digest(tags) == fitted) else tags
-        if (
-            previous
-            and manifest
-            and same_rows
-            and new_tags is None
-            and plan.settings in (None, previous.settings)
-        ):
+        if previous and manifest and same_rows and new_tags is None and settings == previous.settings:
             action, generation = "unchanged", manifest["generation"]
             kept = replace(previous.collection, skipped=collection.skipped)
-            contents = replace(
-                previous,
-                collection=kept,
-                source=source,
-                query_settings=plan.query_settings or previous.query_settings,
-            )
+            contents = replace(previous, collection=kept, source=source, query_settings=query_settings)
             self._approve(previous.learned.encoder if previous.learned else None)
             described = serialization.describe(contents)
             writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})

@@ -20,7 +20,8 @@ from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
 from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.ranking.engine import Engine, Query, reports_damage
-from lpmt_plugin.ranking.vouching import Request, vouched_search
+from lpmt_plugin.ranking.newcomers import Lookout
+from lpmt_plugin.ranking.vouching import Lag, Request, vouched_search
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.store import VectorStore, check_store
 
@@ -30,6 +31,7 @@ class _Bound(NamedTuple):
     engine: Engine
     indexed_token: Hashable | None
     """The store's token while it holds exactly what was indexed; None if it does not."""
+    lookout: Lookout
 
 
 class Searcher:
@@ -67,7 +69,7 @@ class Searcher:
         index = Index(
             replace(contents, collection=collection, query_settings=self._settings or contents.query_settings)
         )
-        return _Bound(index, index._engine, token)
+        return _Bound(index, index._engine, token, Lookout(index._engine, store, token))
 
     @property
     def index(self) -> Index:
@@ -175,14 +177,15 @@ class Searcher:
     def _search(self, bound: _Bound, vectors: Array, request: Request) -> list[Hits]:
         engine, store = bound.engine, self.store
         query = engine.prepare(vectors)
-        stale = bound.indexed_token is None or store.token() != bound.indexed_token
-        results = None
-        if not stale and request.where is None and not request.columns and not request.exclude:
+        token, lag, results = store.token(), None, None
+        if token is None or token != bound.indexed_token:
+            newcomers = bound.lookout.newcomers(token, request.settings.scan_share)
+            lag = Lag(partial(self._doubts, bound.indexed_token), newcomers)
+        elif request.where is None and not request.columns and not request.exclude:
             results = self._trusting_search(engine, vectors, query, request)
         if results is None:
-            doubts = partial(self._doubts, bound.indexed_token) if stale else None
             results = [
-                vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, doubts)
+                vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, lag)
                 for i in range(len(vectors))
             ]
         if request.columns is None:

@@ -1,8 +1,9 @@
 """The two sets of settings: those that shape a build, and those that any query may change."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.limits import checked_count
@@ -107,6 +108,8 @@ class QuerySettings:
         guard: whether a row that is clearly the nearest keeps first place.
         candidates: how many rows a ``Searcher`` asks the store for, whatever k is.
         walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
+        scan_share: with ILIA, the share of time that a ``Searcher`` may spend reading a changed store for new
+            rows. With 0 it finds only those that are near the query in the raw space.
     """
 
     hop_exponent: float | None = None
@@ -114,11 +117,12 @@ class QuerySettings:
     guard: bool = True
     candidates: int = 20
     walk_budget: int = 2
+    scan_share: float = 0.1
 
     def __post_init__(self) -> None:
         if self.hop_exponent is not None:
             _check_numbers(self, hop_exponent=(1, 8))
-        _check_numbers(self, plain_weight=(0, 1))
+        _check_numbers(self, plain_weight=(0, 1), scan_share=(0, 1))
         _check_counts(self, candidates=(1, 10_000), walk_budget=(1, 1_000_000))
         if not isinstance(self.guard, bool):
             raise InputError(f"guard must be true or false; got {self.guard!r}.")
@@ -134,3 +138,20 @@ def check_kinds(settings: object, query_settings: object) -> None:
     for value, kind in ((settings, BuildSettings), (query_settings, QuerySettings)):
         if value is not None and not isinstance(value, kind):
             raise InputError(f"Expected a {kind.__name__}(...) here; got {type(value).__name__}.")
+
+
+Settings = TypeVar("Settings", BuildSettings, QuerySettings)
+
+
+def updated(current: Settings, wanted: Settings | Mapping[str, Any] | None) -> Settings:
+    """``wanted`` if it is whole, and otherwise ``current`` with the values that ``wanted`` names."""
+    if isinstance(wanted, type(current)):
+        return wanted
+    if wanted is None:
+        return current
+    kind, known = type(current).__name__, [field.name for field in fields(current)]
+    if not isinstance(wanted, Mapping):
+        raise InputError(f"Expected a {kind}(...) or a dict of its fields here; got {type(wanted).__name__}.")
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(f"{kind} has no field {unknown[0]!r}. It has: {', '.join(known)}.")
+    return replace(current, **wanted)

@@ -45,6 +45,17 @@ def large(rows=9000, seed=0):
     return Data(points[:rows], labels[:rows], points[rows:], labels[rows:])
 
 
+def quietly_tagged(rows, dimension=12):
+    """Vectors, their 0/1 tags, and 40 queries. The tags follow two axes that plain search all but ignores."""
+    points = np.random.default_rng(0).normal(size=(rows + 40, dimension)).astype(np.float32)
+    points[:, :2] *= 0.2
+    return (
+        points[:rows],
+        np.hstack([points[:rows, :2] > 0, points[:rows, :2] <= 0]).astype(int),
+        points[rows:],
+    )
+
+
 def cosine_order(vectors, query):
     return np.argsort(-(vectors @ query) / np.linalg.norm(vectors, axis=1), kind="stable")
 

@@ -8,16 +8,9 @@ from scipy import sparse
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Index, InputError, QuerySettings, Searcher, reindex
-from tests.support import files_of
+from tests.support import files_of, quietly_tagged
 
-# The tags depend on two quiet dimensions, which plain search all but ignores.
-POINTS = np.random.default_rng(0).normal(size=(540, 12)).astype(np.float32) * np.float32(
-    [0.2, 0.2] + [1] * 10
-)
-VECTORS, QUERIES = POINTS[:500], POINTS[500:]
-MATRIX = np.column_stack(
-    [VECTORS[:, 0] > 0, VECTORS[:, 1] > 0, VECTORS[:, 0] <= 0, VECTORS[:, 1] <= 0]
-).astype(int)
+VECTORS, MATRIX, QUERIES = quietly_tagged(500)
 TAGS = [[name for name, carried in zip("abcd", row, strict=True) if carried] for row in MATRIX]
 FIXED = QuerySettings(plain_weight=0.5)
 
@@ -82,6 +75,21 @@ def test_a_refresh_keeps_the_model_until_labels_are_given(store, tmp_path):
     assert (reindex(store, path).deleted, model_of(path)) == (50, model)
     reindex(store, path, labels="tags")
     assert model_of(path) != model
+
+
+def test_the_blend_is_chosen_unless_it_is_named(store, tmp_path):
+    def saved(labels, **changes):
+        return reindex(store, tmp_path / "index", labels=labels, query_settings=changes).query_settings
+
+    assert saved("some", plain_weight=0.123).plain_weight == 0.123
+    chosen = saved("tags", candidates=30)
+    assert chosen.candidates == 30
+    assert chosen.plain_weight != 0.123
+
+
+def test_nan_of_any_width_means_unlabelled(store, tmp_path):
+    labels = [np.float32("nan"), float("nan"), pd.NA, *TAGS[3:]]
+    assert reindex(store, tmp_path / "index", labels=labels, query_settings=FIXED).labelled_rows == 497
 
 
 def test_the_learned_vectors_can_be_written_for_native_search(store, tmp_path):

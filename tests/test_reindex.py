@@ -46,6 +46,22 @@ def test_a_refresh_reports_its_changes_and_keeps_the_settings(shop, data):
     assert Index.load(shop.path).settings == BuildSettings()
 
 
+def test_a_dict_changes_only_the_settings_that_it_names(shop, tmp_path):
+    reindex(shop.store, shop.path, settings={"links": 7}, query_settings={"guard": False})
+    reindex(shop.store, shop.path, settings={"state_size": 8}, query_settings={"hop_exponent": 3})
+    index = Index.load(shop.path)
+    assert index.settings == BuildSettings(links=7, state_size=8)
+    assert index.query_settings == QuerySettings(guard=False, hop_exponent=3)
+    for wrong, message in (
+        ({"link": 7}, "no field 'link'"),
+        ({"links": 0}, "links must"),
+        (7, "Expected a Build"),
+    ):
+        with pytest.raises(InputError, match=message):
+            reindex(shop.store, tmp_path / "other", settings=wrong)
+    assert not (tmp_path / "other").exists()
+
+
 def test_nothing_changed_writes_nothing(shop):
     before = files_of(shop.path)
     assert reindex(shop.store, shop.path).action == "unchanged"

@@ -4,17 +4,15 @@ import json
 from contextlib import AbstractContextManager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from lpmt_plugin.errors import IndexFileError, InputError
 from lpmt_plugin.registry import opened
-from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.settings import BuildSettings, QuerySettings, Settings
 from lpmt_plugin.storage.manifest import read_manifest
 from lpmt_plugin.store import StoreOptions, VectorStore
-
-S = TypeVar("S", BuildSettings, QuerySettings)
 
 _STORE_HELP = (
     "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy or "
@@ -80,9 +78,14 @@ def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
     return values
 
 
-def changed(settings: S, values: dict[str, Any]) -> S | None:
+def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values that belong to one kind of settings."""
+    return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+def changed(settings: Settings, values: dict[str, Any]) -> Settings | None:
     """The settings with those values that are theirs, or None if none is."""
-    own = {field.name: values[field.name] for field in fields(settings) if field.name in values}
+    own = own_values(type(settings), values)
     return replace(settings, **own) if own else None
 
 

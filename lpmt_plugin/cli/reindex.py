@@ -1,6 +1,6 @@
 """``lpmt reindex``."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from rich.filesize import decimal
@@ -42,21 +42,17 @@ def reindex(
     vectors: options.Vectors = None,
 ) -> None:
     """Build an index of a store, or bring it up to date."""
-    kept, values = None if rebuild else index, options.parse_changes(changes, BuildSettings, QuerySettings)
-    build, query = (
-        (BuildSettings.published(), QuerySettings.published()) if published else options.stored_settings(kept)
-    )
-    # Fitting labels chooses the blend, unless that is given. Other query settings are then applied to its choice.
-    after_fit = labels is not None and not published and "plain_weight" not in values
-    query_settings = options.changed(query, values) or (query if published else None)
+    values = options.parse_changes(changes, BuildSettings, QuerySettings)
+    if published:
+        values = asdict(BuildSettings.published()) | asdict(QuerySettings.published()) | values
     with options.open_store(context, store, index) as opened, progress_bars() as progress:
         report = lpmt_plugin.reindex(
             opened,
             index,
             labels=labels,
             label_separator=label_separator,
-            settings=options.changed(build, values) or (build if published else None),
-            query_settings=None if after_fit else query_settings,
+            settings=options.own_values(BuildSettings, values),
+            query_settings=options.own_values(QuerySettings, values),
             rebuild=rebuild,
             dry_run=dry_run,
             write_column=write_column,
@@ -64,11 +60,6 @@ def reindex(
             ray=ray,
             progress=progress,
         )
-        if after_fit and query_settings and report.query_settings:
-            lpmt_plugin.reindex(
-                opened, index, query_settings=(wanted := options.changed(report.query_settings, values))
-            )
-            report = replace(report, query_settings=wanted)
     if as_json:
         print_json(asdict(report))
     else:

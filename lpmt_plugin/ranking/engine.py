@@ -131,6 +131,10 @@ class Engine:
         rows, _, _, steps = self.walker.top(query.indexed, starts[None], k, self.walker.blend(settings))
         return self.collection.ids.take(rows[0]), steps
 
+    def farthest(self, query: Query, ids: Array) -> float:
+        """The greatest distance, in the graph's space, from one query to these indexed rows."""
+        return float(distances_to(self.walker.graph.vectors, query.indexed[0], self.nodes_of(ids)).max())
+
     def _nearest_learned(self, query: Query, k: int, settings: QuerySettings, explain: bool) -> Hits:
         nodes, members = self.walker.nearest(query.indexed[0], k), self.collection.members
         first = members.node_offsets[nodes].astype(np.int64)

@@ -12,6 +12,7 @@ from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.ranking.candidates import Candidates, classify
 from lpmt_plugin.ranking.engine import Engine, Query
+from lpmt_plugin.ranking.newcomers import Newcomers
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.store import Rows, VectorStore
 
@@ -19,7 +20,7 @@ _DEEPEST_WALK = 2048
 """Past this many rows, or eight times k, the store's own filtered search is the cheaper way to fill a page."""
 
 _FEWEST_PROPOSED = 100
-"""How many near rows a changed store is asked for at least. New rows are found among these."""
+"""How many near rows a changed store is asked for at least. Without ILIA, new rows are found among these."""
 
 
 class Request(NamedTuple):
@@ -35,6 +36,13 @@ class Request(NamedTuple):
 
 Doubts: TypeAlias = Callable[[Array], Array]
 """Which of some ids may have been written since they were indexed."""
+
+
+class Lag(NamedTuple):
+    """What is known of a store that has changed since it was indexed."""
+
+    doubts: Doubts
+    newcomers: Newcomers
 
 
 class _Ledger:
@@ -82,15 +90,18 @@ class _Ledger:
 
 
 def vouched_search(
-    engine: Engine, store: VectorStore, vector: Array, query: Query, request: Request, doubts: Doubts | None
+    engine: Engine, store: VectorStore, vector: Array, query: Query, request: Request, lag: Lag | None
 ) -> Hits:
     """The best k rows that exist now and pass the filter, for one query ``vector`` (1, d).
 
-    The walk ignores the filter and passes through deleted rows; only its output is checked. ``doubts`` is None
+    The walk ignores the filter and passes through deleted rows; only its output is checked. ``lag`` is None
     for a store that is as it was indexed.
     """
-    k, settings, where, stale = request.k, request.settings, request.where, doubts is not None
-    wanted, ledger = k + len(request.exclude), _Ledger(engine.collection, store, request, doubts)
+    k, settings, where, stale = request.k, request.settings, request.where, lag is not None
+    wanted, ledger = (
+        k + len(request.exclude),
+        _Ledger(engine.collection, store, request, lag.doubts if lag else None),
+    )
     store_order = engine.is_plain(settings) and engine.learned is None
     proposed = max(_FEWEST_PROPOSED, 2 * wanted)
 
@@ -105,7 +116,7 @@ def vouched_search(
         else:
             unfiltered = near if stale and where is None else store.search(vector, count)[0]
             starts = engine.starts_or_spread(engine.nodes_of(unfiltered[:count]))
-        steps, filled = _walk_until_full(engine, ledger, query, starts, request, near, stale)
+        steps, filled = _walk_until_full(engine, ledger, query, starts, request, near, lag)
         if not filled:
             ledger.ask(store.search(vector, max(256, proposed), where)[0])
 
@@ -118,17 +129,27 @@ def vouched_search(
 
 
 def _walk_until_full(
-    engine: Engine, ledger: _Ledger, query: Query, starts: Array, request: Request, near: Array, stale: bool
+    engine: Engine,
+    ledger: _Ledger,
+    query: Query,
+    starts: Array,
+    request: Request,
+    near: Array,
+    lag: Lag | None,
 ) -> tuple[int, bool]:
     """Walk ever deeper until k of the rows reached are vouched for. Returns its steps, and whether they were."""
-    k, total = request.k, len(engine.collection)
+    k, total, stale = request.k, len(engine.collection), lag is not None
     wanted = k + len(request.exclude)
     deepest = min(total, max(_DEEPEST_WALK, 8 * wanted))
     depth = 4 * wanted if request.where is not None else wanted + stale * (wanted // 4 + 4)
     while True:
         depth = min(depth, deepest)
         reached, steps = engine.reach(query, starts, depth, request.settings)
-        ledger.ask(join_ids([reached, near]))
+        arrived = NO_IDS
+        if lag is not None and len(lag.newcomers.ids):
+            radius = engine.farthest(query, reached) if depth < total else np.inf
+            arrived = lag.newcomers.within(query.indexed[0], radius, depth)
+        ledger.ask(join_ids([reached, near, arrived]))
         unchanged = set(ledger.candidates.ids[ledger.candidates.rows >= 0].tolist())
         passed = len(unchanged.intersection(reached.tolist()))
         if passed >= k or (depth == total and not stale):

@@ -38,9 +38,18 @@ class Journal:
                     self._last_write.update(dict.fromkeys(labels.tolist(), self.writes + 1))
                     self.writes, self._rows = self.writes + 1, index.element_count
 
+    def _lost_track(self, index: hnswlib.Index, writes: int) -> bool:
+        return writes < self._known_from or index.element_count != self._rows
+
+    def writes_since(self, index: hnswlib.Index, writes: int) -> Array | None:
+        with self.lock:
+            if self._lost_track(index, writes):
+                return None
+            return np.array([label for label, last in self._last_write.items() if last > writes], np.uint64)
+
     def written_since(self, index: hnswlib.Index, writes: int, labels: Array) -> Array:
         with self.lock:
-            if writes < self._known_from or index.element_count != self._rows:
+            if self._lost_track(index, writes):
                 return np.ones(len(labels), np.bool_)
             return np.array([self._last_write.get(label, 0) > writes for label in labels.tolist()], np.bool_)
 

@@ -91,6 +91,10 @@ class HnswlibStore:
         """Which ids may have been written since ``token``. The others need no ``get_items``, which is slow."""
         return self._journal.written_since(self.index, token[0], ids)
 
+    def writes_since(self, token: tuple[int, int]) -> Array | None:
+        """The ids written since ``token``, which spares a scan; None if some write was not recorded."""
+        return self._journal.writes_since(self.index, token[0])
+
     def count(self) -> int:
         return self.index.element_count
 

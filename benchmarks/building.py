@@ -19,7 +19,7 @@ from lpmt_plugin.arrays import Array, evenly_spaced
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.manifold.neighbors import exact_neighbors
+from lpmt_plugin.manifold.neighbors import exact_neighbors, recall
 
 
 def graph_recall(index: Index) -> float:
@@ -27,7 +27,7 @@ def graph_recall(index: Index) -> float:
     graph = index._contents.graph
     rows = evenly_spaced(len(graph.vectors), 1000)
     true = exact_neighbors(graph.vectors, rows, graph.neighbors.shape[1], Executor()).nodes
-    return float((true[:, :, None] == graph.neighbors[rows][:, None]).any(axis=2).mean())
+    return recall(true, graph.neighbors[rows])
 
 
 def _with_exact_graph(index: Index) -> Index:

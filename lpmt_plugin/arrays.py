@@ -1,7 +1,7 @@
 """Array helpers that every layer shares."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -43,6 +43,18 @@ def fill(out: Array, blocks: Iterable[Array]) -> Array:
         out[start : start + len(block)] = block
         start += len(block)
     return out
+
+
+def join_each(blocks: Iterable[Sequence[Array]], rows: int) -> list[Array]:
+    """``fill`` for blocks, at least one, that are tuples of arrays: one new array of ``rows`` for each place."""
+    outs: list[Array] = []
+    start = 0
+    for parts in blocks:
+        outs = outs or [np.empty((rows, *part.shape[1:]), part.dtype) for part in parts]
+        for out, part in zip(outs, parts, strict=True):
+            out[start : start + len(part)] = part
+        start += len(parts[0])
+    return outs
 
 
 def stack_rows(blocks: Iterable[Array], width: int, folder: Path | None = None) -> Array:

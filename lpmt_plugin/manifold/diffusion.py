@@ -3,9 +3,7 @@
 minimise  Σ_v β_v·H^v(F) + ½λ‖β‖²   over F supported on Ω, and β on the simplex
 """
 
-import operator
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -113,12 +111,34 @@ def diffuse(
 
 
 def _mixture(graphs: Sequence[csr_array], weights: Array) -> csr_array:
-    """Σ weight·graph. The terms share their graphs' indices, since this is the build's peak of memory."""
-    pairs = zip(graphs, weights.tolist(), strict=True)
-    terms = (
-        csr_array((weight * each.data, each.indices, each.indptr), shape=each.shape) for each, weight in pairs
-    )
-    return reduce(operator.add, terms)
+    """Σ weight·graph, on the pattern of the last, which holds the others'.
+
+    A sum by scipy would take three times the memory, at the build's peak.
+    """
+    widest = graphs[-1]
+    values, dense_row = np.zeros_like(widest.data), np.zeros(widest.shape[0], np.float32)
+    for graph, weight in zip(graphs, weights.astype(np.float32), strict=True):
+        _add_scaled(weight, *_unsigned(graph), graph.data, *_unsigned(widest), dense_row, values)
+    return csr_array((values, widest.indices, widest.indptr), shape=widest.shape)
+
+
+@kernel
+def _add_scaled(
+    weight: float,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    out_offsets: Array,
+    out_columns: Array,
+    dense_row: Array,
+    out: Array,
+) -> None:
+    for row in range(len(dense_row)):
+        for entry in range(offsets[row], offsets[row + 1]):
+            dense_row[columns[entry]] = weight * values[entry]
+        for entry in range(out_offsets[row], out_offsets[row + 1]):
+            out[entry] += dense_row[out_columns[entry]]
+            dense_row[out_columns[entry]] = 0
 
 
 def _pattern(nodes: Array) -> csr_array:

@@ -86,9 +86,9 @@ def build_roads(vectors: Array, threads: int, effort: int) -> Roads:
     """The graph of a new index of ``vectors`` (n ≥ 1, d), with M = 16 and ef_construction = ``effort``."""
     index = hnswlib.Index("l2", vectors.shape[1])
     index.init_index(len(vectors), M=16, ef_construction=effort)
-    # Rows are stored near their neighbours. Shuffled runs keep that cache-friendly, yet span the space early.
-    runs = np.random.default_rng(0).permutation(row_blocks(len(vectors), 8))
-    order = (runs[:, :1] + np.arange(8))[runs[:, :1] + np.arange(8) < runs[:, 1:]]
+    # Rows are stored near their neighbours, so a sweep in their order stays in the cache. Each sweep takes a random
+    # sample twice the size of the last, which spans the space early as a shuffle would.
+    order = np.argsort(-np.random.default_rng(0).geometric(0.5, len(vectors)), kind="stable")
     for start, stop in row_blocks(len(order), 16_384):
         index.add_items(vectors[order[start:stop]], order[start:stop], num_threads=threads)
     copy = Copy(index)

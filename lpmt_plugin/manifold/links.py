@@ -10,7 +10,7 @@ where d̄ is the median length of a link and c̄ = median(W₁)/d̄, so that a t
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import triu
+from scipy.sparse import csr_array
 
 from lpmt_plugin.arrays import Array, fill, row_blocks
 from lpmt_plugin.executor import Executor
@@ -56,33 +56,38 @@ def link_states(
     executor: Executor,
 ) -> tuple[Links, Tariff]:
     """Link the rows and price the links. Each pair is solved once, by its lower row."""
-    nodes, distances = neighbors.first(settings.links)
+    lengths, one_way = _pairs(*neighbors.first(settings.links))
+    mirror = mirror_positions(lengths)
+    upward = mirror > np.arange(lengths.nnz, dtype=mirror.dtype)
+    pair_offsets = np.concatenate(
+        [[0], np.add.reduceat(upward, lengths.indptr[:-1], dtype=np.int32).cumsum()]
+    )
+    targets, pair_lengths = lengths.indices.astype(np.uint32), lengths.data[upward]
+    offsets = lengths.indptr.astype(np.int64)
+    del lengths
+
+    shared = (vectors, state_nodes, state_mass, pair_offsets, targets[upward])
+    exact = settings.transport == "exact"
+    parts = executor.map("links", _transport_block, row_blocks(len(vectors)), *shared, exact)
+    transport = fill(np.empty_like(pair_lengths), parts)
+    tariff = Tariff(
+        settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(pair_lengths)
+    )
+
+    pair_costs, costs = np.empty_like(transport), np.empty(len(targets), np.float32)
+    price(tariff, transport, pair_lengths, one_way[upward], pair_costs)
+    costs[upward] = costs[mirror[upward]] = pair_costs
+    return Links(offsets, targets, costs), tariff
+
+
+def _pairs(nodes: Array, distances: Array) -> tuple[csr_array, Array]:
+    """The lists' lengths as a symmetric matrix, and which of its entries only one end asked for."""
     asked = list_matrix(nodes, np.ones(nodes.shape, np.int8))
-    votes = (asked + asked.T).tocsr()
-    votes.sort_indices()
+    one_way = (asked + asked.T).data == 1
+    del asked
     # Sparse operations drop zeros, and a length can round to zero.
     listed = list_matrix(nodes, distances.clip(np.finfo(np.float32).tiny))
-    lengths = triu(listed.maximum(listed.T), format="csr")
-    lengths.sort_indices()
-    del asked, listed
-
-    shared = (vectors, state_nodes, state_mass, lengths.indptr, lengths.indices.astype(np.uint32))
-    exact = settings.transport == "exact"
-    transport = fill(
-        np.empty(lengths.nnz, np.float32),
-        executor.map("links", _transport_block, row_blocks(len(nodes)), *shared, exact),
-    )
-    tariff = Tariff(
-        settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(lengths.data)
-    )
-
-    mirror = mirror_positions(votes)
-    upward = mirror > np.arange(votes.nnz, dtype=mirror.dtype)
-    pair_costs = np.empty_like(transport)
-    price(tariff, transport, lengths.data, votes.data[upward] == 1, pair_costs)
-    costs = np.empty(votes.nnz, np.float32)
-    costs[upward] = costs[mirror[upward]] = pair_costs
-    return Links(votes.indptr.astype(np.int64), votes.indices.astype(np.uint32), costs), tariff
+    return listed.maximum(listed.T), one_way
 
 
 def _typical(values: Array) -> float:

@@ -1,11 +1,10 @@
 """The neighbour lists N(i, k): exact for small collections, from hnswlib for large ones."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, frozen, row_blocks
+from lpmt_plugin.arrays import Array, fill, frozen, join_each, row_blocks
 from lpmt_plugin.executor import Executor, single_threaded_blas
 from lpmt_plugin.jit import kernel
 from lpmt_plugin.manifold.beam import MISSING, Routes, search_all
@@ -29,10 +28,6 @@ class Neighbors(NamedTuple):
         return Neighbors(
             np.ascontiguousarray(self.nodes[:, :count]), np.ascontiguousarray(self.distances[:, :count])
         )
-
-    @staticmethod
-    def joined(parts: Iterable["Neighbors"]) -> "Neighbors":
-        return Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
@@ -82,19 +77,28 @@ def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: in
     return np.concatenate(list(Executor(threads).map("", block, row_blocks(len(vectors)))))
 
 
-def exact_candidates(vectors: Array, rows: Array, among: Array, count: int, executor: Executor) -> Array:
-    """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products."""
+def exact_candidates(
+    vectors: Array, rows: Array, among: Array, count: int, executor: Executor, radii: Array | None = None
+) -> Array:
+    """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products.
+
+    With ``radii``, one for each of ``rows``, only those within that distance; the rest is ``MISSING``.
+    """
+    radii = np.full(len(rows), np.inf) if radii is None else radii.astype(np.float64)
+    blocks = row_blocks(len(rows), min(512, len(rows) // executor.threads + 1))
     with single_threaded_blas():
-        blocks = row_blocks(len(rows), 512)
-        parts = list(executor.map("neighbours", _exact_block, blocks, vectors, rows, among, count + 1))
-    return np.concatenate([np.empty((0, count + 1), np.uint32), *parts])
+        parts = executor.map("neighbours", _exact_block, blocks, vectors, rows, radii, among, count + 1)
+        return fill(np.empty((len(rows), count + 1), np.uint32), parts)
 
 
-def _exact_block(start: int, stop: int, vectors: Array, rows: Array, among: Array, count: int) -> Array:
+def _exact_block(
+    start: int, stop: int, vectors: Array, rows: Array, radii: Array, among: Array, count: int
+) -> Array:
     # ‖b‖² − 2a·b cancels badly in a tight cluster far from the origin, hence float64.
-    queries = -2 * vectors[rows[start:stop]].astype(np.float64)
+    queries = vectors[rows[start:stop]].astype(np.float64)
     nodes = np.full((len(queries), count), MISSING, np.uint32)
-    keys = np.full(nodes.shape, np.inf)
+    keys = (radii[start:stop] ** 2 - np.einsum("ij,ij->i", queries, queries))[:, None].repeat(count, axis=1)
+    queries *= -2
     for first, last in row_blocks(len(among), 512):
         tile = vectors[among[first:last]].astype(np.float64)
         _keep_smallest(
@@ -117,7 +121,8 @@ def _keep_smallest(products: Array, squared_norms: Array, columns: Array, nodes:
 def nearest_of(vectors: Array, rows: Array, candidates: Array, count: int, executor: Executor) -> Neighbors:
     """For each of ``rows``, the nearest of its ``candidates``, without itself, repeats or padding."""
     blocks = row_blocks(len(rows)) or [(0, 0)]
-    return Neighbors.joined(executor.local().map("", nearest_block, blocks, vectors, rows, candidates, count))
+    parts = executor.local().map("", nearest_block, blocks, vectors, rows, candidates, count)
+    return Neighbors(*join_each(parts, len(rows)))
 
 
 def nearest_block(
@@ -141,6 +146,11 @@ def _measure(vectors: Array, rows: Array, sorted_candidates: Array, nodes: Array
                 key = squared_distance(vectors[row], vectors[other])
                 kept = offer(nodes[position], squared[position], kept, other, key)
             previous = other
+
+
+def recall(true: Array, found: Array) -> float:
+    """The share of the entries of ``true`` (m, k) that are in the same row of ``found``."""
+    return float((true[:, :, None] == found[:, None]).any(axis=2).mean())
 
 
 def reciprocal(nodes: Array, count: int) -> Array:

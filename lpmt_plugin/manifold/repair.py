@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, join_each, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.manifold.beam import MISSING
 from lpmt_plugin.manifold.neighbors import (
@@ -44,8 +44,12 @@ def repair_neighbors(
     if search_again.sum() > min(MOST_SEARCHED, total // 8):
         return None
 
-    admitted = exact_candidates(vectors, everything, added, count, executor)
-    lists = nearest_of(vectors, everything, np.hstack([carried, admitted]), count, executor)
+    lists = nearest_of(vectors, everything, carried, count, executor)
+    admitted = exact_candidates(vectors, everything, added, count, executor, lists.distances[:, -1])
+    joined = np.flatnonzero(admitted[:, 0] != MISSING)
+    lists.nodes[joined], lists.distances[joined] = nearest_of(
+        vectors, joined, np.hstack([lists.nodes[joined], admitted[joined]]), count, executor
+    )
     lists.nodes[search_again], lists.distances[search_again] = exact_neighbors(
         vectors, np.flatnonzero(search_again), count, executor
     )
@@ -53,7 +57,7 @@ def repair_neighbors(
     if len(gapped):
         blocks = row_blocks(len(gapped))
         filled = executor.local().map("", _search_two_hops, blocks, vectors, gapped, lists.nodes, carried)
-        lists.nodes[gapped], lists.distances[gapped] = Neighbors.joined(filled)
+        lists.nodes[gapped], lists.distances[gapped] = join_each(filled, len(gapped))
     return completed(vectors, lists, executor)
 
 

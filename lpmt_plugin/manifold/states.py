@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin.arrays import Array, join_each, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import checked_kernel, kernel
 from lpmt_plugin.manifold.containers import enrol, offer
@@ -91,7 +91,7 @@ def embed_states(
         [np.ones((len(nodes), 1)), reciprocal(nodes, smoothing_size - 1)]
     )
     parts = executor.map("states", _state_block, row_blocks(len(nodes)), nodes, local, weights, size)
-    state_nodes, state_mass = map(np.concatenate, zip(*parts, strict=True))
+    state_nodes, state_mass = join_each(parts, len(nodes))
     return state_nodes, state_mass
 
 

@@ -10,7 +10,7 @@ so it needs r numbers a row, and no second copy of the vectors.
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin.arrays import Array, evenly_spaced, fill, join_each, row_blocks
 from lpmt_plugin.executor import Executor
 from lpmt_plugin.jit import kernel, vector_kernel
 from lpmt_plugin.manifold.axes import principal_axes
@@ -61,8 +61,10 @@ def whitened(distance: float, a: Array, b: Array) -> np.float32:
 def whiten(vectors: Array, neighbors: Neighbors, axes: Array, executor: Executor) -> tuple[Array, Neighbors]:
     """The coordinates c (n, r), and the same lists with their distances and order by d_w."""
     blocks = row_blocks(len(vectors))
-    coordinates = np.concatenate(list(executor.map("", _project_block, blocks, vectors, axes)))
-    return coordinates, Neighbors.joined(executor.map("", _whiten_block, blocks, coordinates, *neighbors))
+    coordinates = np.empty((len(vectors), len(axes)), np.float32)
+    fill(coordinates, executor.map("", _project_block, blocks, vectors, axes))
+    parts = executor.map("", _whiten_block, blocks, coordinates, *neighbors)
+    return coordinates, Neighbors(*join_each(parts, len(vectors)))
 
 
 def _project_block(start: int, stop: int, vectors: Array, axes: Array) -> Array:

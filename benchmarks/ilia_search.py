@@ -1,13 +1,14 @@
 """ILIA through ``Searcher`` on reuters in LanceDB, and what fitting and encoding cost."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.data import multilabel_set, unit
-from benchmarks.stores import lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import median_microseconds, peak_memory, seconds
 from lpmt_adapters.lancedb import LanceDBStore
@@ -44,6 +45,31 @@ def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
         np.array_equal(gallery[hits.ids[0]], gallery[row]) for hits, row in zip(copies, rows, strict=True)
     ]
     return [float(np.mean(ndcg)), float(np.mean(first)), weight]
+
+
+def _new_row_shares(name: str) -> list[float]:
+    """With a tenth of the rows added after the job: their share of the top 10 with no scan, with one, and refreshed."""
+    stored = multilabel_set(name)
+    order = np.random.default_rng(0).permutation(len(stored["x"]))
+    vectors, labels = unit(stored["x"])[order], stored["Y"][order]
+    queries, vectors, labels = vectors[:300], vectors[300:], labels[300:]
+    indexed = len(vectors) * 9 // 10
+    with tempfile.TemporaryDirectory() as folder:
+        store, path = (
+            LanceDBStore(lance_table(Path(folder), vectors[:indexed]), metric="cosine"),
+            Path(folder, "index"),
+        )
+        reindex(store, path, labels=labels[:indexed])
+        store.table.add(arrow_rows(vectors[indexed:], np.arange(indexed, len(vectors))))
+        searcher = Searcher(store, path)
+
+        def share(**changes: float) -> float:
+            found = searcher.search_batch(queries, settings=replace(searcher.index.query_settings, **changes))
+            return 100 * float(np.mean([hits.ids >= indexed for hits in found]))
+
+        between_jobs = [share(scan_share=0), share()]
+        reindex(store, path)
+        return [*between_jobs, share()]
 
 
 def _costs() -> list[list[str]]:
@@ -83,3 +109,5 @@ def tables() -> Tables:
     }
     rows = [[name, *reuters_scores(*case)] for name, case in cases.items()]
     yield "ilia_search", markdown(("search", "nDCG@10", "near-duplicate first", "θ"), rows, 3)
+    rows = [[name, *_new_row_shares(name)] for name in ("reuters", "arts", "scene")]
+    yield "ilia_new_rows", markdown(("set", "with `scan_share` 0", "by default", "after a refresh"), rows, 1)

@@ -31,7 +31,7 @@ lpmt_plugin.Index.load(sys.argv[1]).rerank([1.0] * 128, range(20), 10, expand=Tr
 
 def _build(address: Path) -> tuple[float, int, int]:
     with peak_memory() as peaks, opened(str(address), StoreOptions(metric="cosine")) as store:
-        report = reindex(store, address.with_name(f"{address.name}.lpmt"))
+        report = reindex(store, address.with_name(f"{address.name}.lpmt"), rebuild=True)
     return report.seconds, peaks[0], peaks[1]
 
 
@@ -49,15 +49,17 @@ def _measure(
     built[0].save_index(str(folder / "rows.hnsw"))
     figures, ratios = {}, []
     for store, file, target in (("hnswlib", "rows.hnsw", 0.8), ("LanceDB", "rows.lance", 1.2)):
-        took, resident, private = _apart(_build, folder / file)
+        builds = np.array([_apart(_build, folder / file) for _ in range(3)])
+        took, (resident, private) = np.median(builds[:, 0]), builds[:, 1:].max(axis=0)
         path = folder / f"{file}.lpmt"
+        newest = max(path.glob("generation-*"))
         ratios.append(compared(f"{name}, `reindex` from {store}", baseline, took, "s", target))
         figures |= {
             f"from {store}: build, s": took,
             f"from {store}: peak memory, GB": resident / 1e9,
             f"from {store}: peak memory without mapped files, GB": private / 1e9,
             f"from {store}: bytes a row beyond the vectors": sum(
-                each.stat().st_size for each in path.rglob("*.npy")
+                each.stat().st_size for each in newest.glob("*.npy")
             )
             / len(rows)
             - 512,

@@ -131,9 +131,12 @@ class Engine:
         rows, _, _, steps = self.walker.top(query.indexed, starts[None], k, self.walker.blend(settings))
         return self.collection.ids.take(rows[0]), steps
 
-    def farthest(self, query: Query, ids: Array) -> float:
-        """The greatest distance, in the graph's space, from one query to these indexed rows."""
-        return float(distances_to(self.walker.graph.vectors, query.indexed[0], self.nodes_of(ids)).max())
+    def radius_holding(self, query: Query, nodes: float) -> float:
+        """The distance from one query, in the graph's space, within which about that many nodes lie."""
+        if nodes >= len(self.collection.vectors):
+            return np.inf
+        farthest = self.walker.nearest(query.indexed[0], round(nodes))[-1:]
+        return distances_to(self.walker.graph.vectors, query.indexed[0], farthest).item()
 
     def _nearest_learned(self, query: Query, k: int, settings: QuerySettings, explain: bool) -> Hits:
         nodes, members = self.walker.nearest(query.indexed[0], k), self.collection.members

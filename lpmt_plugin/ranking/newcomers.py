@@ -21,7 +21,15 @@ from lpmt_plugin.ranking.engine import Engine
 from lpmt_plugin.store import BATCH_ROWS, Rows, VectorStore
 
 _PATIENCE = 1.0
-"""Seconds: the longest that a query waits for a scan, and how much scanning time may be saved up."""
+"""The seconds that a query waits for a scan at most."""
+
+_QUICK = 0.25
+"""After a scan that took more seconds than this, queries do not wait for the next."""
+
+_ALLOWANCE = 1.0
+"""The seconds of scanning that may be owed, so that a few writes in a row are each seen at once."""
+
+_THREAD = "lpmt-lookout"
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -34,13 +42,18 @@ class Newcomers(NamedTuple):
     vectors: Array  # (m, indexed d)
 
     def within(self, query: Array, radius: float, most: int) -> Array:
-        """The ids of the ``most`` nearest to ``query`` (indexed d,) that are no farther than ``radius``."""
+        """The ids within ``radius`` of ``query`` (indexed d,): the ``most`` nearest, in order."""
         distances = distances_to(self.vectors, query)
         nearest = smallest(distances, most)
         return self.ids[nearest[distances[nearest] <= radius]]
 
 
 NO_NEWCOMERS = Newcomers(NO_IDS, np.empty(0, np.uint64), np.empty((0, 0), np.float32))
+
+
+def _exiting() -> bool:
+    """Whether only scans keep the process alive. They are no daemons, which a store's native code may not survive."""
+    return all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threading.enumerate())
 
 
 class Lookout:
@@ -51,41 +64,46 @@ class Lookout:
         self._found, self._scanned_token = NO_NEWCOMERS, indexed_token
         self._starting = threading.Lock()
         self._scan: threading.Thread | None = None
-        self._awaited_until = self._last_took = 0.0
-        self._rested_at = -np.inf
+        self._awaited_until = self._last_took = self._owed = self._owed_at = 0.0
 
     def newcomers(self, token: Hashable | None, share: float) -> Newcomers:
         """Those known for a store now at ``token``, with scans taking at most ``share`` of the time."""
         if self._engine.learned is None or share == 0:
             return NO_NEWCOMERS
+        if token is not None and token == self._scanned_token:
+            return self._found
         with self._starting:
-            outdated = token is None or token != self._scanned_token
-            idle = self._scan is None or not self._scan.is_alive()
-            if outdated and idle and time.monotonic() >= self._rested_at:
-                self._start(token, share)
+            if self._scan is None or not self._scan.is_alive():
+                self._start_if_due(token, share)
             scan, until = self._scan, self._awaited_until
-        if outdated and scan is not None:
+        if scan is not None:
             scan.join(max(until - time.monotonic(), 0))
         return self._found
 
-    def _start(self, token: Hashable | None, share: float) -> None:
+    def _start_if_due(self, token: Hashable | None, share: float) -> None:
+        owed = max(self._owed - share * (time.monotonic() - self._owed_at), 0)
+        # With no token there is no sign of a write, so only the first scan is urgent.
+        urgent = self._scan is None or token is not None
+        if owed > _ALLOWANCE * urgent:
+            return
         # Compiles the scan's kernels, so that this is not counted as scanning.
         collection = self._engine.collection
         rows = np.arange(min(len(collection), 1))
         classify(collection, Rows(collection.ids.take(rows), collection.row_vectors(rows)))
-        self._awaited_until = time.monotonic() + (_PATIENCE if self._last_took < _PATIENCE else 0)
-        self._scan = threading.Thread(target=self._run, args=(token, share), name="lpmt-lookout")
+        self._owed, self._owed_at = owed, time.monotonic()
+        self._awaited_until = self._owed_at + _PATIENCE * (urgent and self._last_took < _QUICK)
+        self._scan = threading.Thread(target=self._run, args=(token,), name=_THREAD, daemon=False)
         self._scan.start()
 
-    def _run(self, token: Hashable | None, share: float) -> None:
-        started = time.monotonic()
+    def _run(self, token: Hashable | None) -> None:
         try:
-            self._found, self._scanned_token = self._read(), token
+            if (found := self._read()) is not None:
+                self._found, self._scanned_token = found, token
         except Exception as error:  # no caller is there to raise it to, and the next scan may succeed
             _log.warning("The scan for new rows failed, and will be made again. %s", error)
         finally:
-            self._last_took = time.monotonic() - started
-            self._rested_at = max(self._rested_at, started - _PATIENCE / share) + self._last_took / share
+            self._last_took = time.monotonic() - self._owed_at
+            self._owed += self._last_took
 
     def _suspects(self) -> Iterable[Rows]:
         """The rows that may have been written: all of them, unless the store keeps a record."""
@@ -96,13 +114,13 @@ class Lookout:
         blocks = row_blocks(len(written), BATCH_ROWS)
         return (store.fetch(written[start:stop], vectors=True) for start, stop in blocks)
 
-    def _read(self) -> Newcomers:
+    def _read(self) -> Newcomers | None:
         encoded = dict(zip(self._found.hashes.tolist(), self._found.vectors, strict=True))
         ids: list[Array] = []
         hashes: list[int] = []
         for batch in self._suspects():
-            if not threading.main_thread().is_alive() and time.monotonic() > self._awaited_until:
-                return self._found  # only the interpreter is waiting, and it wants to exit
+            if _exiting():
+                return None
             sorted_out, room = classify(self._engine.collection, batch), MAX_NEWCOMERS - len(hashes)
             ids.append(sorted_out.ids[sorted_out.rows < 0][:room])
             for vector in sorted_out.outsiders[:room]:

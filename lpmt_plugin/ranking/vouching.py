@@ -20,7 +20,10 @@ _DEEPEST_WALK = 2048
 """Past this many rows, or eight times k, the store's own filtered search is the cheaper way to fill a page."""
 
 _FEWEST_PROPOSED = 100
-"""How many near rows a changed store is asked for at least. Without ILIA, new rows are found among these."""
+"""New rows are found among at least this many near rows. It is the same for each of the first pages, so they agree."""
+
+_MOST_NEWCOMERS = 8192
+"""How many new rows, nearest first, one query checks against its filter."""
 
 
 class Request(NamedTuple):
@@ -67,6 +70,14 @@ class _Ledger:
         # A row written since the change token was read waits for the next query.
         self._admit(ids[self._collection.ids.rows_of(ids) >= 0], read_vectors=False)
 
+    def ask_until(self, ids: Array, enough: int) -> None:
+        """Ask about ever more of ``ids``, in order, until ``enough`` of them are vouched for."""
+        asked = passed = 0
+        while asked < len(ids) and passed < enough:
+            asked = max(enough, 2 * asked)
+            self.ask(ids[:asked])
+            passed = len(set(self.candidates.ids.tolist()).intersection(ids[:asked].tolist()))
+
     def _admit(self, ids: Array, read_vectors: bool) -> None:
         if len(ids) == 0:
             return
@@ -98,10 +109,8 @@ def vouched_search(
     for a store that is as it was indexed.
     """
     k, settings, where, stale = request.k, request.settings, request.where, lag is not None
-    wanted, ledger = (
-        k + len(request.exclude),
-        _Ledger(engine.collection, store, request, lag.doubts if lag else None),
-    )
+    wanted = k + len(request.exclude)
+    ledger = _Ledger(engine.collection, store, request, lag.doubts if lag else None)
     store_order = engine.is_plain(settings) and engine.learned is None
     proposed = max(_FEWEST_PROPOSED, 2 * wanted)
 
@@ -116,9 +125,13 @@ def vouched_search(
         else:
             unfiltered = near if stale and where is None else store.search(vector, count)[0]
             starts = engine.starts_or_spread(engine.nodes_of(unfiltered[:count]))
-        steps, filled = _walk_until_full(engine, ledger, query, starts, request, near, lag)
-        if not filled:
+        steps, passing = _walk_until_full(engine, ledger, query, starts, request, near, stale)
+        if not passing:
             ledger.ask(store.search(vector, max(256, proposed), where)[0])
+        if lag is not None and len(lag.newcomers.ids):
+            radius = engine.radius_holding(query, proposed / passing) if passing else np.inf
+            nearby = lag.newcomers.within(query.indexed[0], radius, max(_MOST_NEWCOMERS, proposed))
+            ledger.ask_until(nearby, proposed)
 
     hits = engine.reorder(
         query, ledger.candidates, starts, k, settings, request.explain, whole_collection=True, steps=steps
@@ -135,25 +148,24 @@ def _walk_until_full(
     starts: Array,
     request: Request,
     near: Array,
-    lag: Lag | None,
-) -> tuple[int, bool]:
-    """Walk ever deeper until k of the rows reached are vouched for. Returns its steps, and whether they were."""
-    k, total, stale = request.k, len(engine.collection), lag is not None
+    stale: bool,
+) -> tuple[int, float]:
+    """Walk ever deeper until k of the rows reached are vouched for.
+
+    Returns its steps, and the share of those rows that were; 0 if it gave up.
+    """
+    k, total = request.k, len(engine.collection)
     wanted = k + len(request.exclude)
     deepest = min(total, max(_DEEPEST_WALK, 8 * wanted))
     depth = 4 * wanted if request.where is not None else wanted + stale * (wanted // 4 + 4)
     while True:
         depth = min(depth, deepest)
         reached, steps = engine.reach(query, starts, depth, request.settings)
-        arrived = NO_IDS
-        if lag is not None and len(lag.newcomers.ids):
-            radius = engine.farthest(query, reached) if depth < total else np.inf
-            arrived = lag.newcomers.within(query.indexed[0], radius, depth)
-        ledger.ask(join_ids([reached, near, arrived]))
+        ledger.ask(join_ids([reached, near]))
         unchanged = set(ledger.candidates.ids[ledger.candidates.rows >= 0].tolist())
         passed = len(unchanged.intersection(reached.tolist()))
         if passed >= k or (depth == total and not stale):
-            return steps, True
+            return steps, max(passed, 1) / depth
         if depth == deepest:
-            return steps, False
+            return steps, 0
         depth = max(2 * depth, int(1.5 * depth * k / max(passed, 1)))

@@ -50,7 +50,7 @@ def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
 def _new_row_shares(name: str) -> list[float]:
     """With a tenth of the rows added after the job: their share of the top 10 with no scan, with one, and refreshed."""
     stored = multilabel_set(name)
-    order = np.random.default_rng(0).permutation(len(stored["x"]))
+    order = np.random.default_rng(0).permutation(np.flatnonzero(stored["x"].any(axis=1)))
     vectors, labels = unit(stored["x"])[order], stored["Y"][order]
     queries, vectors, labels = vectors[:300], vectors[300:], labels[300:]
     indexed = len(vectors) * 9 // 10

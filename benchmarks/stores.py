@@ -12,13 +12,13 @@ from lpmt_plugin.arrays import Array
 
 
 def hnsw_index(
-    vectors: Array, ids: Array | None = None, space: str = "cosine", spare: int = 1000
+    vectors: Array, ids: Array | None = None, space: str = "cosine", spare: int = 1000, threads: int = -1
 ) -> hnswlib.Index:
-    """The baseline: M = 16, ef_construction = 200, ef = 64, built on every core."""
+    """The baseline: M = 16, ef_construction = 200, ef = 64, built on every core by default."""
     index = hnswlib.Index(space, vectors.shape[1])
     index.init_index(len(vectors) + spare, M=16, ef_construction=200)
     if len(vectors):
-        index.add_items(vectors, ids)
+        index.add_items(vectors, ids, threads)
     index.set_ef(64)
     return index
 

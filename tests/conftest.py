@@ -11,10 +11,10 @@ import pytest
 from hypothesis import settings
 from qdrant_client import QdrantClient, models
 
-from benchmarks.stores import arrow_rows, hnsw_index, lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
-from tests.support import Shop, clusters, fill_postgres
+from tests.support import Shop, clusters, fill_postgres, hnsw_index
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")

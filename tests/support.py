@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from benchmarks import stores
+
 ROOT = Path(__file__).parent.parent
 LPMT = [sys.executable, "-m", "lpmt_plugin"]
 
@@ -54,6 +56,11 @@ def quietly_tagged(rows, dimension=12):
         np.hstack([points[:rows, :2] > 0, points[:rows, :2] <= 0]).astype(int),
         points[rows:],
     )
+
+
+def hnsw_index(*arguments, **options):
+    """Built on one thread, since on more the graph differs from run to run."""
+    return stores.hnsw_index(*arguments, **options, threads=1)
 
 
 def cosine_order(vectors, query):

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 from scipy.spatial.distance import cdist
 
-from benchmarks.stores import arrow_rows, hnsw_index, lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Searcher, reindex
 from lpmt_plugin.belonging import measure_lag
-from tests.support import clusters
+from tests.support import clusters, hnsw_index
 
 POOL = clusters(2000, dimension=8).vectors
 START = 150

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from benchmarks.stores import arrow_rows, hnsw_index, lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import QuerySettings, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.ranking import newcomers
-from tests.support import quietly_tagged, run
+from tests.support import hnsw_index, quietly_tagged, run
 
 VECTORS, MATRIX, QUERIES = quietly_tagged(1800, dimension=32)
 INDEXED, NEW = 1500, np.arange(1500, 1800)
@@ -111,7 +111,7 @@ def test_new_rows_that_fail_the_filter_crowd_out_none_that_pass(behind):
 def test_hnswlib(tmp_path, through_the_adapter):
     searcher = searcher_for(store := HnswlibStore(hnsw_index(VECTORS[:INDEXED])), tmp_path)
     if through_the_adapter:
-        store.add_items(VECTORS[NEW], NEW)
+        store.add_items(VECTORS[NEW], NEW, num_threads=1)
         store.scan = lambda: pytest.fail("the record of writes makes a scan needless")
     else:
         store.index.add_items(VECTORS[NEW], NEW)

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from benchmarks.stores import arrow_rows, hnsw_index, lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, InputError, QuerySettings, Searcher, reindex
-from tests.support import clusters, cosine_order, large, same_hits
+from tests.support import clusters, cosine_order, hnsw_index, large, same_hits
 
 
 @pytest.fixture

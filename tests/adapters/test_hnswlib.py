@@ -4,11 +4,11 @@ import hnswlib
 import numpy as np
 import pytest
 
-from benchmarks.stores import hnsw_index
 from lpmt_adapters.contract import StoreContract
 from lpmt_adapters.hnswlib import HnswlibStore, RerankedIndex, open_store
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import StoreOptions
+from tests.support import hnsw_index
 
 
 class TestContract(StoreContract):

@@ -126,3 +126,8 @@ def test_unusable_labels_are_named_and_nothing_is_lost(store, tmp_path, labels, 
     with pytest.raises(InputError, match=message):
         reindex(store, tmp_path / "index", labels=labels)
     assert len(Index.load(tmp_path / "index", verify=True)) == 500
+
+
+def test_ids_that_only_look_alike_are_told_apart():
+    with pytest.raises(InputError, match=r"e\\u03010.*\\xe90.*Unicode form"):
+        Index.build(VECTORS[:2], ["\xe90", "\xe91"], labels={"e\u03010": "a", "e\u03011": "b"})

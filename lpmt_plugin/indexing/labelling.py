@@ -63,8 +63,9 @@ class LabelSource:
         if len(found) == 0:
             held = collection.ids.take(np.arange(min(3, len(collection)))).tolist()
             raise InputError(
-                f"None of the labels' ids matches a row. They begin {given.ids[:3]}, and the collection's begin "
-                f"{held}. Check the id column, and that no leading zeros were lost."
+                f"None of the labels' ids matches a row. They begin {given.ids[:3]!a}, and the collection's "
+                f"begin {held!a}. Ids must be equal exactly: check the id column, that no leading zeros were lost, "
+                "and that accents have the same Unicode form."
             )
         shape = (len(collection), len(rows))
         placing = sparse.csr_array((np.ones(len(found), np.float32), (rows[found], found)), shape=shape)

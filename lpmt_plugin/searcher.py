@@ -127,9 +127,8 @@ class Searcher:
                 executor.map("", lambda start, stop: self._search(bound, matrix[start:stop], request), blocks)
             )
         except InputError:
-            bound.engine.collection.space.prepare_queries(
-                matrix
-            )  # names a bad query by its place in the batch
+            # This names a bad query by its place in the whole batch.
+            bound.engine.collection.space.prepare_queries(matrix)
             raise
         return [hits[offset:] if offset else hits for part in parts for hits in part]
 

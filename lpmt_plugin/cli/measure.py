@@ -10,7 +10,7 @@ import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_fields, print_json, print_table, printable, progress_bars
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
 if TYPE_CHECKING:
     from lpmt_plugin.evaluation.results import MethodResult
@@ -59,8 +59,8 @@ def evaluate(
             index=index,
             learn=ilia,
             depth=depth,
-            settings=options.changed(build, values),
-            query_settings=options.changed(query, values),
+            settings=updated(build, options.own_values(BuildSettings, values)),
+            query_settings=updated(query, options.own_values(QuerySettings, values)),
             progress=progress,
             **_shared(context),
         )

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import AbstractContextManager, suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 
 from lpmt_plugin.errors import IndexFileError, InputError
 from lpmt_plugin.registry import opened
-from lpmt_plugin.settings import BuildSettings, QuerySettings, Settings
+from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.manifest import read_manifest
 from lpmt_plugin.store import StoreOptions, VectorStore
 
@@ -81,12 +81,6 @@ def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
 def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:
     """Those of the values that belong to one kind of settings."""
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
-
-
-def changed(settings: Settings, values: dict[str, Any]) -> Settings | None:
-    """The settings with those values that are theirs, or None if none is."""
-    own = own_values(type(settings), values)
-    return replace(settings, **own) if own else None
 
 
 def stored_settings(index: Path | None) -> tuple[BuildSettings, QuerySettings]:

@@ -12,7 +12,7 @@ from lpmt_plugin.cli.output import print_json, print_table, printable
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.query_files import parse_vector, read_queries
-from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.settings import QuerySettings, updated
 from lpmt_plugin.store import Condition, Operator
 
 
@@ -59,7 +59,7 @@ def search(
             "columns": [name.strip() for name in columns.split(",")] if columns else [],
             "exclude": exclude and parse_ids(exclude, text_ids),
             "offset": offset,
-            "settings": options.changed(searcher.index.query_settings, values),
+            "settings": updated(searcher.index.query_settings, values or None),
             "explain": explain,
         }
         if queries is not None:

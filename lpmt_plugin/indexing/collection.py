@@ -95,7 +95,8 @@ def space_for(
     return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
 
 
-def _content_hashes(prepared: Array) -> Array:
+def content_hashes(prepared: Array) -> Array:
+    """A uint64 for each of the prepared vectors (m, d)."""
     return np.fromiter(map(xxh3_64_intdigest, prepared), np.uint64, len(prepared))
 
 
@@ -123,7 +124,7 @@ def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = N
             prepared, usable = usable_rows(batch, space)
             ids.append(batch.ids[usable])
             masks.append(usable)
-            hashes.append(_content_hashes(prepared))
+            hashes.append(content_hashes(prepared))
             nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
             for name, cells in ({} if batch.columns is None else batch.columns.to_pydict()).items():
                 columns.setdefault(name, []).extend(cells)

@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from lpmt_plugin.arrays import Array, row_blocks, smallest
+from lpmt_plugin.indexing.collection import content_hashes
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.limits import MAX_NEWCOMERS
 from lpmt_plugin.manifold.distances import distances_to
@@ -86,10 +86,11 @@ class Lookout:
         urgent = self._scan is None or token is not None
         if owed > _ALLOWANCE * urgent:
             return
-        # Compiles the scan's kernels, so that this is not counted as scanning.
-        collection = self._engine.collection
-        rows = np.arange(min(len(collection), 1))
-        classify(collection, Rows(collection.ids.take(rows), collection.row_vectors(rows)))
+        if self._scan is None:
+            # Compiles the scan's kernels, so that this is not counted as scanning.
+            collection = self._engine.collection
+            rows = np.arange(min(len(collection), 1))
+            classify(collection, Rows(collection.ids.take(rows), collection.row_vectors(rows)))
         self._owed, self._owed_at = owed, time.monotonic()
         self._awaited_until = self._owed_at + _PATIENCE * (urgent and self._last_took < _QUICK)
         self._scan = threading.Thread(target=self._run, args=(token,), name=_THREAD, daemon=False)
@@ -123,8 +124,9 @@ class Lookout:
                 return None
             sorted_out, room = classify(self._engine.collection, batch), MAX_NEWCOMERS - len(hashes)
             ids.append(sorted_out.ids[sorted_out.rows < 0][:room])
-            for vector in sorted_out.outsiders[:room]:
-                hashes.append(digest := xxh3_64_intdigest(vector))
+            vectors = sorted_out.outsiders[:room]
+            for digest, vector in zip(content_hashes(vectors).tolist(), vectors, strict=True):
+                hashes.append(digest)
                 if digest not in encoded:
                     encoded[digest] = self._engine.encode(vector[None])[0]
             if len(sorted_out.outsiders) > room:

@@ -90,9 +90,8 @@ class _Ledger:
         import pyarrow as pa
 
         if self._fetched:
-            with suppress(
-                pa.ArrowException
-            ):  # a store with no schema may type a column differently in each fetch
+            # A store with no schema may type a column differently in each fetch.
+            with suppress(pa.ArrowException):
                 table = pa.concat_tables(
                     [part.columns for part in self._fetched], promote_options="permissive"
                 )

@@ -7,7 +7,7 @@ from benchmarks.quality import HEADER, summary
 from benchmarks.scoring import completed, plain_order, reranked, score
 from benchmarks.tables import Tables, markdown
 from lpmt_plugin import BuildSettings, Index, QuerySettings
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.manifold.transport import relaxed_costs
 
 VARIANTS: dict[str, tuple[BuildSettings | None, QuerySettings | None]] = {
@@ -32,7 +32,7 @@ def _without_walk(data: RetrievalSet) -> list[Array]:
     """The nearest 1,000 rows, each scored as if the query linked to it directly."""
     index, plain = Index.build(data.gallery), plain_order(data.gallery, data.queries)
     walker, settings, share = index._engine.walker, index.settings, index.query_settings.plain_weight
-    graph, tariff, scratch = walker.graph, walker.rules.tariff, walker.borrow()
+    graph, link_cost, scratch = walker.graph, walker.state_settings.link_cost, walker.borrow()
     heads = []
     for query, rows in zip(data.queries, plain[:, :1000], strict=True):
         nodes, transport = walker.members.row_nodes[rows], np.empty(len(rows), np.float32)
@@ -47,10 +47,10 @@ def _without_walk(data: RetrievalSet) -> list[Array]:
             nodes,
             transport,
         )
-        length = np.linalg.norm(data.gallery[rows] - query, axis=1) / tariff.typical_length
+        length = np.linalg.norm(data.gallery[rows] - query, axis=1) / link_cost.typical_length
         cost = (
             1 - settings.direct_weight
-        ) * transport / tariff.typical_transport + settings.direct_weight * length
+        ) * transport / link_cost.typical_transport + settings.direct_weight * length
         heads.append(rows[np.argsort((1 - share) * cost + share * length)])
     return completed(heads, plain)
 

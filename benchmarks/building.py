@@ -15,11 +15,11 @@ from benchmarks.timing import COMPARISON, compared, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
-from lpmt_plugin.arrays import Array, evenly_spaced
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin._util.arrays import Array, evenly_spaced
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.ann.neighbors import exact_neighbors, recall
 from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.manifold.neighbors import exact_neighbors, recall
+from lpmt_plugin.model.contents import Contents
 
 
 def graph_recall(index: Index) -> float:

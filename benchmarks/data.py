@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 
 DEVELOPMENT_SETS = ("digits", "orl", "cranfield", "roxford5k")
 CONFIRMATION_SETS = ("coil20", "mpeg7", "banking77")

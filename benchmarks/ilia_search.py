@@ -13,7 +13,7 @@ from benchmarks.tables import Tables, markdown
 from benchmarks.timing import median_microseconds, peak_memory, seconds
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import ILIA, QuerySettings, Searcher, reindex
-from lpmt_plugin.evaluation.measures import MEASURES, Ideal, score_ranking
+from lpmt_plugin.trials.measures import MEASURES, Ideal, score_ranking
 
 
 def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:

@@ -21,9 +21,9 @@ from benchmarks.tables import Tables, markdown
 from benchmarks.timing import COMPARISON, compared, median_microseconds, peak_memory, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_plugin import Index, Searcher, reindex
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.registry import opened
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.store import StoreOptions
+from lpmt_plugin.stores.registry import opened
 
 _OPEN_AND_ASK = """import sys, lpmt_plugin
 lpmt_plugin.Index.load(sys.argv[1]).rerank([1.0] * 128, range(20), 10, expand=True)"""

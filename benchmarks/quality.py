@@ -10,7 +10,7 @@ from benchmarks.data import SEVEN_SETS, RetrievalSet, data_file, retrieval_set
 from benchmarks.scoring import REPORTED, completed, plain_order, reranked, score
 from benchmarks.tables import Tables, markdown
 from lpmt_plugin import Index
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 
 RUN_HERE = {
     "plain cosine": (plain_order, ("plain", "-")),

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.data import RetrievalSet
 from lpmt_plugin import Index
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.evaluation.measures import MEASURES, Ideal, score_ranking
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.trials.measures import MEASURES, Ideal, score_ranking
 
 REPORTED = ("mAP", "nDCG@10", "P@1")
 

@@ -14,7 +14,7 @@ from benchmarks.timing import COMPARISON, compared, median_microseconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 
 
 def hnswlib_queries(name: str, searcher: Searcher, hnsw: Any, queries: Array) -> Iterator[list[str]]:

@@ -14,32 +14,32 @@ from lpmt_plugin.errors import (
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
-    from lpmt_plugin.evaluating import evaluate
+    from lpmt_plugin.evaluation.evaluate import evaluate
     from lpmt_plugin.evaluation.report import html_report  # noqa: F401 - not in __all__, since it needs an extra
-    from lpmt_plugin.evaluation.voting import BRKNN, MLKNN, TagSuggester, label_measures
+    from lpmt_plugin.evaluation.tune import tune
     from lpmt_plugin.hits import Hits
     from lpmt_plugin.ilia.estimator import ILIA
+    from lpmt_plugin.ilia.voting import BRKNN, MLKNN, TagSuggester, label_measures
     from lpmt_plugin.index import Index
-    from lpmt_plugin.reindexing import reindex
+    from lpmt_plugin.indexing.job import reindex
     from lpmt_plugin.searcher import Searcher
     from lpmt_plugin.store import VectorStore
-    from lpmt_plugin.tuning import tune
 
 # Imported on first use, so that a process that only searches never pays for scikit-learn.
 _MODULES = {
-    "BRKNN": "evaluation.voting",
+    "BRKNN": "ilia.voting",
     "Hits": "hits",
     "ILIA": "ilia.estimator",
     "Index": "index",
-    "MLKNN": "evaluation.voting",
+    "MLKNN": "ilia.voting",
     "Searcher": "searcher",
-    "TagSuggester": "evaluation.voting",
+    "TagSuggester": "ilia.voting",
     "VectorStore": "store",
-    "evaluate": "evaluating",
+    "evaluate": "evaluation.evaluate",
     "html_report": "evaluation.report",
-    "label_measures": "evaluation.voting",
-    "reindex": "reindexing",
-    "tune": "tuning",
+    "label_measures": "ilia.voting",
+    "reindex": "indexing.job",
+    "tune": "evaluation.tune",
 }
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 
 if TYPE_CHECKING:
     import pyarrow as pa

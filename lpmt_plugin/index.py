@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.executor import Executor
 from lpmt_plugin.hits import Hits
-from lpmt_plugin.indexing import serialization
-from lpmt_plugin.indexing.collection import matrix_batches, read_snapshot, space_for
-from lpmt_plugin.indexing.contents import Contents
 from lpmt_plugin.inputs.ids import as_ids, ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
-from lpmt_plugin.ranking.candidates import Candidates, classify
-from lpmt_plugin.ranking.engine import NO_NODES, Engine, Query, reports_damage
+from lpmt_plugin.model.collection import matrix_batches, read_snapshot, space_for
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.candidates import Candidates, classify
+from lpmt_plugin.query.engine import NO_NODES, Engine, Query, reports_damage
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.writing import writing
 from lpmt_plugin.store import Metric, Rows, checked_metric, default_convention
 
@@ -64,7 +64,7 @@ class Index:
             labels: tags to learn from, as in ``reindex``, with ``label_separator`` and ``ilia`` as there.
             threads: every core by default.
         """
-        from lpmt_plugin.pipeline import Plan, index_snapshot
+        from lpmt_plugin.indexing.plan import Plan, index_snapshot
 
         check_kinds(settings, query_settings)
         plan = Plan.checked(settings, query_settings, labels, label_separator, ilia)
@@ -87,12 +87,12 @@ class Index:
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
         """Open the current generation by memory-mapping it. ``verify`` first checks every byte."""
-        return cls(serialization.load(Path(path), verify)[0])
+        return cls(index_format.load(Path(path), verify)[0])
 
     def save(self, path: StrPath) -> None:
         """Publish this index as the next generation of the folder ``path``, in one atomic step."""
         with writing(Path(path)) as writer:
-            serialization.publish(self._contents, writer)
+            index_format.publish(self._contents, writer)
 
     def __len__(self) -> int:
         return len(self._contents.collection)

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, row_blocks
-from lpmt_plugin.belonging import check_same_space, check_sample
+from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.following import Follower
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.indexing.contents import Contents
+from lpmt_plugin.indexing.changes import check_same_space, check_sample
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
-from lpmt_plugin.ranking.engine import Engine, Query, reports_damage
-from lpmt_plugin.ranking.newcomers import Lookout
-from lpmt_plugin.ranking.vouching import Lag, Request, vouched_search
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.engine import Engine, Query, reports_damage
+from lpmt_plugin.query.newcomers import Lookout
+from lpmt_plugin.query.vouching import Lag, Request, vouched_search
 from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import VectorStore, check_store
 
 
@@ -56,7 +56,7 @@ class Searcher:
             bound = self._bind(index._contents)
             self._current = lambda: bound
         else:
-            self._current = Follower(Path(index), self._bind).current
+            self._current = GenerationWatcher(Path(index), self._bind).current
 
     def _bind(self, contents: Contents) -> _Bound:
         store, collection = self.store, contents.collection

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self, TypeVar
 
+from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.limits import checked_count
 
 
 def _check_counts(settings: object, **ranges: tuple[int, int]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, runtime_checkable
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 
 if TYPE_CHECKING:

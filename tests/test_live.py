@@ -14,7 +14,7 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin.belonging import measure_lag
+from lpmt_plugin.indexing.changes import count_changes
 from tests.support import clusters, hnsw_index
 
 POOL = clusters(2000, dimension=8).vectors
@@ -109,7 +109,7 @@ class LiveCollection(RuleBasedStateMachine):
         now, before = self.rows, self.indexed
         changed = sum(now[id_] != before[id_] for id_ in now.keys() & before.keys())
         expected = (len(now.keys() - before.keys()), changed, len(before.keys() - now.keys()))
-        assert measure_lag(self.searcher.index._contents.collection, self.live.store) == expected
+        assert count_changes(self.searcher.index._contents.collection, self.live.store) == expected
         report = reindex(self.live.store, self.path)
         assert (report.added, report.changed, report.deleted) == expected
         assert len(self.searcher.index) == len(now)

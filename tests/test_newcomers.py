@@ -11,7 +11,7 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import QuerySettings, Searcher, StoreUnavailableError, reindex
-from lpmt_plugin.ranking import newcomers
+from lpmt_plugin.query import newcomers
 from tests.support import hnsw_index, quietly_tagged, run
 
 VECTORS, MATRIX, QUERIES = quietly_tagged(1800, dimension=32)

@@ -14,13 +14,13 @@ from lpmt_adapters.support.columns import arrow_vector_column, require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.indexing.id_table import sort_ids
 from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.query_files import load_npy
 from lpmt_plugin.inputs.tables import read_parquet
 from lpmt_plugin.inputs.vectors import as_matrix
+from lpmt_plugin.model.id_table import sort_ids
 from lpmt_plugin.store import (
     BATCH_ROWS,
     Condition,

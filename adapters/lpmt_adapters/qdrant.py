@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lpmt_adapters.support.columns import loose_table, pick_vector_column, require_columns
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, LPMTError, StoreUnavailableError, needs_extra
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension

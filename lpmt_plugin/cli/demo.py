@@ -9,8 +9,8 @@ import numpy as np
 import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_json, print_table, progress_bars
-from lpmt_plugin.registry import opened
 from lpmt_plugin.store import StoreOptions
+from lpmt_plugin.stores.registry import opened
 
 _SHOWN = ("mAP", "nDCG@10", "P@1", "P@100")
 
@@ -21,7 +21,7 @@ def demo(as_json: options.Json = False) -> None:
     import pyarrow as pa
     from sklearn.datasets import load_digits
 
-    from lpmt_plugin.evaluation.measures import MEASURES, Ideal, score_ranking
+    from lpmt_plugin.trials.measures import MEASURES, Ideal, score_ranking
 
     print("Indexing handwritten digits. The first run also compiles the kernels.", file=sys.stderr)
     pixels, digits = load_digits(return_X_y=True)

@@ -24,8 +24,8 @@ def info(
     vectors: options.Vectors = None,
 ) -> None:
     """Describe an index and, given its store, how far behind that it is. A lone argument is the index."""
-    from lpmt_plugin.belonging import measure_lag
-    from lpmt_plugin.indexing import serialization
+    from lpmt_plugin.indexing.changes import count_changes
+    from lpmt_plugin.storage import format as index_format
 
     if index is None:
         # What is not a folder is not quoted, since it may be an address with a password.
@@ -34,11 +34,11 @@ def info(
                 "Name the index, by a folder that exists, as in: lpmt info db/products.lance --index products.lpmt"
             )
         index, store = Path(store), None
-    contents, manifest = serialization.load(index, verify)
-    fields = {**serialization.summary(manifest), "verified": verify}
+    contents, manifest = index_format.load(index, verify)
+    fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
         with options.open_store(context, store, index) as opened:
-            fields["behind"] = measure_lag(contents.collection, opened)._asdict()
+            fields["behind"] = count_changes(contents.collection, opened)._asdict()
     if as_json:
         print_json(fields)
     else:

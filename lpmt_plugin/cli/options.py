@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from lpmt_plugin.errors import IndexFileError, InputError
-from lpmt_plugin.registry import opened
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.manifest import read_manifest
 from lpmt_plugin.store import StoreOptions, VectorStore
+from lpmt_plugin.stores.registry import opened
 
 _STORE_HELP = (
     "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy or "

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lpmt_plugin.belonging import check_same_space, check_sample
+from lpmt_plugin._util.executor import Progress
+from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.trials import FEWEST_QUERIES, Trial, hold_out, judged
-from lpmt_plugin.executor import Progress
-from lpmt_plugin.indexing.collection import read_store
-from lpmt_plugin.indexing.contents import Contents
-from lpmt_plugin.indexing.labelling import LabelSource
+from lpmt_plugin.indexing.changes import check_same_space, check_sample
+from lpmt_plugin.indexing.labels import LabelSource
 from lpmt_plugin.inputs.label_files import file_has_column, names_a_file
 from lpmt_plugin.inputs.query_files import Qrels, Queries, read_qrels, read_queries
 from lpmt_plugin.inputs.vectors import as_queries
-from lpmt_plugin.limits import checked_count
+from lpmt_plugin.model.collection import read_store
+from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.store import VectorStore, check_store
+from lpmt_plugin.trials.trial import FEWEST_QUERIES, Trial, hold_out, judged
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 
 from lpmt_plugin.errors import needs_extra
-from lpmt_plugin.evaluation.measures import DEPTHS, MEASURES
 from lpmt_plugin.evaluation.results import TABLE_MEASURES, TITLES, Evaluation, format_gain
+from lpmt_plugin.trials.measures import DEPTHS, MEASURES
 
 with needs_extra("report"):
     from matplotlib.figure import Figure

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from lpmt_plugin.evaluation.measures import HEADLINE, MEASURES, Gain, Outcome, merit, outcome, paired_gains
-from lpmt_plugin.evaluation.ranking import Scores
-from lpmt_plugin.evaluation.trials import Trial
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Gain, Outcome, merit, outcome, paired_gains
+from lpmt_plugin.trials.running import Scores
+from lpmt_plugin.trials.trial import Trial
 
 TITLES = {
     "plain": "Plain search",

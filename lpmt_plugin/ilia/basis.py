@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg
 
-from lpmt_plugin.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks
 from lpmt_plugin.ilia.model import Kernel
 
 RIDGES = 2.0 ** np.arange(-10, 8)

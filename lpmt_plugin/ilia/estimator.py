@@ -15,14 +15,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import validate_data
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.ilia import fitting
+from lpmt_plugin.ilia.archive import read_archive, write_archive
 from lpmt_plugin.ilia.importances import reduce_labels
 from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
 from lpmt_plugin.inputs.tags import Tags, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, is_arrow
-from lpmt_plugin.storage.archive import read_archive, write_archive
 
 
 class _UnfittedError(InputError, NotFittedError):

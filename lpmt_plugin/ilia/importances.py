@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.utils.extmath import randomized_svd
 
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.manifold.diffusion import list_matrix
 
 RARE = 5

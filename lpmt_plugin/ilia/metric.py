@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ilia.basis import Basis
 from lpmt_plugin.manifold.diffusion import list_matrix
 

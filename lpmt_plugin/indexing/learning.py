@@ -3,13 +3,13 @@
 import numpy as np
 from sklearn.base import clone
 
-from lpmt_plugin.arrays import evenly_spaced
-from lpmt_plugin.executor import Executor
+from lpmt_plugin._util.arrays import evenly_spaced
+from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.ilia.estimator import ILIA, check_learnable
 from lpmt_plugin.ilia.search_vector import make_encoder
-from lpmt_plugin.indexing.collection import Collection
 from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.model.collection import Collection
 
 FEWEST_LABELLED = 20
 """With fewer, a learned space is noise, and would make search worse."""

@@ -13,7 +13,7 @@ from lpmt_plugin.settings import BuildSettings
 
 _LEARNED_DIMENSION = 256 + 64
 _HNSW_ROW_OVERHEAD = 240
-_ROUTES_ROW = 80
+_SEARCH_GRAPH_ROW = 80
 _PROCESS_BYTES = 250_000_000
 _ILIA_FIT_BYTES = 1_200_000_000
 
@@ -50,7 +50,7 @@ def estimate(rows: int, dimension: int, settings: BuildSettings, learned: bool, 
         + 60
     )
     vector_row = 4 * dimension + learned * 4 * indexed
-    index_disk = rows * (vector_row + graph_row + _ROUTES_ROW)
+    index_disk = rows * (vector_row + graph_row + _SEARCH_GRAPH_ROW)
     # The neighbour search holds an hnswlib index and a copy of it. The later stages do not overlap with that.
     working_row = max(2 * (4 * indexed + _HNSW_ROW_OVERHEAD), 3.2 * graph_row)
     memory = _PROCESS_BYTES + int(rows * working_row) + learned * min(_ILIA_FIT_BYTES, 24 * rows**2)

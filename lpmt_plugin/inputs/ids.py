@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.vectors import is_arrow
 

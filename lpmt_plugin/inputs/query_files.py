@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tables import Columns, find_column, read_table, read_text
 from lpmt_plugin.inputs.vectors import as_matrix

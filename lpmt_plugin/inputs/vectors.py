@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.limits import MAX_DIMENSION
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.nulls import is_null
-from lpmt_plugin.limits import MAX_DIMENSION
 
 
 def is_arrow(values: object) -> bool:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin.arrays import Array, fill, row_blocks
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.jit import kernel
-from lpmt_plugin.manifold.neighbors import Neighbors
+from lpmt_plugin._util.arrays import Array, fill, row_blocks
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin.ann.neighbors import Neighbors
 
 ONE_WAY_AFFINITY = 0.1
 """The share of its weight that an edge keeps when only one end lists the other."""

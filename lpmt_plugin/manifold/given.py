@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import kernel
-from lpmt_plugin.manifold.distances import fill_distances
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin.ann.distances import fill_distances
+from lpmt_plugin.manifold.attachment import Attachment, StateSettings, attach
 from lpmt_plugin.manifold.graph import Graph
-from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
 from lpmt_plugin.manifold.scoring import Blend, Scratch, counted_distance, guard_factor
 from lpmt_plugin.manifold.walk import reach
 
@@ -50,7 +50,7 @@ def combine(
 @kernel
 def score_nodes(
     graph: Graph,
-    rules: Rules,
+    state_settings: StateSettings,
     scratch: Scratch,
     blend: Blend,
     query: Array,
@@ -63,6 +63,6 @@ def score_nodes(
     """``attach``, ``reach`` and ``combine`` in one call."""
     attached = scratch.attachment
     fill_distances(graph.vectors, nodes, query, distances)
-    attach(graph, rules, scratch.mixture, scratch.transport, query, starts, np.intp(1), attached)
+    attach(graph, state_settings, scratch.mixture, scratch.transport, query, starts, np.intp(1), attached)
     reach(graph, scratch.walk, attached, blend.hops, nodes, budget, scores)
-    combine(blend, rules.tariff.typical_length, attached, nodes, distances, scores)
+    combine(blend, state_settings.link_cost.typical_length, attached, nodes, distances, scores)

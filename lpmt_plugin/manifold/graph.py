@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, frozen
-from lpmt_plugin.executor import Executor
+from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension
 from lpmt_plugin.manifold.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
-from lpmt_plugin.manifold.links import Tariff, link_states
-from lpmt_plugin.manifold.neighbors import Neighbors, intrinsic_dimension
+from lpmt_plugin.manifold.links import LinkCost, link_states
 from lpmt_plugin.manifold.states import embed_states, local_distributions
 from lpmt_plugin.manifold.whitening import fit_axes, whiten
 from lpmt_plugin.settings import BuildSettings
@@ -48,8 +48,8 @@ class Measurements:
         """p = 7.3/√dimension, kept within 1.5 to 6: the thinner the manifold, the dearer a long hop."""
         return min(max(7.3 / self.intrinsic_dimension**0.5, 1.5), 6.0)
 
-    def tariff(self, settings: BuildSettings) -> Tariff:
-        return Tariff(
+    def link_cost(self, settings: BuildSettings) -> LinkCost:
+        return LinkCost(
             settings.direct_weight, settings.one_way_penalty, self.typical_transport, self.typical_length
         )
 
@@ -75,13 +75,13 @@ def build_graph(
     states = embed_states(
         neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor.local()
     )
-    links, tariff = link_states(vectors, neighbors, *states, settings, executor)
+    links, link_cost = link_states(vectors, neighbors, *states, settings, executor)
 
     ranks = np.array([k, listed, max(smoothing - 1, 1), min(settings.links, listed)])
     radii = neighbors.distances[:, ranks - 1].clip(LEAST_RADIUS)
     graph = Graph(*map(frozen, (vectors, axes, coordinates, neighbors.nodes, radii, local, *states, *links)))
     return graph, Measurements(
-        tuple(beta.tolist()), tariff.typical_transport, tariff.typical_length, dimension
+        tuple(beta.tolist()), link_cost.typical_transport, link_cost.typical_length, dimension
     )
 
 

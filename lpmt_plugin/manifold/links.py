@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin.arrays import Array, fill, row_blocks
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.jit import kernel
+from lpmt_plugin._util.arrays import Array, fill, row_blocks
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.manifold.diffusion import list_matrix, mirror_positions
-from lpmt_plugin.manifold.neighbors import Neighbors
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
 from lpmt_plugin.settings import BuildSettings
 
 
-class Tariff(NamedTuple):
+class LinkCost(NamedTuple):
     """The constants of a link's cost."""
 
     direct_weight: float
@@ -39,12 +39,12 @@ class Links(NamedTuple):
 
 
 @kernel
-def price(tariff: Tariff, transport: Array, lengths: Array, one_way: Array, out: Array) -> None:
+def link_costs(link_cost: LinkCost, transport: Array, lengths: Array, one_way: Array, out: Array) -> None:
     """Fill ``out`` with the costs c from each link's W₁ and length."""
     for link in range(len(out)):
-        cost = (1 - tariff.direct_weight) * transport[link] / tariff.typical_transport
-        cost += tariff.direct_weight * lengths[link] / tariff.typical_length
-        out[link] = cost * (tariff.one_way_penalty if one_way[link] else 1.0)
+        cost = (1 - link_cost.direct_weight) * transport[link] / link_cost.typical_transport
+        cost += link_cost.direct_weight * lengths[link] / link_cost.typical_length
+        out[link] = cost * (link_cost.one_way_penalty if one_way[link] else 1.0)
 
 
 def link_states(
@@ -54,7 +54,7 @@ def link_states(
     state_mass: Array,
     settings: BuildSettings,
     executor: Executor,
-) -> tuple[Links, Tariff]:
+) -> tuple[Links, LinkCost]:
     """Link the rows and price the links. Each pair is solved once, by its lower row."""
     lengths, one_way = _pairs(*neighbors.first(settings.links))
     mirror = mirror_positions(lengths)
@@ -70,14 +70,14 @@ def link_states(
     exact = settings.transport == "exact"
     parts = executor.map("links", _transport_block, row_blocks(len(vectors)), *shared, exact)
     transport = fill(np.empty_like(pair_lengths), parts)
-    tariff = Tariff(
+    link_cost = LinkCost(
         settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(pair_lengths)
     )
 
     pair_costs, costs = np.empty_like(transport), np.empty(len(targets), np.float32)
-    price(tariff, transport, pair_lengths, one_way[upward], pair_costs)
+    link_costs(link_cost, transport, pair_lengths, one_way[upward], pair_costs)
     costs[upward] = costs[mirror[upward]] = pair_costs
-    return Links(offsets, targets, costs), tariff
+    return Links(offsets, targets, costs), link_cost
 
 
 def _pairs(nodes: Array, distances: Array) -> tuple[csr_array, Array]:

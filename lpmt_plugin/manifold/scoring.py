@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import checked_kernel, inlined_kernel, kernel, prefetch
-from lpmt_plugin.manifold.beam import NOBODY, Routes, Trail, search
-from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, push
-from lpmt_plugin.manifold.distances import prefetch_row, squared_distance
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, push
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel, prefetch
+from lpmt_plugin.ann.beam import NOBODY, BeamScratch, SearchGraph, search
+from lpmt_plugin.ann.distances import prefetch_row, squared_distance
+from lpmt_plugin.manifold.attachment import Attachment, StateSettings, attach
 from lpmt_plugin.manifold.graph import Graph
-from lpmt_plugin.manifold.query_state import Attachment, Rules, attach
 from lpmt_plugin.manifold.states import Mixture
 from lpmt_plugin.manifold.transport import Transport
 from lpmt_plugin.manifold.walk import Walk, begin, settle_first
@@ -63,8 +63,8 @@ class Scratch(NamedTuple):
     attachment: Attachment
     walk: Walk
     waiting: Waiting
-    trail: Trail
-    starts: Array  # (k₁,) uint32: what a search of the routes found
+    beam_scratch: BeamScratch
+    starts: Array  # (k₁,) uint32: what a search of the search_graph found
 
 
 @kernel
@@ -157,8 +157,8 @@ def collect(
 @checked_kernel
 def rank_queries(
     graph: Graph,
-    routes: Routes,
-    rules: Rules,
+    search_graph: SearchGraph,
+    state_settings: StateSettings,
     members: Members,
     scratch: Scratch,
     blend: Blend,
@@ -168,7 +168,7 @@ def rank_queries(
     scores: Array,
     distances: Array,
 ) -> int:
-    """``attach`` and ``collect`` for each of ``queries`` (m, d), from start nodes (m, c), or by the routes if c = 0.
+    """``attach`` and ``collect`` for each of ``queries`` (m, d), from start nodes (m, c), or by its own search if c = 0.
 
     Places that a walk could not fill get row −1. Returns the number of such places.
     """
@@ -179,16 +179,23 @@ def rank_queries(
             own = scratch.starts[
                 : search(
                     graph.vectors,
-                    routes,
-                    scratch.trail,
+                    search_graph,
+                    scratch.beam_scratch,
                     queries[i],
-                    routes.entry,
+                    search_graph.entry,
                     np.intp(NOBODY),
                     scratch.starts,
                 )
             ]
         attach(
-            graph, rules, scratch.mixture, scratch.transport, queries[i], own, np.intp(1), scratch.attachment
+            graph,
+            state_settings,
+            scratch.mixture,
+            scratch.transport,
+            queries[i],
+            own,
+            np.intp(1),
+            scratch.attachment,
         )
         found = collect(graph, members, scratch, blend, queries[i], (rows[i], scores[i], distances[i]))
         for place in range(found, rows.shape[1]):

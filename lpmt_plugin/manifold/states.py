@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin.arrays import Array, join_each, row_blocks
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.jit import checked_kernel, kernel
-from lpmt_plugin.manifold.containers import enrol, offer
-from lpmt_plugin.manifold.neighbors import reciprocal
+from lpmt_plugin._util.arrays import Array, join_each, row_blocks
+from lpmt_plugin._util.containers import insert_unique, offer
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin.ann.neighbors import reciprocal
 
 
 class Mixture(NamedTuple):
@@ -31,7 +31,7 @@ class Mixture(NamedTuple):
 @checked_kernel
 def add_mass(mixture: Mixture, count: int, node: int, mass: float) -> int:
     """Add mass on a node to a mixture of ``count`` nodes, and return the new count."""
-    slot = enrol(mixture.slots, mixture.members, count, node)
+    slot = insert_unique(mixture.slots, mixture.members, count, node)
     mixture.mass[slot] = mass + (mixture.mass[slot] if slot < count else 0.0)
     return max(count, slot + 1)
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
-from lpmt_plugin.jit import checked_kernel, kernel
-from lpmt_plugin.manifold.containers import enrol
-from lpmt_plugin.manifold.distances import distance_table, prefetch_row
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.containers import insert_unique
+from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin.ann.distances import distance_table, prefetch_row
 
 RESIDUE = 1e-6
 """A remainder below this is rounding, and must not count as a destination."""
@@ -46,9 +46,9 @@ class Transport(NamedTuple):
 
 
 @checked_kernel
-def _enrol_state(vectors: Array, work: Transport, count: int, nodes: Array, mass: Array) -> int:
+def _insert_state(vectors: Array, work: Transport, count: int, nodes: Array, mass: Array) -> int:
     for position in range(len(nodes)):
-        if mass[position] > 0 and enrol(work.slots, work.members, count, nodes[position]) == count:
+        if mass[position] > 0 and insert_unique(work.slots, work.members, count, nodes[position]) == count:
             prefetch_row(vectors, nodes[position])
             count += 1
     return count
@@ -101,9 +101,9 @@ def relaxed_costs(
     """Set ``out[t]`` to the relaxed W₁ from the state (nodes, mass) to state ``targets[t]`` of the table."""
     for first in range(0, len(targets), _GROUP):
         last = min(first + _GROUP, len(targets))
-        sources = count = _enrol_state(vectors, work, np.intp(0), nodes, mass)
+        sources = count = _insert_state(vectors, work, np.intp(0), nodes, mass)
         for target in targets[first:last]:
-            count = _enrol_state(vectors, work, count, all_nodes[target], all_mass[target])
+            count = _insert_state(vectors, work, count, all_nodes[target], all_mass[target])
         distance_table(vectors, work.members, count, sources, work.ground)
         for position in range(first, last):
             target = targets[position]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, frozen
-from lpmt_plugin.jit import checked_kernel, inlined_kernel, kernel, prefetch
-from lpmt_plugin.manifold.containers import drop_first, item_of, pack, priority_of, rise
+from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, rise
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel, prefetch
+from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.graph import Graph
-from lpmt_plugin.manifold.query_state import Attachment
 
 FROM_QUERY = 2**32 - 1
 """The parent of a node that the query links to directly."""

@@ -10,13 +10,13 @@ so it needs r numbers a row, and no second copy of the vectors.
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, evenly_spaced, fill, join_each, row_blocks
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.jit import kernel, vector_kernel
-from lpmt_plugin.manifold.axes import principal_axes
-from lpmt_plugin.manifold.containers import offer
-from lpmt_plugin.manifold.distances import squared_distance
-from lpmt_plugin.manifold.neighbors import Neighbors, reciprocal
+from lpmt_plugin._util.arrays import Array, evenly_spaced, fill, join_each, row_blocks
+from lpmt_plugin._util.containers import offer
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.jit import kernel, vector_kernel
+from lpmt_plugin.ann.axes import principal_axes
+from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.ann.neighbors import Neighbors, reciprocal
 
 REGULARISER = 0.1
 """ε. It keeps every direction at 0.3 of its length or more."""

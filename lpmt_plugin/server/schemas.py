@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from lpmt_plugin.limits import MAX_DIMENSION
+from lpmt_plugin._util.limits import MAX_DIMENSION
 from lpmt_plugin.store import Operator
 
 LIMITS = {

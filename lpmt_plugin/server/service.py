@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.following import Follower
 from lpmt_plugin.index import Index
-from lpmt_plugin.indexing import serialization
 from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.schemas import LIMITS, RerankOptions, RerankQuery, SearchOptions
 from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.storage import format as index_format
+from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Condition, VectorStore
 
 
@@ -23,11 +23,11 @@ class Service:
     def __init__(self, store: VectorStore | None, path: Path) -> None:
         self._searcher = None if store is None else Searcher(store, path)
         # Reranking follows the index by itself, so that it goes on while the store is down.
-        self._follower = Follower(path, Index)
+        self._watcher = GenerationWatcher(path, Index)
 
     def warm(self) -> None:
         """Run every kernel that a request can reach, so that none is compiled while a client waits."""
-        index = self._follower.current()
+        index = self._watcher.current()
         if len(index) == 0:
             return
         collection, rows = index._contents.collection, np.arange(min(len(index), 8))
@@ -64,7 +64,7 @@ class Service:
         return [hits.to_list() for hits in found]
 
     def rerank(self, queries: list[RerankQuery], options: RerankOptions) -> list[list[dict[str, Any]]]:
-        index = self._follower.current()
+        index = self._watcher.current()
         shared = options.model_dump(include=set(RerankOptions.model_fields))
         return [
             index.rerank(
@@ -79,9 +79,9 @@ class Service:
             self._searcher.store.count()
 
     def info(self) -> dict[str, Any]:
-        self._follower.current()
+        self._watcher.current()
         return {
-            **serialization.summary(self._follower.manifest),
+            **index_format.summary(self._watcher.manifest),
             "can_search": self._searcher is not None,
             "limits": LIMITS,
         }

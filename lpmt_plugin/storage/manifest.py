@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import IndexFileError, damaged
 
 Manifest: TypeAlias = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, frozen
+from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin.errors import IndexFileError, damaged
 from lpmt_plugin.storage.manifest import (
     Manifest,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import BusyError, IndexFileError
 from lpmt_plugin.storage.manifest import (
     MANIFEST_FILE,

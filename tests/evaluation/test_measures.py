@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lpmt_plugin.evaluation.measures import MEASURES, Ideal, paired_gains, score_ranking
+from lpmt_plugin.trials.measures import MEASURES, Ideal, paired_gains, score_ranking
 
 THEIRS = [ir_measures.parse_measure(name.replace("mAP", "AP").replace("hit", "Success")) for name in MEASURES]
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
 
-from lpmt_plugin.arrays import frozen
-from lpmt_plugin.executor import Executor
-from lpmt_plugin.manifold.beam import MISSING, Routes, search_all
-from lpmt_plugin.manifold.hnsw import build_roads
-from lpmt_plugin.manifold.neighbors import find_neighbors
-from lpmt_plugin.manifold.repair import repair_neighbors
-from lpmt_plugin.manifold.routing import least_effort, survey
+from lpmt_plugin._util.arrays import frozen
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
+from lpmt_plugin.ann.hnsw import build_hnsw_graph
+from lpmt_plugin.ann.neighbors import find_neighbors
+from lpmt_plugin.ann.repair import repair_neighbors
+from lpmt_plugin.ann.search_graph import narrowest_beam, search_every_row
 from tests.support import large
 
 POINTS = frozen(large().vectors)
@@ -39,27 +39,29 @@ def test_repair_keeps_up_with_added_and_deleted_rows():
     assert recall(after, repaired.nodes) > 0.995
 
 
-def lost_rows(vectors, routes):
-    return np.flatnonzero(search_all(vectors, routes, vectors, 1)[:, 0] != np.arange(len(vectors))).tolist()
+def lost_rows(vectors, search_graph):
+    return np.flatnonzero(
+        search_all(vectors, search_graph, vectors, 1)[:, 0] != np.arange(len(vectors))
+    ).tolist()
 
 
 def test_a_survey_makes_cut_off_rows_reachable():
-    roads = build_roads(POINTS, 1, 48)
-    cut_off = np.setdiff1d(np.arange(0, len(POINTS), 90), roads.entry)
-    roads.links.data[np.isin(roads.links.indices, cut_off)] = False
-    roads.links.eliminate_zeros()
-    neighbors, routes = survey(POINTS, roads, 24, 16, Executor())
+    graph = build_hnsw_graph(POINTS, 1, 48)
+    cut_off = np.setdiff1d(np.arange(0, len(POINTS), 90), graph.entry)
+    graph.links.data[np.isin(graph.links.indices, cut_off)] = False
+    graph.links.eliminate_zeros()
+    neighbors, search_graph = search_every_row(POINTS, graph, 24, 16, Executor())
     assert recall(POINTS, neighbors.nodes) > 0.98
-    assert lost_rows(POINTS, routes) == []
+    assert lost_rows(POINTS, search_graph) == []
 
 
 @pytest.mark.parametrize("count", [8, 40])
 def test_mending_one_search_leads_no_other_astray(count):
-    roads = build_roads(NOISE, 1, 16)
-    assert len(lost_rows(NOISE, Routes.of(roads, count + 1))) > 1000
-    assert lost_rows(NOISE, survey(NOISE, roads, 24, count, Executor())[1]) == []
+    graph = build_hnsw_graph(NOISE, 1, 16)
+    assert len(lost_rows(NOISE, SearchGraph.of(graph, count + 1))) > 1000
+    assert lost_rows(NOISE, search_every_row(NOISE, graph, 24, count, Executor())[1]) == []
 
 
 def test_a_graph_that_is_hard_to_search_is_not_trusted():
-    assert least_effort(NOISE, build_roads(NOISE, 1, 32), Executor()) is None
-    assert least_effort(POINTS, build_roads(POINTS, 1, 32), Executor()) == 24
+    assert narrowest_beam(NOISE, build_hnsw_graph(NOISE, 1, 32), Executor()) is None
+    assert narrowest_beam(POINTS, build_hnsw_graph(POINTS, 1, 32), Executor()) == 24

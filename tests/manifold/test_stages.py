@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from lpmt_plugin import BuildSettings, Index, QuerySettings
-from lpmt_plugin.arrays import frozen
-from lpmt_plugin.executor import Executor
+from lpmt_plugin._util.arrays import frozen
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.manifold.diffusion import affinity_graphs, diffuse, graph_weights
-from lpmt_plugin.manifold.neighbors import find_neighbors
 from lpmt_plugin.manifold.transport import exact_costs
 from lpmt_plugin.manifold.walk import hop, hop_table
 from lpmt_plugin.manifold.whitening import fit_axes, whiten

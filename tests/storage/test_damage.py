@@ -15,7 +15,7 @@ IDS = np.array([f"é{row}" for row in range(8300)], object)
 
 @pytest.fixture(scope="module")
 def everything():
-    """An index with every kind of file: text ids, an ILIA model and routes."""
+    """An index with every kind of file: text ids, an ILIA model and search_graph."""
     return Index.build(
         VECTORS, IDS, labels=dict(zip(IDS[:100], CLASSES, strict=False)), query_settings=QuerySettings()
     )

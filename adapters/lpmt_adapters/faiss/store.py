@@ -20,12 +20,12 @@ from lpmt_adapters.support.id_filters import (
     search_allowed,
 )
 from lpmt_adapters.support.locks import SharedLock
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError, StoreUnavailableError
-from lpmt_plugin.indexing.id_table import IdTable, sort_ids
 from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.query_files import load_npy
 from lpmt_plugin.inputs.vectors import as_queries, check_dimension
+from lpmt_plugin.model.id_table import IdTable, sort_ids
 from lpmt_plugin.store import (
     BATCH_ROWS,
     Condition,

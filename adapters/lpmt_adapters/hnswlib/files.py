@@ -8,14 +8,14 @@ import numpy as np
 
 from lpmt_adapters.hnswlib.store import HnswlibStore
 from lpmt_adapters.support.files import FileStore
-from lpmt_plugin.arrays import Array, evenly_spaced
+from lpmt_plugin._util.arrays import Array, evenly_spaced
+from lpmt_plugin.ann.hnsw import record_type
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.manifold.hnsw import record_type
 from lpmt_plugin.store import StoreOptions, VectorStore, checked_metric
 
 _HEADER = struct.Struct("<6QiI3QdQ")
 
-_EFFORT = 64
+_EF = 64
 """The file does not keep ef, and hnswlib's default of 10 misses many neighbours."""
 
 
@@ -41,7 +41,7 @@ def _load(path: Path, metric: str | None) -> HnswlibStore:
         raise InputError(
             f"Cannot read {path} as an hnswlib index: {error}. If it is a FAISS file, name it as faiss:{path}."
         ) from error
-    index.set_ef(_EFFORT)
+    index.set_ef(_EF)
     return HnswlibStore(index)
 
 

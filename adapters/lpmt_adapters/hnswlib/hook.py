@@ -6,7 +6,7 @@ import hnswlib
 import numpy as np
 
 from lpmt_adapters.hnswlib.store import HnswlibStore, RefusedError
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings

@@ -8,7 +8,7 @@ import hnswlib
 import numpy as np
 
 from lpmt_adapters.support.locks import SharedLock
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 
 
 class Journal:

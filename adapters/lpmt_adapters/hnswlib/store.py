@@ -16,11 +16,11 @@ from lpmt_adapters.support.id_filters import (
     refuse_columns,
     search_allowed,
 )
-from lpmt_plugin.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids, ids_of_type
 from lpmt_plugin.inputs.vectors import as_queries, check_dimension
-from lpmt_plugin.manifold.hnsw import Copy, Roads
 from lpmt_plugin.store import BATCH_ROWS, Condition, Rows, checked_metric, default_convention
 
 
@@ -101,9 +101,9 @@ class HnswlibStore:
     def token(self) -> Hashable:
         return self._journal.writes, self.index.element_count
 
-    def _copy(self) -> Copy:
+    def _copy(self) -> HnswCopy:
         with self._lock:
-            return Copy(self.index)
+            return HnswCopy(self.index)
 
     def fingerprint(self) -> str:
         return xxh3_128_hexdigest(self._copy().records.view(np.uint8).data)
@@ -115,10 +115,10 @@ class HnswlibStore:
         for start, stop in row_blocks(len(live), BATCH_ROWS) or [(0, 0)]:
             yield Rows(copy.records["label"][live[start:stop]], copy.records["vector"][live[start:stop]])
 
-    def lend_roads(self) -> tuple[Array, Roads]:
+    def proximity_graph(self) -> tuple[Array, ProximityGraph]:
         """The index's own graph, with the id of each vertex. It spares ``reindex`` building one."""
         copy = self._copy()
-        return copy.records["label"].copy(), copy.roads()
+        return copy.records["label"].copy(), copy.graph()
 
     def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
         allowed = None if where is None else id_filter(where)

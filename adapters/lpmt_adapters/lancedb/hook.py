@@ -13,14 +13,14 @@ from lancedb.embeddings import get_registry
 from lancedb.rerankers import Reranker, RRFReranker
 
 from lpmt_adapters.lancedb.layout import ROW_ID
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.following import Follower
 from lpmt_plugin.index import Index, StrPath
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.storage.watching import GenerationWatcher
 
 _RELEVANCE = "_relevance_score"
 _FUNCTIONS_KEY = b"embedding_functions"
@@ -56,7 +56,7 @@ class LPMTReranker(Reranker):
         super().__init__(return_score)
         check_kinds(None, settings)
         self._index: Callable[[], Index] = (
-            (lambda: index) if isinstance(index, Index) else Follower(Path(index), Index).current
+            (lambda: index) if isinstance(index, Index) else GenerationWatcher(Path(index), Index).current
         )
         indexed = self._index()._contents.source.options
         self.id_column = id_column or indexed.get("id_column", "id")

@@ -19,7 +19,7 @@ from lpmt_adapters.lancedb.layout import ROW_ID, indexed_metric, pick_id_column,
 from lpmt_adapters.support.columns import arrow_vector_column, require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.id_filters import COMPARISONS
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, LPMTError, StoreUnavailableError
 from lpmt_plugin.inputs.ids import as_ids, ids_of_type
 from lpmt_plugin.inputs.vectors import as_matrix

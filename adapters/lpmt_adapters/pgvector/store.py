@@ -10,7 +10,7 @@ from psycopg.sql import SQL, Composable, Composed, Identifier
 
 from lpmt_adapters.pgvector.database import Database
 from lpmt_adapters.support.columns import loose_table, pick_vector_column, require_columns
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import ids_of_type
 from lpmt_plugin.inputs.vectors import check_dimension

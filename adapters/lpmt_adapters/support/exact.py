@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lpmt_plugin.arrays import Array, smallest
+from lpmt_plugin._util.arrays import Array, smallest
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.store import Metric, Rows
 

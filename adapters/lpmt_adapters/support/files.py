@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, StoreUnavailableError
 from lpmt_plugin.store import Condition, Rows, VectorStore
 
@@ -49,8 +49,8 @@ class FileStore:
         return store
 
     @property
-    def lend_roads(self) -> Any:
-        return getattr(self._current(), "lend_roads", None)
+    def proximity_graph(self) -> Any:
+        return getattr(self._current(), "proximity_graph", None)
 
     def count(self) -> int:
         return self._current().count()

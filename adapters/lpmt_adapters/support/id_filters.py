@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmt_adapters.support.exact import exact_search
-from lpmt_plugin.arrays import Array
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.store import Condition, Rows, VectorStore

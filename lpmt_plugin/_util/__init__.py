@@ -1,0 +1,1 @@
+"""Helpers that know nothing of search: arrays, threads, kernels and limits."""

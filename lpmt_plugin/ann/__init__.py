@@ -1,0 +1,1 @@
+"""Nearest-neighbour search: exact, and by beam search over an HNSW graph."""

@@ -1,0 +1,40 @@
+"""Principal axes, and the order of rows that they give."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import scipy  # its parts load on first use, and a process that only searches uses none of these
+
+from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin._util.executor import single_threaded_blas
+
+_SMALL = 1024
+
+
+def principal_axes(sample: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues (c,) of sampleᵀ·sample and their eigenvectors (c, d), c = min(count, m, d)."""
+    rows, dimension = sample.shape
+    size = min(rows, dimension)
+    count = min(count, size)
+    with single_threaded_blas() if size <= _SMALL else nullcontext():
+        gram = sample.T @ sample if dimension <= rows else sample @ sample.T
+        values, vectors = scipy.linalg.eigh(gram.astype(np.float64), subset_by_index=(size - count, size - 1))
+    values, axes = values[::-1].clip(0), vectors[:, ::-1].T
+    if dimension > rows:
+        axes = axes @ sample
+        axes /= np.linalg.norm(axes, axis=1, keepdims=True).clip(np.finfo(np.float64).tiny)
+    return values, axes
+
+
+def locality_order(vectors: Array, rows: Array) -> Array:
+    """``rows`` reordered so that neighbours tend to lie close in memory: the leaf order of a k-d tree."""
+    if len(rows) <= 1024:
+        return rows
+    sample = vectors[rows[evenly_spaced(len(rows), 1024)]].astype(np.float64)
+    _, axes = principal_axes(sample - sample.mean(axis=0), 16)
+    projection = axes.T.astype(np.float32)
+    with single_threaded_blas():
+        points = np.concatenate(
+            [vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))]
+        )
+    return rows[scipy.spatial.KDTree(points, leafsize=16).indices]

@@ -1,0 +1,186 @@
+"""Beam search over a proximity graph, as in the bottom layer of HNSW (Malkov and Yashunin 2020)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.containers import pack
+from lpmt_plugin._util.jit import checked_kernel, kernel, prefetch
+from lpmt_plugin.ann.distances import prefetch_row, squared_distance
+from lpmt_plugin.ann.hnsw import ProximityGraph
+
+NOBODY = -1
+MISSING = 2**32 - 1
+"""Pads a list that is short."""
+
+_EXPANDED = 2**31
+_NODE = _EXPANDED - 1
+_BURST = 64
+
+
+class SearchGraph(NamedTuple):
+    """``ProximityGraph`` as kernels read them, with the width of beam that they need. An beam_width of 0 means none.
+
+    A target of n + j, at the end of a list, is a detour to node j. Detours are closed until a search has settled
+    without them, so adding one cannot lead any search astray.
+    """
+
+    offsets: Array  # (n + 1,) int64
+    targets: Array  # uint32
+    entry: int
+    beam_width: int
+
+    @staticmethod
+    def of(graph: ProximityGraph, beam_width: int, detours: csr_array | None = None) -> "SearchGraph":
+        links = graph.links if detours is None else hstack([graph.links, detours], format="csr")
+        offsets, targets = links.indptr.astype(np.int64), links.indices.astype(np.uint32)
+        return SearchGraph(frozen(offsets), frozen(targets), graph.entry, beam_width)
+
+
+NO_SEARCH_GRAPH = SearchGraph(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint32)), 0, 0)
+
+
+class BeamScratch(NamedTuple):
+    """Scratch for a search. A node counts as seen if it bears the current mark, so clearing is rare."""
+
+    marks: Array  # (n + 1,) uint8; the last is the current mark
+    fresh: Array  # (_BURST,) uint32
+    beam: Array  # (width,) int64 of (d², whether expanded, node), ascending
+
+    @staticmethod
+    def for_nodes(total: int, width: int) -> "BeamScratch":
+        return BeamScratch(
+            np.zeros(total + 1, np.uint8), np.empty(_BURST, np.uint32), np.empty(width, np.int64)
+        )
+
+
+@kernel
+def _admit(
+    vectors: Array, query: Array, nodes: Array, count: int, beam: Array, size: int, cursor: int
+) -> tuple[int, int]:
+    """Offer ``nodes[:count]`` to the beam. Returns its size, and the first place that may be unexpanded."""
+    for position in range(min(count, 2)):
+        prefetch_row(vectors, nodes[position])
+    for position in range(count):
+        if position + 2 < count:
+            prefetch_row(vectors, nodes[position + 2])
+        key = pack(squared_distance(query, vectors[nodes[position]]), nodes[position])
+        if size < len(beam) or key < beam[size - 1]:
+            size = min(size + 1, len(beam))
+            place = size - 1
+            while place and beam[np.uintp(place - 1)] > key:
+                beam[np.uintp(place)] = beam[np.uintp(place - 1)]
+                place -= 1
+            beam[place], cursor = key, min(cursor, place)
+    return size, cursor
+
+
+@checked_kernel
+def _reopen(search_graph: SearchGraph, beam: Array, size: int) -> int:
+    """Mark as unexpanded the nodes in the beam that have detours. Returns the first one's place, or ``size``."""
+    first = size
+    for place in range(size):
+        node = beam[place] & _NODE
+        end = search_graph.offsets[node + 1]
+        if (
+            end > search_graph.offsets[node]
+            and search_graph.targets[end - 1] >= len(search_graph.offsets) - 1
+        ):
+            beam[place] &= ~_EXPANDED
+            first = min(first, place)
+    return first
+
+
+@checked_kernel
+def search(
+    vectors: Array,
+    search_graph: SearchGraph,
+    beam_scratch: BeamScratch,
+    query: Array,
+    start: int,
+    avoided: int,
+    out: Array,
+) -> int:
+    """Fill ``out`` with the nearest nodes found from ``start``, never passing ``avoided``. Returns how many."""
+    marks, fresh, beam = beam_scratch.marks[:-1], beam_scratch.fresh, beam_scratch.beam
+    if beam_scratch.marks[-1] == 255:
+        for node in range(len(beam_scratch.marks)):
+            beam_scratch.marks[node] = 0
+    beam_scratch.marks[-1] += 1
+    mark = marks[start] = beam_scratch.marks[-1]
+    if avoided != NOBODY:
+        marks[avoided] = mark
+    fresh[0] = start
+    size, cursor = _admit(vectors, query, fresh, np.intp(1), beam, np.intp(0), np.intp(0))
+    total, detours_open = len(marks), False
+    while cursor < size:
+        node = beam[cursor] & _NODE
+        beam[cursor] |= _EXPANDED
+        count = np.intp(0)
+        for target in search_graph.targets[search_graph.offsets[node] : search_graph.offsets[node + 1]]:
+            if target >= total:
+                if not detours_open:
+                    break
+                target = np.uint32(target - total)
+            fresh[count] = target
+            count += marks[target] != mark
+            marks[target] = mark
+            if count == _BURST:
+                size, cursor = _admit(vectors, query, fresh, count, beam, size, cursor)
+                count = np.intp(0)
+        for position in range(count):
+            prefetch(vectors, np.int64(fresh[position]) * vectors.shape[1])
+            prefetch(search_graph.offsets, fresh[position])
+        size, cursor = _admit(vectors, query, fresh, count, beam, size, cursor)
+        while cursor < size and beam[cursor] & _EXPANDED:
+            cursor += 1
+        if cursor == size and not detours_open:
+            detours_open, cursor = True, _reopen(search_graph, beam, size)
+        if cursor + 1 < size:
+            prefetch(search_graph.targets, search_graph.offsets[beam[cursor + 1] & _NODE])
+    for position in range(len(out)):
+        out[position] = beam[position] & _NODE if position < size else MISSING
+    return min(size, len(out))
+
+
+@kernel
+def _search_each(
+    vectors: Array,
+    search_graph: SearchGraph,
+    beam_scratch: BeamScratch,
+    queries: Array,
+    starts: Array,
+    avoided: Array,
+    out: Array,
+) -> None:
+    for i in range(len(out)):
+        search(vectors, search_graph, beam_scratch, queries[i], starts[i], avoided[i], out[i])
+
+
+def search_all(
+    vectors: Array,
+    search_graph: SearchGraph,
+    queries: Array,
+    count: int,
+    starts: Array | None = None,
+    avoided: Array | None = None,
+) -> Array:
+    """The nodes (m, count) nearest to ``queries`` (m, d), padded with ``MISSING``; from the entry by default."""
+    out, beam_scratch = (
+        np.empty((len(queries), count), np.uint32),
+        BeamScratch.for_nodes(len(vectors), max(count, search_graph.beam_width)),
+    )
+    starts = np.full(len(queries), search_graph.entry) if starts is None else starts.astype(np.int64)
+    avoided = np.full(len(queries), NOBODY) if avoided is None else avoided.astype(np.int64)
+    _search_each(
+        frozen(vectors),
+        search_graph,
+        beam_scratch,
+        np.array(queries, np.float32, order="C"),
+        starts,
+        avoided,
+        out,
+    )
+    return out

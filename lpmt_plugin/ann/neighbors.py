@@ -1,0 +1,179 @@
+"""The neighbour lists N(i, k): exact for small collections, from hnswlib for large ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array, fill, frozen, join_each, row_blocks
+from lpmt_plugin._util.containers import offer
+from lpmt_plugin._util.executor import Executor, single_threaded_blas
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
+from lpmt_plugin.ann.distances import prefetch_row, squared_distance
+from lpmt_plugin.ann.hnsw import build_hnsw_graph
+
+EXACT_ROWS = 8192
+"""Up to this many rows, comparing all pairs takes about a second."""
+
+_EF_CONSTRUCTION = 64
+
+
+class Neighbors(NamedTuple):
+    """Each row's nearest other rows, nearest first."""
+
+    nodes: Array  # (n, k) uint32
+    distances: Array  # (n, k) float32
+
+    def first(self, count: int) -> "Neighbors":
+        return Neighbors(
+            np.ascontiguousarray(self.nodes[:, :count]), np.ascontiguousarray(self.distances[:, :count])
+        )
+
+
+def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
+    """The ``count`` nearest other rows of each row of ``vectors`` (n, d), or all n − 1 if that is fewer."""
+    total = len(vectors)
+    count = min(count, max(total - 1, 0))
+    if count == 0:
+        return Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
+    rows = np.arange(total)
+    if total <= EXACT_ROWS:
+        return exact_neighbors(vectors, rows, count, executor)
+    shards = row_blocks(total, -(-total // executor.shards))
+    best = Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
+    for found in executor.map(
+        "neighbours", _search_shard, shards, vectors, count, executor.threads_per_shard()
+    ):
+        best = nearest_of(vectors, rows, np.hstack([best.nodes, found]), count, executor)
+    return completed(vectors, best, executor)
+
+
+def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor) -> Neighbors:
+    """The lists of ``rows``, by comparing each with every row."""
+    found = exact_candidates(vectors, rows, np.arange(len(vectors)), count, executor)
+    return nearest_of(vectors, rows, found, count, executor)
+
+
+def completed(vectors: Array, lists: Neighbors, executor: Executor) -> Neighbors:
+    """Search exactly for any list that is short, as when a small group of rows links only to itself."""
+    if len(short := np.flatnonzero(lists.nodes[:, -1] == MISSING)):
+        lists.nodes[short], lists.distances[short] = exact_neighbors(
+            vectors, short, lists.nodes.shape[1], executor
+        )
+    return lists
+
+
+def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: int) -> Array:
+    """Every row's nearest among the rows ``start:stop``, itself perhaps included."""
+    shard = vectors[start:stop]
+    search_graph = SearchGraph.of(build_hnsw_graph(shard, threads, _EF_CONSTRUCTION), 2 * count)
+
+    def block(first: int, last: int) -> Array:
+        own = np.arange(first, last) - start
+        starts = np.where((own >= 0) & (own < len(shard)), own, search_graph.entry)
+        found = search_all(shard, search_graph, vectors[first:last], count + 1, starts)
+        return np.where(found == MISSING, found, found + np.uint32(start))
+
+    return np.concatenate(list(Executor(threads).map("", block, row_blocks(len(vectors)))))
+
+
+def exact_candidates(
+    vectors: Array, rows: Array, among: Array, count: int, executor: Executor, radii: Array | None = None
+) -> Array:
+    """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products.
+
+    With ``radii``, one for each of ``rows``, only those within that distance; the rest is ``MISSING``.
+    """
+    radii = np.full(len(rows), np.inf) if radii is None else radii.astype(np.float64)
+    blocks = row_blocks(len(rows), min(512, len(rows) // executor.threads + 1))
+    with single_threaded_blas():
+        parts = executor.map("neighbours", _exact_block, blocks, vectors, rows, radii, among, count + 1)
+        return fill(np.empty((len(rows), count + 1), np.uint32), parts)
+
+
+def _exact_block(
+    start: int, stop: int, vectors: Array, rows: Array, radii: Array, among: Array, count: int
+) -> Array:
+    # ‖b‖² − 2a·b cancels badly in a tight cluster far from the origin, hence float64.
+    queries = vectors[rows[start:stop]].astype(np.float64)
+    nodes = np.full((len(queries), count), MISSING, np.uint32)
+    keys = (radii[start:stop] ** 2 - np.einsum("ij,ij->i", queries, queries))[:, None].repeat(count, axis=1)
+    queries *= -2
+    for first, last in row_blocks(len(among), 512):
+        tile = vectors[among[first:last]].astype(np.float64)
+        _keep_smallest(
+            queries @ tile.T, np.einsum("ij,ij->i", tile, tile), among[first:last].copy(), nodes, keys
+        )
+    return nodes
+
+
+@kernel
+def _keep_smallest(products: Array, squared_norms: Array, columns: Array, nodes: Array, keys: Array) -> None:
+    for row in range(len(products)):
+        worst = keys[row, -1]
+        for column in range(len(columns)):
+            key = products[row, column] + squared_norms[column]
+            if key < worst:
+                offer(nodes[row], keys[row], nodes.shape[1], columns[column], key)
+                worst = keys[row, -1]
+
+
+def nearest_of(vectors: Array, rows: Array, candidates: Array, count: int, executor: Executor) -> Neighbors:
+    """For each of ``rows``, the nearest of its ``candidates``, without itself, repeats or padding."""
+    blocks = row_blocks(len(rows)) or [(0, 0)]
+    parts = executor.local().map("", nearest_block, blocks, vectors, rows, candidates, count)
+    return Neighbors(*join_each(parts, len(rows)))
+
+
+def nearest_block(
+    start: int, stop: int, vectors: Array, rows: Array, candidates: Array, count: int
+) -> Neighbors:
+    """One block of ``nearest_of``."""
+    nodes = np.full((stop - start, count), MISSING, np.uint32)
+    squared = np.full(nodes.shape, np.inf, np.float32)
+    _measure(vectors, frozen(rows[start:stop]), np.sort(candidates[start:stop], axis=1), nodes, squared)
+    return Neighbors(nodes, np.sqrt(squared))
+
+
+@kernel
+def _measure(vectors: Array, rows: Array, sorted_candidates: Array, nodes: Array, squared: Array) -> None:
+    for position in range(len(rows)):
+        row, previous, kept = rows[position], MISSING, np.intp(0)
+        for other in sorted_candidates[position, :32]:
+            prefetch_row(vectors, min(other, len(vectors) - 1))
+        for other in sorted_candidates[position]:
+            if other not in (row, previous, MISSING):
+                key = squared_distance(vectors[row], vectors[other])
+                kept = offer(nodes[position], squared[position], kept, other, key)
+            previous = other
+
+
+def recall(true: Array, found: Array) -> float:
+    """The share of the entries of ``true`` (m, k) that are in the same row of ``found``."""
+    return float((true[:, :, None] == found[:, None]).any(axis=2).mean())
+
+
+def reciprocal(nodes: Array, count: int) -> Array:
+    """Whether i is among the first ``count`` neighbours of its j-th, for j < count. Shape (n, count)."""
+    out = np.zeros((len(nodes), count), np.bool_)
+    _mark_reciprocal(np.ascontiguousarray(nodes[:, :count]).copy(), out)
+    return out
+
+
+@kernel
+def _mark_reciprocal(nodes: Array, out: Array) -> None:
+    for row in range(len(nodes)):
+        for position in range(nodes.shape[1]):
+            found = False
+            for back in range(nodes.shape[1]):
+                found |= nodes[nodes[row, position], back] == row
+            out[row, position] = found
+
+
+def intrinsic_dimension(distances: Array) -> float:
+    """The median over rows of 1 / mean_j ln(r_k / r_j), for k ≤ 16 (Levina and Bickel 2004)."""
+    radii = distances[:: max(1, len(distances) // 50_000), :16].clip(1e-30)
+    if radii.shape[1] < 2:
+        return 1.0
+    spread = np.median(np.log(radii[:, -1:].astype(np.float64) / radii[:, :-1]).mean(axis=1))
+    return float(1 / max(spread, 1e-3))

@@ -1,0 +1,126 @@
+"""``evaluate``: does reranking help this collection?"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin._util.executor import Executor, Progress
+from lpmt_plugin._util.limits import MAX_K, checked_count
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.relevance import Relevance
+from lpmt_plugin.evaluation.results import Evaluation, MethodResult
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.index import Index, StrPath
+from lpmt_plugin.indexing.build import build_contents
+from lpmt_plugin.indexing.learning import fit_encoder
+from lpmt_plugin.query.engine import Engine
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.store import VectorStore
+from lpmt_plugin.trials.running import Field, Ranker, run
+from lpmt_plugin.trials.trial import Trial
+
+_TIMED_QUERIES = 50
+
+
+def evaluate(
+    store: VectorStore,
+    *,
+    labels: Any = None,
+    queries: Any = None,
+    qrels: Any = None,
+    index: StrPath | None = None,
+    label_separator: str | None = None,
+    ignore_same: Any = None,
+    learn: bool = True,
+    max_queries: int = 1000,
+    depth: int = 1000,
+    settings: BuildSettings | None = None,
+    query_settings: QuerySettings | None = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Compare plain search with LPMT and, given labels, with ILIA. Nothing is written.
+
+    Args:
+        labels: as in ``reindex``. Without qrels, some labelled rows become the queries, and are held out of the
+            graph and of ILIA's fit. Rows that share a tag with a query are relevant to it.
+        queries: a file, a matrix, or a mapping from each query's id to its vector.
+        qrels: a TREC or BEIR file, or ``{query_id: {row_id: grade}}``.
+        index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
+        ignore_same: a column of the store or of the label file, or values in any form that labels take. A match
+            that shares its value with the query is ignored, as for the same camera in re-identification.
+        learn: False leaves ILIA out.
+        max_queries: more queries than this are sampled.
+        depth: how far down each ranking is scored.
+    """
+    check_kinds(settings, query_settings)
+    depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
+    indexed = None if index is None else Index.load(index)._contents
+    trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
+        store, indexed, executor.progress
+    )
+    settings = settings or (indexed.settings if indexed else BuildSettings())
+    query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
+    notes = []
+    if query_settings.plain_weight == 1:
+        query_settings = replace(query_settings, plain_weight=QuerySettings().plain_weight)
+        notes.append("The settings turn reranking off, so LPMT is shown with its default blend.")
+
+    encoders: dict[tuple[str, str], SearchEncoder | None] = {("plain", "lpmt"): None}
+    if learn and trial.tags is not None:
+        try:
+            encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, None, executor)
+        except InputError as error:
+            notes.append(f"ILIA was left out. {error}")
+    elif learn and indexed and indexed.learned:
+        encoders["ilia", "ilia+lpmt"] = indexed.learned.encoder
+
+    rankers: dict[str, Ranker] = {}
+    latencies = {}
+    for (alone, reranked), encoder in encoders.items():
+        graph = getattr(store, "proximity_graph", None)
+        contents = build_contents(
+            trial.gallery, settings, query_settings, executor, encoder=encoder, proximity_graph=graph
+        )
+        field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
+        engine = Engine(contents)
+        rankers.update({alone: field.plain, reranked: field.reranked(engine.walker, query_settings)})
+        latencies[alone], latencies[reranked] = _latencies(store, trial, engine, field)
+    scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
+    methods = {
+        name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
+        for name, own in scores.items()
+    }
+    return Evaluation(len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, notes)
+
+
+def _latencies(store: VectorStore, trial: Trial, engine: Engine, field: Field) -> tuple[float, float]:
+    """The median milliseconds for a top-10 query, candidate search included: without LPMT, then with it."""
+    settings = engine.contents.query_settings
+    vectors = trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES])
+
+    def alone(number: int) -> object:
+        if engine.learned is None:
+            return store.search(vectors[[number]], 10)
+        return engine.own_starts(engine.prepare(vectors[[number]]))
+
+    def reranked(number: int) -> object:
+        if not engine.finds_starts:
+            store.search(vectors[[number]], engine.start_count(settings))
+        starts = None if engine.finds_starts else field.starts[[number]]
+        return engine.expand(engine.prepare(vectors[[number]]), starts, 10, settings)
+
+    def milliseconds(search: Callable[[int], object], number: int) -> float:
+        started = time.perf_counter()
+        search(number)
+        return 1000 * (time.perf_counter() - started)
+
+    searches = (alone, reranked)
+    plain, both = (
+        float(np.median([milliseconds(search, number) for number in range(len(vectors))]))
+        for search in searches
+    )
+    return plain, both

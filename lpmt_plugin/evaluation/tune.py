@@ -1,0 +1,123 @@
+"""``tune``: the best settings for a collection, which may be no reranking at all."""
+
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from lpmt_plugin._util.executor import Executor, Progress
+from lpmt_plugin.ann.neighbors import find_neighbors
+from lpmt_plugin.evaluation.relevance import Relevance
+from lpmt_plugin.evaluation.results import MethodResult, Tuning
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.index import Index, StrPath
+from lpmt_plugin.indexing.build import learn_vectors
+from lpmt_plugin.indexing.job import reindex
+from lpmt_plugin.indexing.learning import fit_encoder
+from lpmt_plugin.manifold.graph import build_graph
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.manifest import MANIFEST_FILE
+from lpmt_plugin.storage.writing import check_own_folder
+from lpmt_plugin.store import VectorStore
+from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS, choose
+from lpmt_plugin.trials.measures import loses
+from lpmt_plugin.trials.running import Field, Ranker, run
+from lpmt_plugin.trials.trial import Trial
+
+SCALES = (1, 0.5, 2)
+HOP_EXPONENTS = (None, 1.0, 2.0, 3.0, 5.0)
+
+
+def tune(
+    store: VectorStore,
+    path: StrPath,
+    *,
+    labels: Any = None,
+    queries: Any = None,
+    qrels: Any = None,
+    label_separator: str | None = None,
+    ignore_same: Any = None,
+    max_queries: int = 1000,
+    save: bool = True,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """Search the neighbourhood scale, the hop exponent and the blend, and reindex ``path`` with the best.
+
+    Half of the queries choose, and the other half give the figures. If those show a loss, reranking is turned
+    off. Later refreshes keep the choice. What is relevant is given as for ``evaluate``; the labels only measure,
+    and an index gets no ILIA model from them.
+
+    Args:
+        path: the index's folder. It is built if it does not exist.
+        save: False only reports the choice.
+    """
+    check_own_folder(Path(path))
+    executor = Executor(threads, progress)
+    indexed = Index.load(path)._contents if (Path(path) / MANIFEST_FILE).exists() else None
+    trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
+        store, indexed, executor.progress
+    )
+    encoder = indexed.learned.encoder if indexed and indexed.learned else None
+    if encoder is not None and qrels is None and trial.tags is not None:
+        encoder = fit_encoder(
+            trial.gallery, trial.tags, None, executor
+        )  # the stored model has seen the queries
+    settings, query_settings = (
+        (indexed.settings, indexed.query_settings) if indexed else (BuildSettings(), QuerySettings())
+    )
+    plain, options = _options(trial, encoder, settings, query_settings, executor)
+
+    half, total = len(trial.queries) // 2, len(trial.queries)
+    chosen = choose(trial, plain, options, range(half), executor)
+    scores = run(
+        trial,
+        {"plain": plain, "tuned": options[chosen] if chosen else plain},
+        range(half, total),
+        DEPTH,
+        executor,
+    )
+    tuned = MethodResult.of(trial, scores["tuned"], scores["plain"], first_query=half)
+    verdict = "No setting clearly helped without a loss, so reranking is off."
+    if chosen and loses(tuned.gains):
+        verdict = (
+            f"The best setting lost on the queries held back, with {tuned.headline()}, so reranking is off."
+        )
+        chosen, tuned = None, MethodResult.of(trial, scores["plain"], scores["plain"], first_query=half)
+    elif chosen:
+        verdict = f"Reranking is on. On {total - half:,} queries held back: {tuned.headline()}."
+    settings, query_settings = chosen or (settings, replace(query_settings, plain_weight=1))
+    if save:
+        reindex(
+            store, path, settings=settings, query_settings=query_settings, threads=threads, progress=progress
+        )
+    methods = {"plain": MethodResult.of(trial, scores["plain"], None, first_query=half), "tuned": tuned}
+    return Tuning(settings, query_settings, methods, verdict, save)
+
+
+def _options(
+    trial: Trial,
+    encoder: SearchEncoder | None,
+    settings: BuildSettings,
+    query_settings: QuerySettings,
+    executor: Executor,
+) -> tuple[Ranker, dict[tuple[BuildSettings, QuerySettings], Ranker]]:
+    """Plain order, and every combination of settings. All scales are cut from one neighbour graph."""
+    gallery, scaled = (
+        trial.gallery,
+        dict.fromkeys([settings, *(settings.at_scale(scale) for scale in SCALES)]),
+    )
+    vectors = gallery.vectors if encoder is None else learn_vectors(gallery, encoder, executor)
+    widest = max(each.region_neighbors for each in scaled)
+    neighbors = find_neighbors(vectors, widest, executor)
+    field, options = Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor), {}
+    for each in scaled:
+        walker = Walker(
+            Contents(gallery, *build_graph(vectors, neighbors, each, executor), each, query_settings)
+        )
+        for exponent, weight in product(HOP_EXPONENTS, PLAIN_WEIGHTS):
+            varied = replace(query_settings, hop_exponent=exponent, plain_weight=weight)
+            options[each, varied] = field.reranked(walker, varied)
+    return field.plain, options

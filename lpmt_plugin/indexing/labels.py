@@ -1,0 +1,82 @@
+"""Lines labels up with a collection's rows, wherever they came from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from xxhash import xxh3_64
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import parse_ids
+from lpmt_plugin.inputs.label_files import KeyedTags, keyed_tags, names_a_file, read_labels
+from lpmt_plugin.inputs.tags import Tags, as_tags
+from lpmt_plugin.model.collection import Collection, Snapshot
+
+
+class LabelSource:
+    """The ``labels`` argument: a column's name, a file, a mapping by id, or one entry for each scanned row.
+
+    It is read at once, so that a mistake shows before the store is scanned. ``only`` and ``without`` name a
+    column of a file that is, or is not, the one to read.
+    """
+
+    def __init__(
+        self,
+        labels: Any,
+        separator: str | None = None,
+        id_column: str = "id",
+        *,
+        only: str | None = None,
+        without: str | None = None,
+    ) -> None:
+        self._separator = separator
+        self.columns: list[str] = []
+        self._given: Tags | KeyedTags | None = None
+        if names_a_file(labels):
+            self._given = read_labels(labels, id_column, separator, only, without)
+        elif isinstance(labels, str):
+            self.columns = [labels]
+        elif isinstance(labels, Mapping):
+            self._given = keyed_tags(labels, separator)
+        else:
+            self._given = as_tags(labels, separator)
+        self.unmatched = 0
+        """After ``tags_for``: how many of the given ids are not in the collection."""
+
+    def tags_for(self, snapshot: Snapshot) -> Tags:
+        """The tags of each row of the snapshot's collection."""
+        if isinstance(self._given, KeyedTags):
+            return self._by_id(self._given, snapshot.collection)
+        tags = self._given or as_tags(snapshot.columns.get(self.columns[0], []), self._separator)
+        if tags.matrix.shape[0] != snapshot.scanned:
+            raise InputError(
+                f"There are labels for {tags.matrix.shape[0]:,} rows, but the collection has {snapshot.scanned:,}. "
+                "Give one entry a row, null where there is none, or a mapping by id."
+            )
+        return tags.take(snapshot.scan_positions)
+
+    def _by_id(self, given: KeyedTags, collection: Collection) -> Tags:
+        rows = collection.ids.rows_of(parse_ids(given.ids, as_text=collection.ids.dtype == object))
+        found = np.flatnonzero(rows >= 0)
+        self.unmatched = len(rows) - len(found)
+        if len(found) == 0:
+            held = collection.ids.take(np.arange(min(3, len(collection)))).tolist()
+            raise InputError(
+                f"None of the labels' ids matches a row. They begin {given.ids[:3]!a}, and the collection's "
+                f"begin {held!a}. Ids must be equal exactly: check the id column, that no leading zeros were lost, "
+                "and that accents have the same Unicode form."
+            )
+        shape = (len(collection), len(rows))
+        placing = sparse.csr_array((np.ones(len(found), np.float32), (rows[found], found)), shape=shape)
+        matrix = (placing @ given.tags.matrix).sign()
+        matrix.sort_indices()
+        return Tags(matrix, given.tags.names)
+
+
+def tags_digest(tags: Tags, settings: object) -> str:
+    """Equal for the same tags on the same rows under the same settings."""
+    digest = xxh3_64(repr((tags.names, settings)).encode(errors="replace"))
+    digest.update(tags.matrix.indptr.astype(np.int64).tobytes())
+    digest.update(tags.matrix.indices.astype(np.int64).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""What an index holds. Nothing here reads or writes a file or a store."""

@@ -1,0 +1,1 @@
+"""The query path: candidates, one walk, and the hits."""

@@ -1,1 +1,0 @@
-"""Answers queries from the contents of an index."""

@@ -1,0 +1,75 @@
+"""Chooses settings on a trial. Plain order wins unless something else is clearly better."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.indexing.build import build_contents
+from lpmt_plugin.indexing.learning import fit_encoder
+from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.model.collection import Collection, subset
+from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.trials.measures import loses, merit, outcome, paired_gains
+from lpmt_plugin.trials.running import Field, Key, Ranker, run
+from lpmt_plugin.trials.trial import Trial, hold_out
+
+if TYPE_CHECKING:
+    from lpmt_plugin.ilia.estimator import ILIA
+
+PLAIN_WEIGHTS = (0.1, 0.4, 0.7, 0.9)
+DEPTH = 1000
+
+_SAMPLED_LABELLED, _SAMPLED_UNLABELLED, _HELD_OUT = 4000, 4000, 500
+
+
+def choose(
+    trial: Trial, plain: Ranker, options: Mapping[Key, Ranker], queries: range, executor: Executor
+) -> Key | None:
+    """The option that gains most, among those that clearly help and lower no headline measure."""
+    rankers: dict[Key | None, Ranker] = dict([(None, plain), *options.items()])
+    scores = run(trial, rankers, queries, DEPTH, executor)
+    gains = {key: paired_gains(scores[key].measures, scores[None].measures) for key in options}
+    safe = [key for key, gain in gains.items() if outcome(gain) == "helps" and not loses(gain)]
+    return max(safe, key=lambda key: merit(gains[key]), default=None)
+
+
+def choose_plain_weight(
+    collection: Collection,
+    tags: Tags,
+    ilia: "ILIA | None",
+    settings: BuildSettings,
+    query_settings: QuerySettings,
+    executor: Executor,
+) -> float:
+    """θ for LPMT on top of ILIA, from a second fit on a sample that leaves some labelled rows out."""
+    random, labelled, quiet = np.random.default_rng(0), tags.labelled(), Executor(executor.threads)
+    unlabelled = np.setdiff1d(np.arange(len(collection)), labelled)
+    parts = [
+        random.permutation(labelled)[:_SAMPLED_LABELLED],
+        random.permutation(unlabelled)[:_SAMPLED_UNLABELLED],
+    ]
+    rows = np.sort(np.concatenate(parts))
+    executor.progress("choosing the blend", 0, 1)
+    try:
+        trial = hold_out(subset(collection, rows), tags.take(rows), _HELD_OUT)
+        assert trial.tags is not None
+        encoder = fit_encoder(trial.gallery, trial.tags, ilia, quiet)
+    except InputError:
+        return 1.0  # too few labels are left over to show a gain
+    contents = build_contents(trial.gallery, settings, query_settings, quiet, encoder=encoder)
+    field, walker = (
+        Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, quiet),
+        Walker(contents),
+    )
+    options = {
+        weight: field.reranked(walker, replace(query_settings, plain_weight=weight))
+        for weight in PLAIN_WEIGHTS
+    }
+    chosen = choose(trial, field.plain, options, range(len(trial.queries)), quiet)
+    executor.progress("choosing the blend", 1, 1)
+    return chosen or 1.0

@@ -1,0 +1,86 @@
+"""Retrieval measures for one query, as trec_eval defines them, and paired intervals over many queries."""
+
+import math
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import stats
+
+from lpmt_plugin._util.arrays import Array
+
+DEPTHS = (1, 5, 10, 20, 50, 100)
+MEASURES = ("mAP", *(f"{name}@{depth}" for name in ("nDCG", "P", "R", "hit") for depth in DEPTHS))
+HEADLINE = ("mAP", "nDCG@10", "nDCG@100")
+"""A verdict rests on these. mAP alone would hide a loss among rows that are relevant in different degrees."""
+
+Outcome: TypeAlias = Literal["helps", "hurts", "mixed", "no clear difference"]
+
+_DEPTHS = np.array(DEPTHS)
+_DISCOUNTS = 1 / np.log2(np.arange(DEPTHS[-1]) + 2)
+
+
+class Ideal(NamedTuple):
+    """What a perfect ranking would hold."""
+
+    relevant: int
+    discounted: Array  # its DCG at each of DEPTHS
+
+    @staticmethod
+    def of(gains: Array) -> "Ideal":
+        positive = gains[gains > 0]
+        return Ideal(len(positive), _at_depths(np.sort(positive)[::-1], _DISCOUNTS))
+
+
+def _at_depths(values: Array, weights: Array | float = 1.0) -> Array:
+    head = np.zeros(DEPTHS[-1])
+    head[: len(values)] = values[: len(head)]
+    return np.cumsum(head * weights)[_DEPTHS - 1]
+
+
+def score_ranking(gains: Array, ideal: Ideal) -> Array:
+    """``MEASURES`` for the gains of the ranked rows. A row is relevant if its gain is above 0.
+
+    AP = Σ over relevant ranks r of P@r, divided by all relevant rows; DCG@k = Σ_{r ≤ k} gain_r / log₂(r + 1).
+    """
+    relevant = gains > 0
+    ranks = np.flatnonzero(relevant) + 1
+    average_precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / ideal.relevant
+    found, ndcg = _at_depths(relevant), _at_depths(gains, _DISCOUNTS) / ideal.discounted
+    return np.concatenate([[average_precision], ndcg, found / _DEPTHS, found / ideal.relevant, found > 0])
+
+
+class Gain(NamedTuple):
+    """A mean difference from plain search over the same queries, with its 95% interval (paired t)."""
+
+    mean: float
+    low: float
+    high: float
+
+
+def paired_gains(scores: Array, baseline: Array) -> dict[str, Gain]:
+    """The gain in each measure, from two tables (queries ≥ 2, ``MEASURES``)."""
+    differences, count = scores - baseline, len(scores)
+    margins = stats.t.ppf(0.975, count - 1) * differences.std(axis=0, ddof=1) / np.sqrt(count)
+    pairs = zip(MEASURES, differences.mean(axis=0).tolist(), margins.tolist(), strict=True)
+    return {name: Gain(mean, mean - margin, mean + margin) for name, mean, margin in pairs}
+
+
+def outcome(gains: dict[str, Gain]) -> Outcome:
+    """A difference is clear if its interval leaves out zero."""
+    better, worse = (
+        any(gains[name].low > 0 for name in HEADLINE),
+        any(gains[name].high < 0 for name in HEADLINE),
+    )
+    if better:
+        return "mixed" if worse else "helps"
+    return "hurts" if worse else "no clear difference"
+
+
+def loses(gains: dict[str, Gain]) -> bool:
+    """Whether any headline measure is lower, clearly or not."""
+    return any(gains[name].mean < 0 for name in HEADLINE)
+
+
+def merit(gains: dict[str, Gain]) -> float:
+    """Σ ±√|gain|, which prefers a gain on every measure to a large gain on one."""
+    return sum(math.copysign(abs(gains[name].mean) ** 0.5, gains[name].mean) for name in HEADLINE)

@@ -1,0 +1,95 @@
+"""Runs a trial's queries through several ways of ranking, and scores each."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array, row_blocks, smallest
+from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.trials.measures import Ideal, score_ranking
+from lpmt_plugin.trials.trial import Judgement, Trial
+
+Key = TypeVar("Key", bound=Hashable)
+Ranker: TypeAlias = Callable[[int, int], Array]
+"""Given a query's number and k, the best k rows of the gallery."""
+
+SHOWN = 5
+"""How many of each ranking's first rows are kept for the report."""
+
+
+class Field(NamedTuple):
+    """A trial in one space: the store's own, or the learned one. Candidates come from an exact search."""
+
+    vectors: Array  # the gallery's nodes
+    row_nodes: Array
+    queries: Array
+    starts: Array
+
+    @staticmethod
+    def of(
+        trial: Trial, vectors: Array, encoder: SearchEncoder | None, candidates: int, executor: Executor
+    ) -> "Field":
+        queries = trial.queries if encoder is None else encoder.encode(trial.queries)
+
+        def block(start: int, stop: int) -> list[Array]:
+            return [smallest(distances_to(vectors, query), candidates) for query in queries[start:stop]]
+
+        starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(queries), 16))))
+        return Field(vectors, trial.gallery.members.row_nodes, queries, starts.astype(np.uint32))
+
+    def plain(self, query: int, k: int) -> Array:
+        return smallest(distances_to(self.vectors, self.queries[query])[self.row_nodes], k)
+
+    def reranked(self, walker: Walker, settings: QuerySettings) -> Ranker:
+        blend = walker.blend(settings)
+        return lambda query, k: walker.top(self.queries[[query]], self.starts[[query]], k, blend)[0][0]
+
+
+class Scores(NamedTuple):
+    """One ranker's results, a row for each query."""
+
+    measures: Array  # (m, MEASURES)
+    first: list[list[tuple[int, bool]]]  # the first rows, and whether each is relevant
+
+
+def _ranking(ranker: Ranker, query: int, judgement: Judgement, depth: int, counted: int) -> Array:
+    """The first ``depth`` rows that are not ignored; ``counted`` rows are not."""
+    total, depth = len(judgement.gains), min(depth, counted)
+    k = depth * total // counted
+    while True:
+        rows = ranker(query, min(k, total))
+        if len(rows := rows[~judgement.ignored[rows]]) >= depth or k >= total:
+            return rows[:depth]
+        k += k // 2 + 8
+
+
+def run(
+    trial: Trial, rankers: Mapping[Key, Ranker], queries: Sequence[int], depth: int, executor: Executor
+) -> dict[Key, Scores]:
+    """Score each ranker's first ``depth`` rows on the given queries."""
+
+    def one(position: int, _: int) -> list[tuple[Array, list[tuple[int, bool]]]]:
+        judgement = trial.judge(queries[position])
+        gains, counted = judgement.gains, int((~judgement.ignored).sum())
+        ideal = Ideal.of(np.concatenate([gains, judgement.absent]))
+        rankings = (
+            _ranking(ranker, queries[position], judgement, depth, counted) for ranker in rankers.values()
+        )
+        return [
+            (
+                score_ranking(gains[rows], ideal),
+                [(row, bool(gains[row] > 0)) for row in rows[:SHOWN].tolist()],
+            )
+            for rows in rankings
+        ]
+
+    by_ranker = zip(*executor.map("queries", one, row_blocks(len(queries), 1)), strict=True)
+    return {
+        key: Scores(np.array([measures for measures, _ in results]), [first for _, first in results])
+        for key, results in zip(rankers, by_ranker, strict=True)
+    }

@@ -12,46 +12,57 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from lpmt_plugin._util.kernel_cache import KernelCache
+
 Kernel: TypeAlias = Callable[..., Any]
 """Numba converts scalars itself, so a kernel's annotations describe its arguments without binding callers."""
 
-_OPTIONS: dict[str, Any] = {
-    "cache": True,
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
+
+def _compiled(function: Kernel, **options: Any) -> Kernel:
+    shared: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    dispatcher: Any = numba.njit(**{"boundscheck": False, "fastmath": False, **shared, **options})(function)
+    dispatcher._cache = KernelCache(function)
+    return dispatcher
 
 
 def kernel(function: Kernel) -> Kernel:
     """Compile without bounds checks, for indices that this process computed or has already checked."""
-    return numba.njit(boundscheck=False, fastmath=False, **_OPTIONS)(function)
+    return _compiled(function)
 
 
 def inlined_kernel(function: Kernel) -> Kernel:
-    """A ``kernel`` for an inner loop, where passing its tuples of arrays would cost more than its work."""
-    return numba.njit(boundscheck=False, fastmath=False, forceinline=True, **_OPTIONS)(function)
+    """Compile into the caller's inner loop, where passing tuples of arrays would cost more than the work."""
+    return _compiled(function, forceinline=True)
+
+
+def view_kernel(function: Kernel) -> Kernel:
+    """Compile a function that returns a view. Without reference counting, only code that is pasted in can."""
+    return _compiled(function, inline="always")
 
 
 def checked_kernel(function: Kernel) -> Kernel:
     """Compile with bounds checks, for indices read from an index file, which may be damaged."""
-    return numba.njit(boundscheck=True, fastmath=False, **_OPTIONS)(function)
+    return _compiled(function, boundscheck=True)
 
 
 def vector_kernel(function: Kernel) -> Kernel:
     """Compile with sums free to be reordered, so that the loop runs on vector instructions."""
-    return numba.njit(boundscheck=False, fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function)
+    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
 
 
-def undispatched(function: Any, arguments: tuple[Any, ...]) -> Kernel:
-    """The kernel compiled for these arguments. Later calls must pass the very same types, for none is checked.
+def undispatched(function: Any) -> Kernel:
+    """The kernel, compiled for the arguments of its first call. Later calls must pass the very same types.
 
-    Numba takes 13 µs to work out the types of the query kernel's fifty arrays, and 1 µs to pass them.
+    Numba takes over 10 µs to work out the types of a query kernel's many arrays, and 1 µs to pass them.
     """
-    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
-        return function
-    return function.compile(tuple(map(numba.typeof, arguments)))
+    compiled: list[Kernel] = []
+
+    def call(*arguments: Any) -> Any:
+        if not compiled:
+            compiled.append(function.compile(tuple(map(numba.typeof, arguments))))
+        return compiled[0](*arguments)
+
+    return call
 
 
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:

@@ -139,7 +139,7 @@ class Walker:
                     scores,
                     distances,
                 )
-                self._rank = self._rank or undispatched(rank_queries, arguments)
+                self._rank = self._rank or undispatched(rank_queries)
                 unfilled = self._rank(*arguments)
             steps = scratch.walk.touched_count.item()
             self._idle.append(scratch)
@@ -154,7 +154,7 @@ class Walker:
         """The scores and distances of ``nodes``, under relaxed W₁. The types are those that ``top`` takes."""
         scratch, out = self.borrow(), (np.empty(len(nodes), np.float32), np.empty(len(nodes), np.float32))
         arguments = (self.graph, self.state_settings, scratch, blend, query, starts, nodes, budget, *out)
-        self._score = self._score or undispatched(score_nodes, arguments)
+        self._score = self._score or undispatched(score_nodes)
         self._score(*arguments)
         self._idle.append(scratch)
         return out

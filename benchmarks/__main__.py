@@ -7,7 +7,19 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-NAMES = ("quality", "ablation", "losses", "ilia_folds", "ilia_search", "speed", "building", "million", "load")
+NAMES = (
+    "quality",
+    "ablation",
+    "losses",
+    "ilia_folds",
+    "ilia_search",
+    "speed",
+    "live",
+    "delta",
+    "building",
+    "million",
+    "load",
+)
 DOCS = Path(__file__).parent.parent / "docs"
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lpmt_plugin.evaluation.evaluate import evaluate
     from lpmt_plugin.evaluation.report import html_report  # noqa: F401 - not in __all__, since it needs an extra
     from lpmt_plugin.evaluation.tune import tune
-    from lpmt_plugin.hits import Hits
+    from lpmt_plugin.hits import Hit, Hits
     from lpmt_plugin.ilia.estimator import ILIA
     from lpmt_plugin.ilia.voting import BRKNN, MLKNN, TagSuggester, label_measures
     from lpmt_plugin.index import Index
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that a process that only searches never pays for scikit-learn.
 _MODULES = {
     "BRKNN": "ilia.voting",
+    "Hit": "hits",
     "Hits": "hits",
     "ILIA": "ilia.estimator",
     "Index": "index",
@@ -48,6 +49,7 @@ __all__ = [
     "MLKNN",
     "BuildSettings",
     "BusyError",
+    "Hit",
     "Hits",
     "Index",
     "IndexFileError",

@@ -1,7 +1,12 @@
 """Every error that a user can cause. A message names the cause and the remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class LPMTError(Exception):
@@ -45,3 +50,29 @@ def damaged(what: str) -> IndexFileError:
     return IndexFileError(
         f"The index is damaged: {what}. Restore it from a copy, or rebuild it with `lpmt reindex --rebuild`."
     )
+
+
+def reports_damage(function: Callable[P, T]) -> Callable[P, T]:
+    """For code that reads an index's arrays and calls no store: a number out of range came from a damaged file."""
+
+    @wraps(function)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except IndexError as error:
+            raise altered_array() from error
+
+    return guarded
+
+
+def altered_array() -> IndexFileError:
+    return damaged("one of its arrays was altered; `lpmt info --verify` shows which")
+
+
+@contextmanager
+def store_errors() -> Iterator[None]:
+    """For calls to a store: an ``OSError`` there is the store's, and must not be taken for one of the index's."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreUnavailableError(f"The store could not be read: {error}") from error

@@ -2,24 +2,30 @@
 
 import base64
 import math
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.inputs.columns import arrow_numbers
+from lpmt_plugin.inputs.ids import positions_in
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from lpmt_plugin.store import Rows, VectorStore
+    from lpmt_plugin.store import Store
 
 
 @dataclass(frozen=True)
 class Hop:
-    """One transition: the row it arrives at, and its cost before the hop exponent. A typical hop costs 1."""
+    """One transition: the row it arrives at, and its cost before the hop exponent. A typical hop costs 1.
 
-    id: int | str
+    The id is None for a row that was deleted or that does not pass the query's filter.
+    """
+
+    id: int | str | None
     cost: float
 
 
@@ -36,9 +42,19 @@ class Explanation:
     hops: tuple[Hop, ...]
 
 
+class Hit(NamedTuple):
+    """One row of ``Hits``. ``columns`` and ``explanation`` are None unless the search asked for them."""
+
+    id: int | str
+    distance: float
+    plain_distance: float
+    columns: dict[str, Any] | None = None
+    explanation: Explanation | None = None
+
+
 @dataclass(slots=True, eq=False)
 class Hits:
-    """Ranked rows, best first.
+    """Ranked rows, best first. They can be indexed, sliced, iterated, compared, copied and pickled.
 
     Attributes:
         ids: int64, uint64, or an object array of ``str``.
@@ -51,65 +67,95 @@ class Hits:
     distances: Array
     plain_distances: Array
     explanations: list[Explanation] | None = None
-    _store: "VectorStore | None" = field(default=None, repr=False)
-    _columns: "Rows | None" = field(default=None, repr=False)
+    _store: "Store | None" = field(default=None, repr=False)
+    _columns: "pa.Table | None" = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, which: slice | Array) -> "Hits":
-        """The hits picked by a slice, a mask or an array of positions."""
-        explanations = self.explanations and [self.explanations[i] for i in np.arange(len(self))[which]]
+    @overload
+    def __getitem__(self, which: int) -> Hit: ...
+
+    @overload
+    def __getitem__(self, which: slice | Array) -> "Hits": ...
+
+    def __getitem__(self, which: int | slice | Array) -> "Hit | Hits":
+        """One ``Hit`` for a position; ``Hits`` for a slice, a mask or an array of positions."""
+        positions = np.arange(len(self))[which]
+        if positions.ndim == 0:
+            return next(iter(self[positions.reshape(1)]))
         return Hits(
-            self.ids[which],
-            self.distances[which],
-            self.plain_distances[which],
-            explanations,
+            self.ids[positions],
+            self.distances[positions],
+            self.plain_distances[positions],
+            self.explanations and [self.explanations[i] for i in positions],
             self._store,
-            self._columns,
+            None if self._columns is None else self._columns.take(positions),
         )
+
+    def __iter__(self) -> Iterator[Hit]:
+        nothing = [None] * len(self)
+        columns = nothing if self._columns is None else self._columns.to_pylist()
+        numbers = (each.tolist() for each in (self.ids, self.distances, self.plain_distances))
+        return map(Hit._make, zip(*numbers, columns, self.explanations or nothing, strict=True))
+
+    def __eq__(self, other: object) -> bool:
+        return self.to_list() == other.to_list() if isinstance(other, Hits) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.ids.tolist()))
+
+    def __copy__(self) -> "Hits":
+        return replace(self)
+
+    def __deepcopy__(self, memo: object) -> "Hits":
+        return self[:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The store stays behind, since it may hold connections, a password or the whole collection."""
+        return Hits, (self.ids, self.distances, self.plain_distances, self.explanations, None, self._columns)
 
     def to_list(self) -> list[dict[str, Any]]:
         """Values that JSON can carry: ``id``, ``distance``, ``plain_distance``, and the ``columns`` and
         ``explanation`` that the search asked for."""
-        hits, table = (self, None) if self._columns is None else self._joined(self._columns)
-        fields = zip(hits.ids.tolist(), hits.distances.tolist(), hits.plain_distances.tolist(), strict=True)
-        rows = [{"id": id_, "distance": distance, "plain_distance": plain} for id_, distance, plain in fields]
-        for row, own in zip(rows, () if table is None else table.to_pylist(), strict=False):
-            row["columns"] = _json_value(own)
-        for row, reason in zip(rows, hits.explanations or (), strict=False):
-            row["explanation"] = {
-                "rank": reason.rank,
-                "plain_rank": reason.plain_rank,
-                "hops": [asdict(hop) for hop in reason.hops],
+        rows = []
+        for hit in self:
+            row: dict[str, Any] = {
+                "id": hit.id,
+                "distance": hit.distance,
+                "plain_distance": hit.plain_distance,
             }
+            if hit.columns is not None:
+                row["columns"] = _json_value(hit.columns)
+            if reason := hit.explanation:
+                hops = [asdict(hop) for hop in reason.hops]
+                row["explanation"] = {"rank": reason.rank, "plain_rank": reason.plain_rank, "hops": hops}
+            rows.append(row)
         return rows
 
     def to_arrow(self) -> "pa.Table":
         """``id``, the rows' own columns, ``_distance`` and ``_plain_distance``.
 
         The columns are those that the search named. If it named none, all but the vector are fetched now, and a
-        row deleted since the search is left out. A column of the store's named ``id`` takes the place of ours.
+        row deleted since the search is left out. Hits that were pickled have only the columns that were named.
+        A column of the store's named ``id`` takes the place of ours.
         """
         import pyarrow as pa
 
-        hits, own, rows = self, {}, self._columns
-        if rows is None and self._store is not None:
-            rows = self._store.fetch(self.ids, columns=None)
-        if rows is not None and rows.columns is not None:
-            hits, table = self._joined(rows)
-            own = dict(zip(table.column_names, table.columns, strict=True))
-        ids = pa.array(hits.ids, pa.string() if hits.ids.dtype == object else None)
-        return pa.table(
-            {"id": ids, **own, "_distance": hits.distances, "_plain_distance": hits.plain_distances}
-        )
-
-    def _joined(self, rows: "Rows") -> tuple["Hits", "pa.Table"]:
-        """The hits that are among ``rows``, and their columns in the same order."""
-        assert rows.columns is not None
-        position = {id_: number for number, id_ in enumerate(rows.ids.tolist())}
-        positions = np.array([position.get(id_, -1) for id_ in self.ids.tolist()], np.int64)
-        return self[positions >= 0], rows.columns.take(positions[positions >= 0])
+        hits, table = self, self._columns
+        if table is None and self._store is not None:
+            rows = self._store.view().fetch(self.ids, columns=None)
+            if rows.columns is not None:
+                positions = positions_in(rows.ids, self.ids)
+                hits, table = self[positions >= 0], rows.columns.take(positions[positions >= 0])
+        own = {} if table is None else dict(zip(table.column_names, table.columns, strict=True))
+        ids = pa.array(hits.ids, pa.string()) if hits.ids.dtype == object else arrow_numbers(hits.ids)
+        scores = {
+            "_distance": arrow_numbers(hits.distances),
+            "_plain_distance": arrow_numbers(hits.plain_distances),
+        }
+        columns = {"id": ids, **own, **scores}
+        return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _json_value(value: Any) -> Any:

@@ -1,11 +1,9 @@
 """``Index``: reranking with no store, for candidates from any engine."""
 
-import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,19 +14,18 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.inputs.ids import as_ids, ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.model.collection import matrix_batches, read_snapshot, space_for
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.query.candidates import Candidates, classify
-from lpmt_plugin.query.engine import NO_NODES, Engine, Query, reports_damage
+from lpmt_plugin.query.candidates import in_plain_order, match
+from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 from lpmt_plugin.storage import format as index_format
+from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.writing import writing
 from lpmt_plugin.store import Metric, Rows, checked_metric, default_convention
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
-
-StrPath: TypeAlias = str | os.PathLike[str]
 
 
 class Index:
@@ -39,7 +36,10 @@ class Index:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._engine = Engine(contents)
+        self._walker = Walker(contents)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, index_format.flatten(self._contents)
 
     @classmethod
     def build(
@@ -64,6 +64,7 @@ class Index:
             labels: tags to learn from, as in ``reindex``, with ``label_separator`` and ``ilia`` as there.
             threads: every core by default.
         """
+        from lpmt_plugin.building.snapshot import matrix_batches, read_snapshot, space_for
         from lpmt_plugin.indexing.plan import Plan, index_snapshot
 
         check_kinds(settings, query_settings)
@@ -87,22 +88,22 @@ class Index:
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
         """Open the current generation by memory-mapping it. ``verify`` first checks every byte."""
-        return cls(index_format.load(Path(path), verify)[0])
+        return cls(index_format.load(index_folder(path), verify)[0])
 
     def save(self, path: StrPath) -> None:
         """Publish this index as the next generation of the folder ``path``, in one atomic step."""
-        with writing(Path(path)) as writer:
+        with writing(index_folder(path)) as writer:
             index_format.publish(self._contents, writer)
 
     def __len__(self) -> int:
-        return len(self._contents.collection)
+        return len(self._contents)
 
     def __repr__(self) -> str:
         return f"Index(rows={len(self)}, dimension={self.dimension}, metric={self.metric!r}, ilia={self.uses_ilia})"
 
     @property
     def dimension(self) -> int:
-        """That of the vectors that were indexed, and so of a query."""
+        """The length of the indexed vectors. Queries must match it."""
         return self._contents.collection.space.dimension
 
     @property
@@ -124,7 +125,7 @@ class Index:
 
     @property
     def query_settings(self) -> QuerySettings:
-        """Those of a query that names none."""
+        """The settings of every query that does not bring its own."""
         return self._contents.query_settings
 
     def with_query_settings(self, settings: QuerySettings) -> "Index":
@@ -137,8 +138,11 @@ class Index:
         if not self.uses_ilia:
             raise InputError("This index has no learned transform. Reindex with labels first.")
         if np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0:
-            return self._engine.prepare(as_vector(vectors, self.dimension)).indexed[0]
-        return self._engine.prepare(as_queries(vectors, self.dimension)).indexed
+            return self._walker.prepare(as_vector(vectors, self.dimension))[0].indexed
+        queries = self._walker.prepare(as_queries(vectors, self.dimension))
+        return np.array([query.indexed for query in queries], np.float32).reshape(
+            -1, self._contents.graph.vectors.shape[1]
+        )
 
     def rerank(
         self,
@@ -159,11 +163,12 @@ class Index:
             k: how many rows to return; as many as there are candidates by default.
             expand: also return rows that the walk reaches. These come from the index, which does not know
                 whether the store still holds them; ``Searcher`` does.
-            candidate_vectors: a vector for each candidate. Needed to rank one that is new or has changed.
+            candidate_vectors: a vector for each candidate. A candidate that is new or has changed needs one, and
+                then keeps the place that its plain distance gives it.
             settings: replaces the index's own query settings for this call.
             explain: fill ``hits.explanations``.
         """
-        prepared = self._engine.prepare(as_vector(query, self.dimension))
+        prepared = self._walker.prepare(as_vector(query, self.dimension))[0]
         return self._rerank(prepared, candidate_ids, k, expand, candidate_vectors, settings, explain)
 
     def rerank_batch(
@@ -179,8 +184,8 @@ class Index:
         threads: int | None = None,
     ) -> list[Hits]:
         """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
-        prepared = self._engine.prepare(as_queries(queries, self.dimension))
-        count, id_lists = len(prepared.source), list(candidate_ids)
+        prepared = self._walker.prepare(as_queries(queries, self.dimension))
+        count, id_lists = len(prepared), list(candidate_ids)
         vector_lists = [None] * count if candidate_vectors is None else list(candidate_vectors)
         if not len(id_lists) == len(vector_lists) == count:
             raise InputError(
@@ -189,13 +194,12 @@ class Index:
 
         def block(start: int, stop: int) -> list[Hits]:
             return [
-                self._rerank(prepared.one(i), id_lists[i], k, expand, vector_lists[i], settings, explain)
+                self._rerank(prepared[i], id_lists[i], k, expand, vector_lists[i], settings, explain)
                 for i in range(start, stop)
             ]
 
         return [hits for part in Executor(threads).map("", block, row_blocks(count, 32)) for hits in part]
 
-    @reports_damage
     def _rerank(
         self,
         query: Query,
@@ -207,7 +211,7 @@ class Index:
         explain: bool,
     ) -> Hits:
         check_kinds(None, settings)
-        engine, settings, ids = self._engine, settings or self.query_settings, as_ids(ids)
+        ids = as_ids(ids)
         checked_count("The number of candidates", len(ids), 0, MAX_CANDIDATES)
         matrix, nulls = (
             (None, None) if vectors is None else as_matrix(vectors, self.dimension, "candidate vectors")
@@ -216,22 +220,39 @@ class Index:
             raise InputError(
                 f"There are {len(matrix):,} candidate vectors for {len(ids):,} ids. Give one for each."
             )
-        candidates = classify(engine.collection, Rows(ids, matrix, nulls), strict=True)
-        k = len(candidates.ids) if k is None else checked_count("k", k, 1, max(MAX_K, len(self)))
-        if not expand or k == 0 or len(self) == 0 or len(ids) == 0:
-            return engine.reorder(query, candidates, NO_NODES, k, settings, explain)
+        if matrix is None and len(unknown := ids[self._contents.rows_of(ids) < 0]):
+            raise InputError(
+                f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(set(unknown)):,} unknown in all). "
+                "Give the candidates' vectors (candidate_vectors), or reindex."
+            )
+        k = None if k is None else checked_count("k", k, 1, max(MAX_K, len(self)))
+        return self._rank(query, Rows(ids, matrix, nulls), k, settings, expand, explain, strict=True)
 
-        starts = engine.starts_or_spread(engine.nodes_of(candidates.ids))
-        if self.uses_ilia:
-            starts = engine.own_starts(query)
-        if len(candidates.outsiders) == 0:
-            return engine.expand(query, starts[None], k, settings, explain)[0]
-        outside = candidates.rows < 0
-        outsiders = Candidates(candidates.ids[outside], candidates.rows[outside], candidates.outsiders)
-        reached, steps = engine.reach(query, starts, k + len(outsiders.ids), settings)
-        changed = set(outsiders.ids.tolist())
-        unchanged = reached[np.array([id_ not in changed for id_ in reached.tolist()])]
-        everyone = classify(engine.collection, Rows(unchanged)).joined(outsiders)
-        return engine.reorder(
-            query, everyone, starts, k, settings, explain, whole_collection=True, steps=steps
+    def _rank(
+        self,
+        query: Query,
+        given: Rows,
+        k: int | None,
+        settings: QuerySettings | None,
+        expand: bool = False,
+        explain: bool = False,
+        strict: bool = False,
+    ) -> Hits:
+        """Rank checked rows. Without vectors they must be in plain order, for the sake of the unindexed ones."""
+        contents = self._contents
+        candidates = in_plain_order(contents, query, given, match(contents, query, given, strict))
+        expand = expand and len(given.ids) > 0
+        # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
+        starts = (
+            NO_STARTS
+            if expand and self.uses_ilia
+            else contents.nodes_of(candidates.rows[candidates.rows >= 0])
         )
+        changed = contents.rows_of(candidates.ids[candidates.rows < 0])
+        scope = Scope(candidates, not expand, excluded_rows=changed[changed >= 0])
+        k = len(candidates.ids) if k is None else k
+        return rank(self._walker, query, k, settings or self.query_settings, scope, starts, explain)
+
+
+def _unpickled(description: dict[str, Any], arrays: dict[str, Array]) -> Index:
+    return Index(index_format.restore(description, arrays))

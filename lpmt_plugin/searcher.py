@@ -1,44 +1,65 @@
 """``Searcher``: reranked search over a live store."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
-from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.indexing.changes import check_same_space, check_sample
-from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.index import Index
+from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, positions_in, uuid_spellings
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
-from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.query.engine import Engine, Query, reports_damage
-from lpmt_plugin.query.newcomers import Lookout
-from lpmt_plugin.query.vouching import Lag, Request, vouched_search
+from lpmt_plugin.model.contents import Contents, Source
+from lpmt_plugin.query.catching_up import LiveIndex, warm_up
+from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.verification import Request, Verifier
+from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.watching import GenerationWatcher
-from lpmt_plugin.store import VectorStore, check_store
+from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.stores.first_protocol import as_store
+from lpmt_plugin.stores.identity import check_same_space, check_sample
+
+_OPENING_WAIT = 2.0
+"""The seconds for which a new searcher waits for its first catch-up."""
+
+_WHOLE_INDEX = Scope()
 
 
 class _Bound(NamedTuple):
+    """One generation of the index, with the store that it follows."""
+
     opened: Index
-    engine: Engine
-    indexed_token: Hashable | None
-    """The store's token while it holds exactly what was indexed; None if it does not."""
-    lookout: Lookout
+    store: Store
+    live: LiveIndex
+
+
+class _Search(NamedTuple):
+    """What the queries of one call share."""
+
+    bound: _Bound
+    view: StoreView
+    walker: Walker
+    current: bool
+    k: int  # the offset included
+    offset: int
+    settings: QuerySettings
+    where: Any
+    columns: Sequence[str] | None
+    excluded_ids: Set[int | str]
+    excluded_rows: Array
+    explain: bool
 
 
 class Searcher:
     """Searches a store and reranks the results. It is safe to share between threads.
 
-    While the store is as it was indexed, a query costs one small search of the store. After a write, queries
-    also check their rows with the store, so results stay right until the next ``reindex``.
+    Rows that are written to the store join the index in memory, so results stay right between runs of ``reindex``.
 
     Args:
         store: the collection that was indexed.
@@ -47,34 +68,49 @@ class Searcher:
     """
 
     def __init__(
-        self, store: VectorStore, index: StrPath | Index, *, settings: QuerySettings | None = None
+        self, store: Store | VectorStore, index: StrPath | Index, *, settings: QuerySettings | None = None
     ) -> None:
-        check_store(store)
+        as_store(store)
         check_kinds(None, settings)
         self.store, self._settings = store, settings
-        if isinstance(index, Index):
-            bound = self._bind(index._contents)
+        self._given = index if isinstance(index, Index) else index_folder(index).absolute()
+        if isinstance(self._given, Index):
+            bound = self._bind(self._given._contents)
             self._current = lambda: bound
         else:
-            self._current = GenerationWatcher(Path(index), self._bind).current
+            self._current = GenerationWatcher(self._given, self._bind).current
+        opened, own, live = self._current()
+        warm_up(opened._walker, view := own.view())
+        live.at(view, opened.query_settings.scan_share, _OPENING_WAIT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), settings=self._settings), (self.store, self._given)
 
     def _bind(self, contents: Contents) -> _Bound:
-        store, collection = self.store, contents.collection
-        check_same_space(collection, store)
-        token, indexed = store.token(), contents.source.fingerprint
-        if indexed is None or indexed != store.fingerprint() or token != store.token():
-            reports_damage(check_sample)(collection, store)
-            token = None
+        store, collection = as_store(self.store), contents.collection
+        check_same_space(contents, store)
+        view, version = store.view(), None
+        if view.durable and contents.source.options == dict(store.options):
+            version = contents.source.version
+        if version is not None and contents.source == Source(view.version, dict(store.options)):
+            version = view.version
+        else:
+            check_sample(contents, view)
         collection = replace(collection, space=replace(collection.space, convention=store.convention))
         index = Index(
             replace(contents, collection=collection, query_settings=self._settings or contents.query_settings)
         )
-        return _Bound(index, index._engine, token, Lookout(index._engine, store, token))
+        return _Bound(index, store, LiveIndex(store, index._walker, version))
 
     @property
     def index(self) -> Index:
-        """The generation in use."""
+        """The generation in use, as it was saved."""
         return self._current().opened
+
+    def catch_up(self) -> None:
+        """Wait until every write so far has joined the index, as after a bulk load. Queries never need this."""
+        bound = self._current()
+        bound.live.catch_up(bound.opened.query_settings.scan_share or 1)
 
     def search(
         self,
@@ -99,10 +135,9 @@ class Searcher:
             settings: replaces the query settings for this call.
             explain: fill ``hits.explanations``.
         """
-        bound = self._current()
-        request = self._request(bound, k, offset, where, columns, exclude, settings, explain)
-        hits = self._search(bound, as_vector(query, bound.engine.collection.space.dimension), request)[0]
-        return hits[offset:] if offset else hits
+        search = self._begin(k, offset, where, columns, exclude, settings, explain)
+        vectors = as_vector(query, search.bound.store.dimension)
+        return _answer(search, vectors[0], search.walker.prepare(vectors)[0])
 
     def search_batch(
         self,
@@ -118,34 +153,28 @@ class Searcher:
         threads: int | None = None,
     ) -> list[Hits]:
         """``search`` for each of ``queries`` (m, d), on every core by default."""
-        bound = self._current()
-        request = self._request(bound, k, offset, where, columns, exclude, settings, explain)
-        matrix, executor = as_queries(queries, bound.opened.dimension), Executor(threads)
-        blocks = row_blocks(len(matrix), min(64, len(matrix) // executor.threads) or 1)
-        try:
-            parts = list(
-                executor.map("", lambda start, stop: self._search(bound, matrix[start:stop], request), blocks)
-            )
-        except InputError:
-            # This names a bad query by its place in the whole batch.
-            bound.engine.collection.space.prepare_queries(matrix)
-            raise
-        return [hits[offset:] if offset else hits for part in parts for hits in part]
+        search = self._begin(k, offset, where, columns, exclude, settings, explain)
+        vectors, executor = as_queries(queries, search.bound.store.dimension), Executor(threads)
+        prepared = search.walker.prepare(vectors)
+
+        def block(start: int, stop: int) -> list[Hits]:
+            return [_answer(search, vectors[i], prepared[i]) for i in range(start, stop)]
+
+        blocks = row_blocks(len(vectors), min(64, len(vectors) // executor.threads) or 1)
+        return [hits for part in executor.map("", block, blocks) for hits in part]
 
     def search_by_id(
         self, id: int | str, k: int = 10, where: Any = None, *, exclude: Any = None, **options: Any
     ) -> Hits:
         """The best k rows for a stored row, other than that row. Takes the options of ``search``."""
-        ids = as_ids([id])
-        row = self.store.fetch(ids, vectors=True)
+        row = self._current().store.view().fetch(as_ids([id]), vectors=True)
         if row.vectors is None or len(row.ids) == 0 or (row.nulls is not None and row.nulls[0]):
             raise InputError(f"The store has no row with the id {id!r} and a vector.")
         others = [] if exclude is None else as_ids(exclude).tolist()
-        return self.search(row.vectors[0], k, where, exclude=[*ids.tolist(), *others], **options)
+        return self.search(row.vectors[0], k, where, exclude=[*row.ids.tolist(), *others], **options)
 
-    @staticmethod
-    def _request(
-        bound: _Bound,
+    def _begin(
+        self,
         k: int,
         offset: int,
         where: Any,
@@ -153,64 +182,57 @@ class Searcher:
         exclude: Any,
         settings: QuerySettings | None,
         explain: bool,
-    ) -> Request:
-        k = checked_count("k", k, 1, MAX_K)
+    ) -> _Search:
+        """Check the arguments, take a view of the store, and catch up with it."""
+        bound, k = self._current(), checked_count("k", k, 1, MAX_K)
         if offset:
             k += checked_count("offset", offset, 0, MAX_K - k)
         if settings is None:
-            settings = bound.engine.contents.query_settings
+            settings = bound.opened.query_settings
         else:
             check_kinds(None, settings)
         if where is not None and isinstance(where, Iterator):
             where = set(where)  # it is read more than once
-        if isinstance(columns, str):
-            columns = [columns]
-        if exclude is None:
-            return Request(k, settings, where, columns, explain=explain)
-        excluded = as_ids(exclude)
-        checked_count("The number of excluded ids", len(excluded), 0, MAX_CANDIDATES)
-        bound.engine.collection.ids.rows_of(excluded[:1])  # refuses ids of the wrong kind
-        return Request(k, settings, where, columns, frozenset(excluded.tolist()), explain)
+        if columns is not None:
+            columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
+        view = bound.store.view()
+        walker, current = bound.live.at(view, settings.scan_share)
+        ids, rows = _WHOLE_INDEX.excluded_ids, NO_IDS
+        if exclude is not None:
+            excluded = as_ids(exclude)
+            checked_count("The number of excluded ids", len(excluded), 0, MAX_CANDIDATES)
+            excluded = join_ids(uuid_spellings(excluded)) if bound.store.uuid_ids else excluded
+            rows = walker.contents.rows_of(excluded)
+            ids, rows = frozenset(excluded.tolist()), rows[rows >= 0]
+        return _Search(bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain)
 
-    @reports_damage
-    def _search(self, bound: _Bound, vectors: Array, request: Request) -> list[Hits]:
-        engine, store = bound.engine, self.store
-        query = engine.prepare(vectors)
-        token, lag, results = store.token(), None, None
-        if token is None or token != bound.indexed_token:
-            newcomers = bound.lookout.newcomers(token, request.settings.scan_share)
-            lag = Lag(partial(self._doubts, bound.indexed_token), newcomers)
-        elif request.where is None and not request.columns and not request.exclude:
-            results = self._trusting_search(engine, vectors, query, request)
-        if results is None:
-            results = [
-                vouched_search(engine, store, vectors[i : i + 1], query.one(i), request, lag)
-                for i in range(len(vectors))
-            ]
-        if request.columns is None:
-            for hits in results:
-                hits._store = store
-        return results
 
-    def _doubts(self, token: Hashable | None, ids: Array) -> Array:
-        if token is not None and hasattr(self.store, "written_since"):
-            return self.store.written_since(token, ids)
-        return np.ones(len(ids), np.bool_)
+def _answer(search: _Search, vector: Array, query: Query) -> Hits:
+    bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain = search
+    contents, scope, starts, verifier = walker.contents, _WHOLE_INDEX, NO_STARTS, None
+    plain = contents.learned is None and walker.blend(settings).walk_weight == 0
+    if not current or where is not None or columns or plain or not contents.finds_neighbors:
+        request = Request(k + len(ids), where, columns or (), settings.candidates)
+        verifier = Verifier(view, contents, vector, query, request, current, plain)
+        starts = starts if plain or contents.finds_neighbors else verifier.starts()
+    if verifier is not None or ids:
+        scope = Scope(verifier=verifier, excluded_ids=ids, excluded_rows=rows)
+    hits = rank(walker, query, k, settings, scope, starts, explain)
+    hits = hits[offset:] if offset else hits
+    if columns is None:
+        hits._store = bound.store
+    if verifier is None:
+        return hits
 
-    def _trusting_search(
-        self, engine: Engine, vectors: Array, query: Query, request: Request
-    ) -> list[Hits] | None:
-        """Answer from the index alone, given a few candidates. None if this request needs the store's order."""
-        collection, settings = engine.collection, request.settings
-        if len(collection) == 0 or (engine.learned is None and engine.is_plain(settings)):
-            return None
-        starts = None
-        if not engine.finds_starts:
-            proposed = self.store.search(vectors, engine.start_count(settings))
-            if len({len(ids) for ids in proposed}) > 1:
-                return None
-            rows = collection.ids.rows_of(np.concatenate(proposed))
-            if len(rows) == 0 or -1 in rows.tolist():
-                return None
-            starts = collection.members.row_nodes.take(rows).reshape(len(vectors), -1)
-        return engine.expand(query, starts, request.k, settings, request.explain)
+    if (proposed := verifier.proposed) is not None:
+        if not current and proposed.rows.min(initial=0) < 0:
+            bound.live.has_unindexed_rows = True
+        if plain and verifier.reported is not None:
+            reported = verifier.reported[proposed.positions[positions_in(proposed.ids, hits.ids)]]
+            hits.plain_distances = reported.astype(hits.plain_distances.dtype)
+    if columns:
+        hits._columns, present = verifier.columns(hits.ids)
+        if not present.all():
+            # A row was deleted after the version was read, which a store without snapshots allows.
+            return _answer(search._replace(current=False), vector, query)
+    return hits

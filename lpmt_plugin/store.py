@@ -1,14 +1,20 @@
 """What the core asks of a vector store. ``adapters/README.md`` explains how to add one."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, runtime_checkable
+
+import numpy as np
+from xxhash import xxh3_128
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from lpmt_plugin.ann.hnsw import ProximityGraph
 
 Metric: TypeAlias = Literal["cosine", "l2", "dot"]
 Convention: TypeAlias = Literal["squared", "euclidean", "one_minus_dot", "dot", "negative_dot"]
@@ -33,7 +39,7 @@ def checked_metric(metric: Any, own: str | None = None) -> Metric:
 
 
 def default_convention(metric: Metric) -> Convention:
-    """That of LanceDB and hnswlib."""
+    """The convention that LanceDB and hnswlib use for a metric."""
     return "squared" if metric == "l2" else "one_minus_dot"
 
 
@@ -47,6 +53,32 @@ class Rows(NamedTuple):
     nulls: Array | None = None
     """Which vectors are null; None if none is."""
     columns: "pa.Table | None" = None
+
+    def take(self, positions: Array) -> "Rows":
+        """The rows at the given positions, in that order."""
+        arrays = (None if array is None else array[positions] for array in (self.vectors, self.nulls))
+        return Rows(
+            self.ids[positions], *arrays, None if self.columns is None else self.columns.take(positions)
+        )  # type: ignore[arg-type, call-arg]
+
+
+class Matches(NamedTuple):
+    """The result of a search, nearest first."""
+
+    rows: Rows
+    distances: Array | None = None
+    """In the store's convention; None if it does not report them."""
+
+
+class Changes(NamedTuple):
+    """What was written since some version. Naming a row that did not change is harmless."""
+
+    written: Iterable[Rows]
+    """The rows that were added or changed, with their vectors, in batches."""
+    removed: Array | None = None
+    """The ids that were deleted. An id that is also in ``written`` exists."""
+    remaining: Array | None = None
+    """Every id that exists now, from a store that cannot list what was deleted."""
 
 
 class Condition(NamedTuple):
@@ -68,9 +100,111 @@ class StoreOptions:
     vectors: str | None = None
 
 
+class StoreView(ABC):
+    """A store's rows at one version, for a whole query or job. Its methods may be called from many threads.
+
+    A store with no snapshots may show rows that are newer than ``version``, but never older ones.
+    """
+
+    version: str | None = None
+    """Changes with every write. None means that writes cannot be seen, so every query checks its rows."""
+
+    durable: bool = True
+    """Whether equal versions prove equal rows in any process. If not, a job or a new searcher scans the rows."""
+
+    @abstractmethod
+    def count(self) -> int:
+        """About how many rows there are."""
+
+    @abstractmethod
+    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        """Every row with its vector, in batches: in the table's order, or else by ascending id."""
+
+    @abstractmethod
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        """The k rows nearest to ``query`` (d,) that pass ``where``. There are fewer only if fewer pass."""
+
+    @abstractmethod
+    def fetch(
+        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
+    ) -> Rows:
+        """Those of ``ids`` that exist and pass ``where``, in any order. ``columns=None`` means all columns."""
+
+    @abstractmethod
+    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
+        """The store's own ``where`` for rows that meet all the conditions."""
+
+    def changes(self, since: str) -> Changes | None:
+        """What was written after the version ``since``. None has the caller find that out by a scan."""
+        return None
+
+    def id_filter(self, where: Any) -> Callable[[Array], Array] | None:
+        """A function from existing ids to the mask of those that pass, if that needs no call to the store."""
+        return None
+
+    def proximity_graph(self) -> "tuple[Array, ProximityGraph] | None":
+        """The id of each vertex of the store's own search graph, and that graph. It spares building one."""
+        return None
+
+
+class Store(ABC):
+    """The base of an adapter. Set the attributes and implement ``view``; the other methods are shortcuts to it."""
+
+    metric: Metric
+    dimension: int
+    convention: Convention
+    options: Mapping[str, str]
+    """The ``StoreOptions`` that reopen this store. The index records them, so they hold no secret."""
+
+    uuid_ids: bool = False
+    """Whether string ids are UUIDs, so that any spelling of one names the same row."""
+
+    @abstractmethod
+    def view(self) -> StoreView:
+        """The latest version. Every query calls this, so it must be cheap."""
+
+    def close(self) -> None:  # noqa: B027 - most stores hold nothing to release
+        """Release any connections."""
+
+    def count(self) -> int:
+        return self.view().count()
+
+    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        return self.view().scan(columns)
+
+    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
+        """For each of ``queries`` (m, d), the ids that the store's own search gives."""
+        view = self.view()
+        return [view.search(query, k, where).rows.ids for query in np.asarray(queries)]
+
+    def fetch(
+        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
+    ) -> Rows:
+        return self.view().fetch(ids, where, columns, vectors)
+
+    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
+        return self.view().compile_filter(conditions)
+
+    def token(self) -> Hashable | None:
+        return self.view().version
+
+    def fingerprint(self) -> str | None:
+        """Text that is equal, in any process, only for the same rows."""
+        if (view := self.view()).durable:
+            return view.version
+        digest = xxh3_128()
+        for batch in view.scan():
+            digest.update(ascii(batch.ids.tolist()).encode())
+            for array in (batch.vectors, batch.nulls):
+                digest.update(b"" if array is None else array.tobytes())
+        return digest.hexdigest()
+
+
 @runtime_checkable
 class VectorStore(Protocol):
-    """A collection that proposes candidates and vouches for rows. Its methods may be called from many threads."""
+    """The first protocol for adapters, which has no views. It is accepted wherever a ``Store`` is."""
 
     @property
     def metric(self) -> Metric: ...
@@ -118,12 +252,3 @@ class WritesVectorColumns(Protocol):
 
     def write_vector_column(self, name: str, model: str, vectors_of: Callable[[Array], Rows]) -> None:
         """Fill the column from ``vectors_of(ids)``, which gives a vector or a null for each id."""
-
-
-def check_store(store: object) -> None:
-    """Refuse a bare table or index where an adapter is needed."""
-    if not (hasattr(store, "scan") and hasattr(store, "fingerprint")):
-        raise InputError(
-            f"Expected a store, but got {type(store).__name__}. Wrap it in an adapter first, "
-            "such as LanceDBStore(table) or HnswlibStore(index)."
-        )

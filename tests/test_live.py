@@ -8,13 +8,13 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from lpmt_plugin.indexing.changes import count_changes
 from scipy.spatial.distance import cdist
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin.indexing.changes import count_changes
 from tests.support import clusters, hnsw_index
 
 POOL = clusters(2000, dimension=8).vectors

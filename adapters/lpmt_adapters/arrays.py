@@ -1,38 +1,42 @@
 """Vectors in memory, in a ``.npy`` file or in a Parquet file, searched exactly."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_128
 
-from lpmt_adapters.support.columns import arrow_vector_column, require_columns
-from lpmt_adapters.support.exact import exact_search
+from lpmt_adapters.support.columns import (
+    arrow_column,
+    arrow_fields,
+    arrow_vector_column,
+    require_columns,
+    typed_value,
+)
+from lpmt_adapters.support.exact import exact_search, matches_of
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import ids_for
-from lpmt_plugin.inputs.query_files import load_npy
-from lpmt_plugin.inputs.tables import read_parquet
-from lpmt_plugin.inputs.vectors import as_matrix
-from lpmt_plugin.model.id_table import sort_ids
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array, as_matrix, ids_for, load_npy, read_parquet, row_blocks, sort_ids
 from lpmt_plugin.store import (
     BATCH_ROWS,
     Condition,
+    Matches,
+    Metric,
     Rows,
+    Store,
     StoreOptions,
-    VectorStore,
+    StoreView,
     checked_metric,
     default_convention,
 )
 
 
-class ArrayStore:
+class ArrayStore(Store):
     """A store that never changes. Do not write to the vectors while it is in use: they are not copied.
 
     A filter is a function of the id, a set of ids, or a ``pyarrow.compute`` expression on ``id`` and the columns.
@@ -46,41 +50,52 @@ class ArrayStore:
     def __init__(
         self, vectors: Any, ids: Any = None, metric: str | None = None, *, columns: Any = None
     ) -> None:
-        self._vectors, self._nulls = as_matrix(vectors)
-        self._ids = ids_for(ids, len(self._vectors))
+        matrix, nulls = as_matrix(vectors)
+        ids, own = ids_for(ids, len(matrix)), pa.table({} if columns is None else columns)
+        self.metric, self.dimension = checked_metric(metric or "cosine"), matrix.shape[1]
+        self.convention, self.options = default_convention(self.metric), {"metric": self.metric}
+        if own.num_columns and len(own) != len(ids):
+            raise InputError(f"The columns have {len(own):,} rows, but there are {len(ids):,} vectors.")
+        table = pa.table({"id": ids, **dict(zip(own.column_names, own.columns, strict=True))})
+        self._view = _View(Rows(ids, matrix, nulls), table, self.metric)
+
+    def view(self) -> StoreView:
+        return self._view
+
+
+class _View(StoreView):
+    durable = False
+
+    def __init__(self, rows: Rows, table: pa.Table, metric: Metric) -> None:
+        assert rows.vectors is not None
+        self._ids, self._vectors, self._nulls, self._metric = rows.ids, rows.vectors, rows.nulls, metric
+        self._table, self._fields, self.version = table, arrow_fields(table.schema), uuid4().hex
         self._lookup, self._positions = sort_ids(self._ids)
-        self.metric, self.dimension = checked_metric(metric or "cosine"), self._vectors.shape[1]
-        self.convention = default_convention(self.metric)
-        self.options: Mapping[str, str] = {"metric": self.metric}
-        own = pa.table({} if columns is None else columns)
-        if own.num_columns and len(own) != len(self._ids):
-            raise InputError(f"The columns have {len(own):,} rows, but there are {len(self._ids):,} vectors.")
-        self._table = pa.table({"id": self._ids, **dict(zip(own.column_names, own.columns, strict=True))})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _View, (Rows(self._ids, self._vectors, self._nulls), self._table, self._metric)
+
+    def __copy__(self) -> "_View":
+        twin = object.__new__(_View)
+        vars(twin).update(vars(self))
+        return twin
 
     def count(self) -> int:
         return len(self._ids)
-
-    def token(self) -> Hashable:
-        return 0
-
-    def fingerprint(self) -> str:
-        digest = xxh3_128(str(self._vectors.dtype).encode())
-        for batch in self.scan():
-            digest.update(ascii(batch.ids.tolist()).encode())
-            for array in (batch.vectors, batch.nulls):
-                digest.update(b"" if array is None else array.tobytes())
-        return digest.hexdigest()
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
         for start, stop in row_blocks(len(self._ids), BATCH_ROWS) or [(0, 0)]:
             yield self._rows(slice(start, stop), columns)
 
-    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array]:
-        if where is None:
-            return exact_search(self.scan(), queries, k, self.metric)
-        allowed = self._passing(np.arange(len(self._ids)), where)
-        batches = (self._rows(allowed[start:stop]) for start, stop in row_blocks(len(allowed), BATCH_ROWS))
-        return exact_search(batches, queries, k, self.metric)
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        batches = self.scan()
+        if where is not None:
+            allowed = self._passing(np.arange(len(self._ids)), where)
+            blocks = row_blocks(len(allowed), BATCH_ROWS) or [(0, 0)]
+            batches = (self._rows(allowed[start:stop]) for start, stop in blocks)
+        return matches_of(self, exact_search(batches, query, k, self._metric), columns, vectors)
 
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
@@ -89,20 +104,38 @@ class ArrayStore:
         positions = self._passing(self._positions[rows[rows >= 0]], where)
         return self._rows(positions, self._table.column_names if columns is None else columns, vectors)
 
+    def id_filter(self, where: Any) -> Callable[[Array], Array]:
+        where = where if isinstance(where, pc.Expression) else id_filter(where)
+
+        def mask(ids: Array) -> Array:
+            positions = self._positions[self._lookup.rows_of(ids)]
+            return np.isin(positions, self._passing(positions, where))
+
+        return mask
+
     def compile_filter(self, conditions: Sequence[Condition]) -> pc.Expression:
-        require_columns([column for column, _, _ in conditions], self._table.column_names, "this store")
+        require_columns([column for column, _, _ in conditions], self._fields, "this store")
         try:
-            tests = [
-                pc.field(column).isin(value) if sign == "in" else COMPARISONS[sign](pc.field(column), value)
-                for column, sign, value in conditions
-            ]
+            tests = [self._test(*condition) for condition in conditions]
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise InputError(f"The filter's values cannot be used: {error}") from error
         return reduce(lambda left, right: left & right, tests, pc.scalar(True))
 
+    def _test(self, column: str, sign: str, value: Any) -> pc.Expression:
+        path, kind = self._fields[column]
+        field, values = (
+            pc.field(*path),
+            [typed_value(each, kind) for each in (value if sign == "in" else [value])],
+        )
+        if pa.types.is_float16(kind):  # Arrow cannot compare these
+            field, values = field.cast(pa.float32()), [pa.scalar(each).cast(pa.float32()) for each in values]
+        if sign != "in":
+            return COMPARISONS[sign](field, values[0])
+        return field.isin(pa.array(values)) if values else pc.scalar(False)
+
     def _rows(self, which: slice | Array, columns: Sequence[str] = (), vectors: bool = True) -> Rows:
-        require_columns(columns, self._table.column_names, "this store")
-        table = self._table.select(list(columns)) if columns else None
+        require_columns(columns, self._fields, "this store")
+        table = pa.table({name: arrow_column(self._table, name) for name in columns}) if columns else None
         if table is not None:
             table = table[which] if isinstance(which, slice) else table.take(which)
         nulls = None if self._nulls is None else self._nulls[which]
@@ -119,26 +152,28 @@ class ArrayStore:
             raise InputError(f"The filter does not fit the columns: {str(error).splitlines()[0]}") from error
 
 
-def open_npy(address: str, options: StoreOptions) -> VectorStore:
+def open_npy(address: str, options: StoreOptions) -> Store:
     """A matrix whose ids are its row numbers."""
-    path = Path(address)
-    return FileStore([path], lambda: ArrayStore(load_npy(path), metric=options.metric))
+    return FileStore([Path(address)], partial(_load_npy, Path(address), options))
 
 
-def open_parquet(address: str, options: StoreOptions) -> VectorStore:
+def _load_npy(path: Path, options: StoreOptions) -> Store:
+    return ArrayStore(load_npy(path), metric=options.metric)
+
+
+def open_parquet(address: str, options: StoreOptions) -> Store:
     """A table with a column of vectors. Without an id column, ids are row numbers."""
-    path = Path(address)
+    return FileStore([Path(address)], partial(_load_parquet, Path(address), options))
 
-    def load() -> ArrayStore:
-        table = read_parquet(path)
-        named = {"vector_column": arrow_vector_column(options.vector_column, table.schema, str(path))}
-        if options.id_column or "id" in table.column_names:
-            named["id_column"] = options.id_column or "id"
-        require_columns(named.values(), table.column_names, str(path))
-        ids = table[named["id_column"]] if "id_column" in named else None
-        others = table.drop_columns(named["vector_column"])
-        store = ArrayStore(table[named["vector_column"]], ids, options.metric, columns=others)
-        store.options = {**store.options, **named}
-        return store
 
-    return FileStore([path], load)
+def _load_parquet(path: Path, options: StoreOptions) -> Store:
+    table = read_parquet(path)
+    named = {"vector_column": arrow_vector_column(options.vector_column, table.schema, str(path))}
+    if options.id_column or "id" in table.column_names:
+        named["id_column"] = options.id_column or "id"
+    require_columns(named.values(), arrow_fields(table.schema), str(path))
+    ids = arrow_column(table, named["id_column"]) if "id_column" in named else None
+    others = table.select([name for name in table.column_names if name != named["vector_column"]])
+    store = ArrayStore(arrow_column(table, named["vector_column"]), ids, options.metric, columns=others)
+    store.options = {**store.options, **named}
+    return store

@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from lpmt_plugin import InputError, LPMTError, Searcher, VectorStore, reindex
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.extension import Array
 from lpmt_plugin.store import Condition
 
 _random = np.random.default_rng(0)

@@ -36,6 +36,16 @@ def single_threaded_blas() -> AbstractContextManager[object]:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
+def limited_blas(threads: int) -> AbstractContextManager[object]:
+    """Hold every numerical library that is loaded by now to at most ``threads``."""
+    return ThreadpoolController().limit(limits=min(threads, blas_threads()))
+
+
+def blas_threads() -> int:
+    """The threads that BLAS may use now, which is how scikit-learn's users limit an estimator."""
+    return min((each["num_threads"] for each in _thread_pools().select(user_api="blas").info()), default=1)
+
+
 class Executor:
     """Calls ``function(start, stop, *shared)`` for each block on threads, and yields results in order.
 
@@ -43,7 +53,7 @@ class Executor:
     """
 
     shards = 1
-    """How many parts the approximate neighbour search is split into."""
+    """How many parts the search graph is built in."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         self.threads = usable_cores() if threads is None else checked_count("threads", threads, 1, 1024)
@@ -54,7 +64,7 @@ class Executor:
         return self
 
     def threads_per_shard(self) -> int:
-        """The threads that one shard's search may start."""
+        """The threads that the build of one shard may start."""
         return self.threads
 
     def map(

@@ -21,7 +21,7 @@ _BURST = 64
 
 
 class SearchGraph(NamedTuple):
-    """``ProximityGraph`` as kernels read them, with the width of beam that they need. An beam_width of 0 means none.
+    """A ``ProximityGraph`` as the kernels read it, with the beam width that it needs. A width of 0 means no graph.
 
     A target of n + j, at the end of a list, is a detour to node j. Detours are closed until a search has settled
     without them, so adding one cannot lead any search astray.
@@ -77,6 +77,24 @@ def _admit(
     return size, cursor
 
 
+@kernel
+def _admit_all(vectors: Array, query: Array, fresh: Array, beam: Array) -> int:
+    size = np.intp(0)
+    for first in range(0, len(vectors), _BURST):
+        count = min(_BURST, len(vectors) - first)
+        for position in range(count):
+            fresh[position] = first + position
+        size = _admit(vectors, query, fresh, count, beam, size, np.intp(0))[0]
+    return size
+
+
+@kernel
+def _copy_out(beam: Array, size: int, out: Array) -> int:
+    for position in range(len(out)):
+        out[position] = beam[position] & _NODE if position < size else MISSING
+    return min(size, len(out))
+
+
 @checked_kernel
 def _reopen(search_graph: SearchGraph, beam: Array, size: int) -> int:
     """Mark as unexpanded the nodes in the beam that have detours. Returns the first one's place, or ``size``."""
@@ -103,8 +121,14 @@ def search(
     avoided: int,
     out: Array,
 ) -> int:
-    """Fill ``out`` with the nearest nodes found from ``start``, never passing ``avoided``. Returns how many."""
-    marks, fresh, beam = beam_scratch.marks[:-1], beam_scratch.fresh, beam_scratch.beam
+    """Fill ``out`` with the nearest nodes found from ``start``, never passing ``avoided``. Returns how many.
+
+    The beam is as wide as the graph asks for, or as ``out`` if that is wider. With no graph, every node is measured.
+    """
+    marks, fresh = beam_scratch.marks[:-1], beam_scratch.fresh
+    beam = beam_scratch.beam[: max(len(out), search_graph.beam_width)]
+    if len(search_graph.offsets) == 0:
+        return _copy_out(beam, _admit_all(vectors, query, fresh, beam), out)
     if beam_scratch.marks[-1] == 255:
         for node in range(len(beam_scratch.marks)):
             beam_scratch.marks[node] = 0
@@ -140,9 +164,7 @@ def search(
             detours_open, cursor = True, _reopen(search_graph, beam, size)
         if cursor + 1 < size:
             prefetch(search_graph.targets, search_graph.offsets[beam[cursor + 1] & _NODE])
-    for position in range(len(out)):
-        out[position] = beam[position] & _NODE if position < size else MISSING
-    return min(size, len(out))
+    return _copy_out(beam, size, out)
 
 
 @kernel

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.jit import checked_kernel, kernel, prefetch, vector_kernel
+from lpmt_plugin._util.tables import Table, prefetch_from, row_of, table
 
 FLOATS_PER_CACHE_LINE = 16
 
@@ -27,17 +28,20 @@ def prefetch_row(matrix: Array, row: int) -> None:
 
 
 @vector_kernel
-def distance_table(vectors: Array, nodes: Array, rows: int, columns: int, out: Array) -> None:
+def distance_table(vectors: Table, nodes: Array, rows: int, columns: int, out: Array) -> None:
     """Set ``out[r, c] = d(nodes[r], nodes[c])`` for r < rows and c < columns.
 
     Two rows meet four columns at a time, so each loaded value serves several sums. ``out`` must have room for
     one row and three columns more.
     """
     for r in range(0, rows, 2):
-        a, b = vectors[nodes[r]], vectors[nodes[min(r + 1, rows - 1)]]
+        a, b = row_of(vectors, nodes[r]), row_of(vectors, nodes[min(r + 1, rows - 1)])
         for c in range(0, columns, 4):
-            w, x = vectors[nodes[c]], vectors[nodes[min(c + 1, columns - 1)]]
-            y, z = vectors[nodes[min(c + 2, columns - 1)]], vectors[nodes[min(c + 3, columns - 1)]]
+            w, x = row_of(vectors, nodes[c]), row_of(vectors, nodes[min(c + 1, columns - 1)])
+            y, z = (
+                row_of(vectors, nodes[min(c + 2, columns - 1)]),
+                row_of(vectors, nodes[min(c + 3, columns - 1)]),
+            )
             aw = ax = ay = az = bw = bx = by = bz = np.float32(0)
             for i in range(a.shape[0]):
                 aw += (a[i] - w[i]) * (a[i] - w[i])
@@ -56,17 +60,18 @@ def distance_table(vectors: Array, nodes: Array, rows: int, columns: int, out: A
 
 
 @checked_kernel
-def fill_distances(vectors: Array, nodes: Array, query: Array, out: Array) -> None:
-    """Set ``out[j] = d(query, vectors[nodes[j]])``."""
+def fill_distances(vectors: Table, nodes: Array, query: Array, out: Array) -> None:
+    """Set ``out[j] = d(query, row_of(vectors, nodes[j]))``."""
     for position in range(len(nodes)):
         if position + 2 < len(nodes):
-            prefetch_row(vectors, nodes[position + 2])
-        out[position] = np.sqrt(squared_distance(query, vectors[nodes[position]]))
+            prefetch_from(vectors, nodes[position + 2])
+        out[position] = np.sqrt(squared_distance(query, row_of(vectors, nodes[position])))
 
 
-def distances_to(vectors: Array, query: Array, nodes: Array | None = None) -> Array:
+def distances_to(vectors: Array | Table, query: Array, nodes: Array | None = None) -> Array:
     """d(query, vectors[j]) for each j of ``nodes``, or for every row."""
-    nodes = np.arange(len(vectors), dtype=np.uint32) if nodes is None else nodes.astype(np.uint32)
+    parts = vectors if isinstance(vectors, tuple) else table(vectors)
+    nodes = np.arange(sum(map(len, parts)), dtype=np.uint32) if nodes is None else nodes.astype(np.uint32)
     out = np.empty(len(nodes), np.float32)
-    fill_distances(frozen(vectors), nodes, query, out)
+    fill_distances(parts, nodes, query, out)
     return out

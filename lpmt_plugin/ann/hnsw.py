@@ -82,10 +82,10 @@ def _matrix(owners: Array, counts: Array, lists: Array, total: int) -> csr_array
     return csr_array((np.ones(len(targets), np.bool_), targets, offsets), shape=(total, total))
 
 
-def build_hnsw_graph(vectors: Array, threads: int, beam_width: int) -> ProximityGraph:
-    """The graph of a new index of ``vectors`` (n ≥ 1, d), with M = 16 and ef_construction = ``beam_width``."""
+def build_hnsw_graph(vectors: Array, threads: int, ef_construction: int) -> ProximityGraph:
+    """The graph of a new index of ``vectors`` (n ≥ 1, d), with M = 16."""
     index = hnswlib.Index("l2", vectors.shape[1])
-    index.init_index(len(vectors), M=16, ef_construction=beam_width)
+    index.init_index(len(vectors), M=16, ef_construction=ef_construction)
     # Rows are stored near their neighbours, so a sweep in their order stays in the cache. Each sweep takes a random
     # sample twice the size of the last, which spans the space early as a shuffle would.
     order = np.argsort(-np.random.default_rng(0).geometric(0.5, len(vectors)), kind="stable")

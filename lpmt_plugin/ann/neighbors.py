@@ -39,18 +39,18 @@ def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
     rows = np.arange(total)
     if total <= EXACT_ROWS:
         return exact_neighbors(vectors, rows, count, executor)
-    shards = row_blocks(total, -(-total // executor.shards))
-    best = Neighbors(np.empty((total, 0), np.uint32), np.empty((total, 0), np.float32))
-    for found in executor.map(
-        "neighbours", _search_shard, shards, vectors, count, executor.threads_per_shard()
-    ):
-        best = nearest_of(vectors, rows, np.hstack([best.nodes, found]), count, executor)
-    return completed(vectors, best, executor)
+    graph = SearchGraph.of(build_hnsw_graph(vectors, executor.threads, _EF_CONSTRUCTION), 2 * count)
+
+    def block(start: int, stop: int) -> Array:
+        return search_all(vectors, graph, vectors[start:stop], count + 1, rows[start:stop])
+
+    found = np.concatenate(list(executor.local().map("neighbours", block, row_blocks(total))))
+    return completed(vectors, nearest_of(vectors, rows, found, count, executor), executor)
 
 
 def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor) -> Neighbors:
     """The lists of ``rows``, by comparing each with every row."""
-    found = exact_candidates(vectors, rows, np.arange(len(vectors)), count, executor)
+    found = _exact_candidates(vectors, rows, count, executor)
     return nearest_of(vectors, rows, found, count, executor)
 
 
@@ -63,46 +63,24 @@ def completed(vectors: Array, lists: Neighbors, executor: Executor) -> Neighbors
     return lists
 
 
-def _search_shard(start: int, stop: int, vectors: Array, count: int, threads: int) -> Array:
-    """Every row's nearest among the rows ``start:stop``, itself perhaps included."""
-    shard = vectors[start:stop]
-    search_graph = SearchGraph.of(build_hnsw_graph(shard, threads, _EF_CONSTRUCTION), 2 * count)
-
-    def block(first: int, last: int) -> Array:
-        own = np.arange(first, last) - start
-        starts = np.where((own >= 0) & (own < len(shard)), own, search_graph.entry)
-        found = search_all(shard, search_graph, vectors[first:last], count + 1, starts)
-        return np.where(found == MISSING, found, found + np.uint32(start))
-
-    return np.concatenate(list(Executor(threads).map("", block, row_blocks(len(vectors)))))
-
-
-def exact_candidates(
-    vectors: Array, rows: Array, among: Array, count: int, executor: Executor, radii: Array | None = None
-) -> Array:
-    """For each of ``rows``, the ``count`` + 1 nearest of ``among``, by blocked matrix products.
-
-    With ``radii``, one for each of ``rows``, only those within that distance; the rest is ``MISSING``.
-    """
-    radii = np.full(len(rows), np.inf) if radii is None else radii.astype(np.float64)
+def _exact_candidates(vectors: Array, rows: Array, count: int, executor: Executor) -> Array:
+    """For each of ``rows``, its ``count`` + 1 nearest rows, by blocked matrix products."""
     blocks = row_blocks(len(rows), min(512, len(rows) // executor.threads + 1))
     with single_threaded_blas():
-        parts = executor.map("neighbours", _exact_block, blocks, vectors, rows, radii, among, count + 1)
+        parts = executor.map("neighbours", _exact_block, blocks, vectors, rows, count + 1)
         return fill(np.empty((len(rows), count + 1), np.uint32), parts)
 
 
-def _exact_block(
-    start: int, stop: int, vectors: Array, rows: Array, radii: Array, among: Array, count: int
-) -> Array:
+def _exact_block(start: int, stop: int, vectors: Array, rows: Array, count: int) -> Array:
     # ‖b‖² − 2a·b cancels badly in a tight cluster far from the origin, hence float64.
     queries = vectors[rows[start:stop]].astype(np.float64)
     nodes = np.full((len(queries), count), MISSING, np.uint32)
-    keys = (radii[start:stop] ** 2 - np.einsum("ij,ij->i", queries, queries))[:, None].repeat(count, axis=1)
+    keys = np.full(nodes.shape, np.inf)
     queries *= -2
-    for first, last in row_blocks(len(among), 512):
-        tile = vectors[among[first:last]].astype(np.float64)
+    for first, last in row_blocks(len(vectors), 512):
+        tile = vectors[first:last].astype(np.float64)
         _keep_smallest(
-            queries @ tile.T, np.einsum("ij,ij->i", tile, tile), among[first:last].copy(), nodes, keys
+            queries @ tile.T, np.einsum("ij,ij->i", tile, tile), np.arange(first, last), nodes, keys
         )
     return nodes
 

@@ -23,9 +23,10 @@ def info(
     table: options.Table = None,
     vectors: options.Vectors = None,
 ) -> None:
-    """Describe an index and, given its store, how far behind that it is. A lone argument is the index."""
-    from lpmt_plugin.indexing.changes import count_changes
+    """Describe an index and, given its store, how far behind the store it is. A lone argument is the index."""
     from lpmt_plugin.storage import format as index_format
+    from lpmt_plugin.stores.first_protocol import as_store
+    from lpmt_plugin.stores.identity import count_changes
 
     if index is None:
         # What is not a folder is not quoted, since it may be an address with a password.
@@ -38,10 +39,14 @@ def info(
     fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
         with options.open_store(context, store, index) as opened:
-            fields["behind"] = count_changes(contents.collection, opened)._asdict()
+            fields["behind"] = count_changes(contents, as_store(opened))._asdict()
     if as_json:
         print_json(fields)
     else:
+        delta = fields["delta"]
+        fields["delta"] = (
+            f"{delta['rows']:,} rows added, {delta['deleted']:,} deleted, {decimal(delta['bytes'])}"
+        )
         print_fields(
             {
                 ("size" if name == "bytes" else name): decimal(value) if name == "bytes" else value

@@ -10,7 +10,9 @@ from typer import Argument, Context, Option
 
 from lpmt_plugin.errors import IndexFileError, InputError
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.locations import index_folder
 from lpmt_plugin.storage.manifest import read_manifest
+from lpmt_plugin.store import Store as StoreBase
 from lpmt_plugin.store import StoreOptions, VectorStore
 from lpmt_plugin.stores.registry import opened
 
@@ -26,8 +28,14 @@ def _store_option(text: str) -> Any:
 
 Store = Annotated[str, Argument(help=_STORE_HELP, show_default=False)]
 OptionalStore = Annotated[str | None, Argument(help=_STORE_HELP, show_default=False)]
-IndexPath = Annotated[Path, Option("--index", help="The index's folder.", show_default=False)]
-OptionalIndexPath = Annotated[Path | None, Option("--index", help="The index's folder.")]
+_INDEX = Option(
+    "--index",
+    help="The index's folder.",
+    show_default=False,
+    callback=lambda path: path and index_folder(path),
+)
+IndexPath = Annotated[Path, _INDEX]
+OptionalIndexPath = Annotated[Path | None, _INDEX]
 IdColumn = Annotated[str | None, _store_option("The column of ids; 'id' by default.")]
 VectorColumn = Annotated[str | None, _store_option("The column of vectors, if there are several.")]
 Metric = Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")]
@@ -46,7 +54,9 @@ Threads = Annotated[int | None, Option(help="Every core by default.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def open_store(context: Context, address: str, index: Path | None) -> AbstractContextManager[VectorStore]:
+def open_store(
+    context: Context, address: str, index: Path | None
+) -> AbstractContextManager[StoreBase | VectorStore]:
     """Open the store with the command's store options; for those left out, with what the index remembers."""
     remembered = {}
     if index is not None:

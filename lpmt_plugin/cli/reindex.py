@@ -29,6 +29,9 @@ def reindex(
     rebuild: Annotated[
         bool, Option("--rebuild", help="Start afresh, without the index's settings or model.")
     ] = False,
+    compact: Annotated[
+        bool, Option("--compact", help="Build a new base now, however small the delta is.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate memory and disk.")] = False,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
@@ -54,6 +57,7 @@ def reindex(
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
             rebuild=rebuild,
+            compact=compact,
             dry_run=dry_run,
             write_column=write_column,
             threads=threads,
@@ -81,6 +85,11 @@ def _describe(report: "ReindexReport", index: str, metric: str) -> str:
     ]
     if report.action == "refreshed":
         lines.append(f"{report.added:,} added, {report.changed:,} changed, {report.deleted:,} deleted.")
+        lines[-1] += (
+            f" The delta holds {report.delta_rows:,} changes."
+            if report.delta_rows
+            else " The base was built anew."
+        )
     if report.null_vectors or report.zero_vectors:
         lines.append(f"Skipped {report.null_vectors:,} null and {report.zero_vectors:,} zero vectors.")
     if report.labelled_rows and report.query_settings:

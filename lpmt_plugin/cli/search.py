@@ -105,7 +105,10 @@ def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:
     ]
     cells += row.get("columns", {}).items()
     if reason := row.get("explanation"):
-        chain = "".join(f" → {hop['id']} ({hop['cost']:.2f})" for hop in reason["hops"])
+        chain = "".join(
+            f" → {'(hidden)' if hop['id'] is None else hop['id']} ({hop['cost']:.2f})"
+            for hop in reason["hops"]
+        )
         cells += [
             ("plain rank", reason["plain_rank"]),
             ("chain (cost of each hop)", f"query{chain}" if chain else "by distance alone"),

@@ -9,16 +9,20 @@ import numpy as np
 
 from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin._util.limits import MAX_K, checked_count
+from lpmt_plugin.building.build import build_contents
+from lpmt_plugin.building.learning import fit_encoder
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import Evaluation, MethodResult
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.indexing.build import build_contents
-from lpmt_plugin.indexing.learning import fit_encoder
-from lpmt_plugin.query.engine import Engine
+from lpmt_plugin.index import Index
+from lpmt_plugin.model.contents import Learned
+from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
-from lpmt_plugin.store import VectorStore
+from lpmt_plugin.storage.locations import StrPath
+from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.running import Field, Ranker, run
 from lpmt_plugin.trials.trial import Trial
 
@@ -26,7 +30,7 @@ _TIMED_QUERIES = 50
 
 
 def evaluate(
-    store: VectorStore,
+    store: Store | VectorStore,
     *,
     labels: Any = None,
     queries: Any = None,
@@ -57,6 +61,7 @@ def evaluate(
         depth: how far down each ranking is scored.
     """
     check_kinds(settings, query_settings)
+    store = as_store(store)
     depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
     indexed = None if index is None else Index.load(index)._contents
     trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
@@ -72,7 +77,8 @@ def evaluate(
     encoders: dict[tuple[str, str], SearchEncoder | None] = {("plain", "lpmt"): None}
     if learn and trial.tags is not None:
         try:
-            encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, None, executor)
+            parameters = indexed.learned.parameters if indexed and indexed.learned else {}
+            encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, parameters, executor)
         except InputError as error:
             notes.append(f"ILIA was left out. {error}")
     elif learn and indexed and indexed.learned:
@@ -81,14 +87,19 @@ def evaluate(
     rankers: dict[str, Ranker] = {}
     latencies = {}
     for (alone, reranked), encoder in encoders.items():
-        graph = getattr(store, "proximity_graph", None)
+        view, learned = store.view(), encoder and Learned(encoder, "")
         contents = build_contents(
-            trial.gallery, settings, query_settings, executor, encoder=encoder, proximity_graph=graph
+            trial.gallery,
+            settings,
+            query_settings,
+            executor,
+            learned=learned,
+            lent_graph=view.proximity_graph,
         )
         field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
-        engine = Engine(contents)
-        rankers.update({alone: field.plain, reranked: field.reranked(engine.walker, query_settings)})
-        latencies[alone], latencies[reranked] = _latencies(store, trial, engine, field)
+        walker = Walker(contents)
+        rankers.update({alone: field.plain, reranked: field.reranked(walker, query_settings)})
+        latencies[alone], latencies[reranked] = _latencies(view, trial, walker)
     scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
     methods = {
         name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
@@ -97,21 +108,19 @@ def evaluate(
     return Evaluation(len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, notes)
 
 
-def _latencies(store: VectorStore, trial: Trial, engine: Engine, field: Field) -> tuple[float, float]:
+def _latencies(view: StoreView, trial: Trial, walker: Walker) -> tuple[float, float]:
     """The median milliseconds for a top-10 query, candidate search included: without LPMT, then with it."""
-    settings = engine.contents.query_settings
-    vectors = trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES])
+    settings = walker.contents.query_settings
+    vectors, plain_order = (
+        trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES]),
+        replace(settings, plain_weight=1),
+    )
+
+    def reranked(number: int, settings: QuerySettings = settings) -> object:
+        return rank(walker, walker.prepare(vectors[[number]])[0], 10, settings, Scope())
 
     def alone(number: int) -> object:
-        if engine.learned is None:
-            return store.search(vectors[[number]], 10)
-        return engine.own_starts(engine.prepare(vectors[[number]]))
-
-    def reranked(number: int) -> object:
-        if not engine.finds_starts:
-            store.search(vectors[[number]], engine.start_count(settings))
-        starts = None if engine.finds_starts else field.starts[[number]]
-        return engine.expand(engine.prepare(vectors[[number]]), starts, 10, settings)
+        return reranked(number, plain_order) if walker.contents.learned else view.search(vectors[number], 10)
 
     def milliseconds(search: Callable[[int], object], number: int) -> float:
         started = time.perf_counter()

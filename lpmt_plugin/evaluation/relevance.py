@@ -9,15 +9,15 @@ from typing import Any
 
 from lpmt_plugin._util.executor import Progress
 from lpmt_plugin._util.limits import checked_count
+from lpmt_plugin.building.labels import LabelSource
+from lpmt_plugin.building.snapshot import read_store, reported_scan
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.indexing.changes import check_same_space, check_sample
-from lpmt_plugin.indexing.labels import LabelSource
 from lpmt_plugin.inputs.label_files import file_has_column, names_a_file
 from lpmt_plugin.inputs.query_files import Qrels, Queries, read_qrels, read_queries
 from lpmt_plugin.inputs.vectors import as_queries
-from lpmt_plugin.model.collection import read_store
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.store import VectorStore, check_store
+from lpmt_plugin.store import Store
+from lpmt_plugin.stores.identity import check_same_space, check_sample
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, Trial, hold_out, judged
 
 
@@ -32,9 +32,8 @@ class Relevance:
     ignore_same: Any
     max_queries: int
 
-    def trial(self, store: VectorStore, indexed: Contents | None, progress: Progress) -> Trial:
+    def trial(self, store: Store, indexed: Contents | None, progress: Progress) -> Trial:
         """Files are read first, so that a mistake in one shows before the store is scanned."""
-        check_store(store)
         most = checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000)
         if (self.queries is None) != (self.qrels is None) or (self.labels is None and self.qrels is None):
             raise InputError("Say what is relevant: give labels, or give both queries and qrels.")
@@ -43,8 +42,8 @@ class Relevance:
                 "ignore_same compares held-out rows with the others, so it goes with labels, not qrels."
             )
         if indexed is not None:
-            check_same_space(indexed.collection, store)
-            check_sample(indexed.collection, store)
+            check_same_space(indexed, store)
+            check_sample(indexed, store.view())
         labels, groups = self._label_sources(store.options.get("id_column", "id"))
         given = None if self.qrels is None else (_queries(self.queries, store.dimension), _qrels(self.qrels))
 
@@ -52,7 +51,8 @@ class Relevance:
             dict.fromkeys(name for source in (labels, groups) if source for name in source.columns)
         )
         folder = Path(tempfile.gettempdir())
-        snapshot = read_store(store, indexed.collection.space if indexed else None, columns, folder, progress)
+        scan = reported_scan(store.view(), columns, progress)
+        snapshot = read_store(store, scan, indexed.collection.space if indexed else None, folder)
         tags = labels.tags_for(snapshot) if labels else None
         if given is not None:
             return judged(snapshot.collection, tags, *given, most)

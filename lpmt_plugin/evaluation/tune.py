@@ -2,25 +2,26 @@
 
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.neighbors import find_neighbors
+from lpmt_plugin.building.build import learn_vectors
+from lpmt_plugin.building.learning import fit_encoder
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import MethodResult, Tuning
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.indexing.build import learn_vectors
+from lpmt_plugin.index import Index
 from lpmt_plugin.indexing.job import reindex
-from lpmt_plugin.indexing.learning import fit_encoder
 from lpmt_plugin.manifold.graph import build_graph
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.manifest import MANIFEST_FILE
 from lpmt_plugin.storage.writing import check_own_folder
-from lpmt_plugin.store import VectorStore
+from lpmt_plugin.store import Store, VectorStore
+from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS, choose
 from lpmt_plugin.trials.measures import loses
 from lpmt_plugin.trials.running import Field, Ranker, run
@@ -31,7 +32,7 @@ HOP_EXPONENTS = (None, 1.0, 2.0, 3.0, 5.0)
 
 
 def tune(
-    store: VectorStore,
+    store: Store | VectorStore,
     path: StrPath,
     *,
     labels: Any = None,
@@ -54,17 +55,16 @@ def tune(
         path: the index's folder. It is built if it does not exist.
         save: False only reports the choice.
     """
-    check_own_folder(Path(path))
+    check_own_folder(index_folder(path))
     executor = Executor(threads, progress)
-    indexed = Index.load(path)._contents if (Path(path) / MANIFEST_FILE).exists() else None
+    indexed = Index.load(path)._contents if (index_folder(path) / MANIFEST_FILE).exists() else None
     trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
-        store, indexed, executor.progress
+        as_store(store), indexed, executor.progress
     )
     encoder = indexed.learned.encoder if indexed and indexed.learned else None
-    if encoder is not None and qrels is None and trial.tags is not None:
-        encoder = fit_encoder(
-            trial.gallery, trial.tags, None, executor
-        )  # the stored model has seen the queries
+    if indexed and indexed.learned and qrels is None and trial.tags is not None:
+        # The stored model has seen the queries.
+        encoder = fit_encoder(trial.gallery, trial.tags, indexed.learned.parameters, executor)
     settings, query_settings = (
         (indexed.settings, indexed.query_settings) if indexed else (BuildSettings(), QuerySettings())
     )
@@ -114,9 +114,8 @@ def _options(
     neighbors = find_neighbors(vectors, widest, executor)
     field, options = Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor), {}
     for each in scaled:
-        walker = Walker(
-            Contents(gallery, *build_graph(vectors, neighbors, each, executor), each, query_settings)
-        )
+        graph, measurements = build_graph(vectors, neighbors, each, executor)
+        walker = Walker(Contents(gallery, graph, measurements, each, query_settings))
         for exponent, weight in product(HOP_EXPONENTS, PLAIN_WEIGHTS):
             varied = replace(query_settings, hop_exponent=exponent, plain_weight=weight)
             options[each, varied] = field.reranked(walker, varied)

@@ -22,11 +22,15 @@ from lpmt_plugin.ilia.archive import read_archive, write_archive
 from lpmt_plugin.ilia.importances import reduce_labels
 from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
 from lpmt_plugin.inputs.tags import Tags, tags_for_rows
-from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, is_arrow
+from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, from_tensor, is_arrow
 
 
 class _UnfittedError(InputError, NotFittedError):
     """Caught by handlers of either kind."""
+
+
+class _SparseError(InputError, TypeError):
+    """scikit-learn expects a ``TypeError`` here."""
 
 
 @contextmanager
@@ -62,7 +66,12 @@ def check_learnable(labelled: Tags, fewest: int) -> None:
 
 
 def _dense_columns(vectors: Any) -> Any:
-    """An Arrow or pandas column of vectors as a matrix. scikit-learn judges everything else."""
+    """A tensor, or an Arrow or pandas column of vectors, as a matrix. scikit-learn judges everything else."""
+    if hasattr(vectors, "toarray"):
+        raise _SparseError(
+            "The features are a sparse matrix, and dense data is required. Call .toarray() first."
+        )
+    vectors = from_tensor(vectors)
     is_column = getattr(vectors, "ndim", 2) == 1 and vectors.dtype == object
     if not (is_column or (is_arrow(vectors) and hasattr(vectors, "type"))):
         return vectors

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen
-from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.executor import Executor, blas_threads
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.ilia.basis import Basis, solve_with_every_row
 from lpmt_plugin.ilia.importances import recover_importances
@@ -44,7 +44,7 @@ def choose_scaling(rows: Array, targets: Array, kernel: str) -> str:
 
 
 def _nearest(rows: Array, count: int) -> Array:
-    return find_neighbors(frozen(rows.astype(np.float32, copy=False)), count, Executor()).nodes
+    return find_neighbors(frozen(rows.astype(np.float32, copy=False)), count, Executor(blas_threads())).nodes
 
 
 def fit(rows: Array, labels: Array, options: Any, random: np.random.RandomState) -> Fit:

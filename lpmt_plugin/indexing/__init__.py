@@ -1,1 +1,1 @@
-"""From a stream of rows to the contents of an index."""
+"""The reindex job: what to do, with what resources, and whether the index belongs to the store."""

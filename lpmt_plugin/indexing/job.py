@@ -7,29 +7,38 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.executor import Executor, Progress
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.index import StrPath
-from lpmt_plugin.indexing.changes import check_overlap, check_same_space, count_changes
+from lpmt_plugin.building.delta import apply_difference, delta_limit
+from lpmt_plugin.building.difference import ChangeCounts, find_difference
+from lpmt_plugin.building.snapshot import read_store, reported_scan
+from lpmt_plugin.errors import store_errors
+from lpmt_plugin.indexing.learned_column import LearnedColumn
 from lpmt_plugin.indexing.plan import Plan, index_snapshot
 from lpmt_plugin.indexing.resources import Estimate, estimate
-from lpmt_plugin.model.collection import Changes, Snapshot, changes_between, read_store
 from lpmt_plugin.model.contents import Contents, Source
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage import format as index_format
+from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.manifest import MANIFEST_FILE, Manifest
 from lpmt_plugin.storage.writing import Writer, check_own_folder, leftovers, writing
-from lpmt_plugin.store import Rows, VectorStore, WritesVectorColumns, check_store
+from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.stores.first_protocol import as_store
+from lpmt_plugin.stores.identity import check_overlap, check_same_space
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
 
 
+COMPACTION_SHARE = 0.2
+"""The base is built anew once the delta has added, or deleted, more rows than this share of the base's."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReindexReport:
-    """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``."""
+    """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``.
+
+    ``delta_rows`` is the number of rows that the delta now adds or deletes. It is 0 after a compaction.
+    """
 
     action: Literal["built", "refreshed", "unchanged", "planned"]
     rows: int
@@ -37,6 +46,7 @@ class ReindexReport:
     added: int = 0
     changed: int = 0
     deleted: int = 0
+    delta_rows: int = 0
     null_vectors: int = 0
     zero_vectors: int = 0
     labelled_rows: int = 0
@@ -47,7 +57,7 @@ class ReindexReport:
 
 
 def reindex(
-    store: VectorStore,
+    store: Store | VectorStore,
     path: StrPath,
     *,
     labels: Any = None,
@@ -56,6 +66,7 @@ def reindex(
     settings: BuildSettings | Mapping[str, Any] | None = None,
     query_settings: QuerySettings | Mapping[str, Any] | None = None,
     rebuild: bool = False,
+    compact: bool = False,
     dry_run: bool = False,
     write_column: str | None = None,
     threads: int | None = None,
@@ -64,6 +75,7 @@ def reindex(
 ) -> ReindexReport:
     """Build an index of the store in the folder ``path``, or refresh the one that is there.
 
+    A refresh adds the changed rows to the index's delta, and compacts that into a new base once it is large.
     An argument that is left out keeps what the index has. Readers may go on searching throughout.
 
     Args:
@@ -74,27 +86,27 @@ def reindex(
         ilia: an ``ILIA`` whose parameters replace the defaults.
         settings, query_settings: whole settings, or a dict of only those to change.
         rebuild: ignore the existing index, with its settings and its model.
+        compact: build a new base from all the rows now, however small the delta is.
         dry_run: only estimate memory and disk.
         write_column: also write the learned vectors to this new column of a LanceDB table.
         threads: every core by default.
         ray: the address of a Ray cluster to run the costly stages on.
         progress: called with a stage's name, the work done and the work in all.
     """
-    started, folder = time.perf_counter(), Path(path)
-    check_store(store)
+    started, folder = time.perf_counter(), index_folder(path)
+    own = as_store(store)
     plan = Plan.checked(
         settings, query_settings, labels, label_separator, ilia, store.options.get("id_column", "id")
     )
-    if write_column is not None and not isinstance(store, WritesVectorColumns):
-        raise InputError("This store cannot hold the learned vectors. write_column needs a LanceDB table.")
+    column = LearnedColumn(store, write_column)
     check_own_folder(folder)
-    job = _Job(store, folder, plan, rebuild, write_column)
+    job = _Job(own, folder, plan, rebuild, compact, column)
     previous, manifest = job.open_previous(verify=False)
     plan.settings_after(previous)  # refuses bad settings before the folder is touched
     if dry_run:
         report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate(previous))
     elif previous is not None and manifest is not None and job.has_nothing_to_do(previous, manifest):
-        report = _report("unchanged", previous, manifest["generation"], Changes())
+        report = _report("unchanged", previous, manifest["generation"], ChangeCounts())
     else:
         del previous
         with writing(folder) as writer, _executor(threads, ray, progress) as executor:
@@ -112,119 +124,134 @@ def _executor(
     return connect(ray, threads, progress)
 
 
-def _report(action: Any, contents: Contents, generation: int, changes: Changes) -> ReindexReport:
-    collection = contents.collection
-    counts: dict[str, Any] = {**changes._asdict(), **collection.skipped._asdict()}
+def _report(action: Any, contents: Contents, generation: int, changes: ChangeCounts) -> ReindexReport:
+    counts: dict[str, Any] = {**changes._asdict(), **contents.collection.skipped._asdict()}
     return ReindexReport(
         action=action,
-        rows=len(collection),
+        rows=len(contents),
         generation=generation,
+        delta_rows=len(contents.delta),
         query_settings=contents.query_settings,
         **counts,
     )
 
 
+def _most_delta_rows(contents: Contents) -> int:
+    """Half of the delta's limit is left for the rows that a searcher adds in memory."""
+    if not contents.finds_neighbors:
+        return 0
+    return min(int(COMPACTION_SHARE * len(contents.collection)), delta_limit(contents) // 2)
+
+
 @dataclass(frozen=True)
 class _Job:
-    store: VectorStore
+    store: Store
     folder: Path
     plan: Plan
     rebuild: bool
-    write_column: str | None
+    compact: bool
+    column: LearnedColumn
 
     def open_previous(self, verify: bool) -> tuple[Contents, Manifest] | tuple[None, None]:
         if self.rebuild or not (self.folder / MANIFEST_FILE).exists():
             return None, None
         contents, manifest = index_format.load(self.folder, verify)
-        check_same_space(contents.collection, self.store)
+        check_same_space(contents, self.store)
         return contents, manifest
 
     def estimate(self, previous: Contents | None) -> Estimate:
         settings, _ = self.plan.settings_after(previous)
         learned = self.plan.labels is not None or bool(previous and previous.learned)
-        return estimate(self.store.count(), self.store.dimension, settings, learned, self.folder)
+        with store_errors():
+            rows = self.store.view().count()
+        return estimate(rows, self.store.dimension, settings, learned, self.folder)
 
     def has_nothing_to_do(self, previous: Contents, manifest: Manifest) -> bool:
-        """Whether that is plain without a scan, and so without taking the lock."""
+        """True if the store's version and the settings show that the index is current. No lock is needed then."""
         return (
             self.plan.labels is None
-            and self.write_column is None
+            and self.column.name is None
+            and not (self.compact and len(previous.delta))
             and self.plan.settings_after(previous) == (previous.settings, previous.query_settings)
             and not leftovers(self.folder, manifest)
-            and previous.source.fingerprint is not None
-            and previous.source == self._source(self.store.fingerprint())
+            and previous.source.version is not None
+            and previous.source == self._view()[1]
         )
 
-    def run(self, writer: Writer, executor: Executor) -> ReindexReport:
-        plan = self.plan
-        previous, manifest = self.open_previous(verify=True)
-        self.estimate(previous).require()
-        snapshot, source = self._read(previous, writer, executor)
-        collection, tags = snapshot.collection, plan.tags_for(snapshot)
-        del snapshot
-        changes = Changes(added=len(collection))
-        if previous is not None:
-            changes = changes_between(previous.collection, collection)
-            check_overlap(previous.collection, changes)
+    def _view(self) -> tuple[StoreView, Source]:
+        with store_errors():
+            view = self.store.view()
+        return view, Source(view.version if view.durable else None, dict(self.store.options))
 
+    def run(self, writer: Writer, executor: Executor) -> ReindexReport:
+        previous, manifest = self.open_previous(verify=True)
+        (view, source), plan = self._view(), self.plan
         settings, query_settings = plan.settings_after(previous)
-        same_rows = previous is not None and not any(changes)
+        contents, changes, snapshot, tags = None, None, None, None
+        if previous is not None:
+            contents, changes = self._refreshed(previous, view, settings, executor)
+        if contents is None or plan.labels is not None:
+            self.estimate(previous).require()
+            # Content hashes are those of prepared vectors, so a refresh keeps the space.
+            space = previous.collection.space if previous and (len(previous) or previous.learned) else None
+            scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
+            snapshot = read_store(self.store, scan, space, writer.folder)
+            tags = plan.tags_for(snapshot)
         fitted = previous.learned.labels_digest if previous and previous.learned else None
-        new_tags = None if tags is None or (same_rows and plan.digest(tags) == fitted) else tags
-        if previous and manifest and same_rows and new_tags is None and settings == previous.settings:
-            action, generation = "unchanged", manifest["generation"]
-            kept = replace(previous.collection, skipped=collection.skipped)
-            contents = replace(previous, collection=kept, source=source, query_settings=query_settings)
-            self._approve(previous.learned.encoder if previous.learned else None)
-            described = index_format.describe(contents)
-            writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
+        same_tags = tags is None or (changes == ChangeCounts() and plan.digest(tags, previous) == fitted)
+
+        if contents is not None and same_tags:
+            assert manifest is not None
+            contents = replace(contents, source=source, query_settings=query_settings)
+            self.column.approve(contents.learned)
+            if changes == ChangeCounts():
+                action, generation = "unchanged", manifest["generation"]
+                described = index_format.describe(contents)
+                writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
+            else:
+                action, generation = "refreshed", index_format.publish(contents, writer, manifest)
         else:
-            action = "refreshed" if previous else "built"
-            graph = getattr(self.store, "proximity_graph", None)
+            assert snapshot is not None
+            collection, snapshot, lent = snapshot.collection, None, store_errors()(view.proximity_graph)
+            new_tags = None if same_tags else tags
             contents = index_snapshot(
-                collection, plan, new_tags, executor, previous, writer.folder, graph, self._approve
+                collection, plan, new_tags, executor, previous, writer.folder, lent, self.column.approve
             )
             executor.progress("writing", 0, 1)
             generation = index_format.publish(replace(contents, source=source), writer)
             executor.progress("writing", 1, 1)
-        if self.write_column is not None:
-            self._write_column(self.write_column, contents)
-            # That write changed the store's fingerprint, though none of the indexed vectors.
-            token, fingerprint = self.store.token(), self.store.fingerprint()
-            if not any(count_changes(collection, self.store)) and self.store.token() == token:
-                writer.amend({"source": self._source(fingerprint)._asdict()})
-        report = _report(action, contents, generation, changes)
+            action = "refreshed" if previous else "built"
+
+        if self.column.name is not None:
+            self.column.write(contents)
+            # That write changed the store's version, though none of the indexed vectors.
+            view, source = self._view()
+            if not any(find_difference(contents, view.scan(), 0).counts):
+                writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
+        report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
         if tags is None or plan.labels is None:
             return report
         return replace(report, labelled_rows=len(tags.labelled()), unmatched_labels=plan.labels.unmatched)
 
-    def _source(self, fingerprint: str | None) -> Source:
-        return Source(fingerprint, dict(self.store.options))
-
-    def _read(self, previous: Contents | None, writer: Writer, executor: Executor) -> tuple[Snapshot, Source]:
-        store = self.store
-        token, fingerprint = store.token(), store.fingerprint()
-        # Content hashes are those of prepared vectors, so they compare only within one space.
-        space = (
-            previous.collection.space if previous and (len(previous.collection) or previous.learned) else None
-        )
-        columns = self.plan.labels.columns if self.plan.labels else ()
-        snapshot = read_store(store, space, columns, writer.folder, executor.progress)
-        return snapshot, self._source(fingerprint if store.token() == token else None)
-
-    def _approve(self, encoder: SearchEncoder | None) -> None:
-        if self.write_column is not None and isinstance(self.store, WritesVectorColumns):
-            if encoder is None:
-                raise InputError("write_column stores the learned vectors, so it needs labels.")
-            self.store.check_vector_column(self.write_column, encoder.digest())
-
-    def _write_column(self, name: str, contents: Contents) -> None:
-        assert isinstance(self.store, WritesVectorColumns)
-        assert contents.learned is not None
-        collection, learned = contents.collection, contents.graph.vectors
-
-        def vectors_of(ids: Array) -> Rows:
-            rows = collection.ids.rows_of(ids)
-            return Rows(ids, learned[collection.members.row_nodes[rows]], rows < 0)
-
-        self.store.write_vector_column(name, contents.learned.encoder.digest(), vectors_of)
+    def _refreshed(
+        self, previous: Contents, view: StoreView, settings: BuildSettings, executor: Executor
+    ) -> tuple[Contents | None, ChangeCounts]:
+        """The index with the store's changes in its delta, or None if it needs a new base; and those changes."""
+        most, delta = _most_delta_rows(previous), previous.delta
+        # New labels refit the model if any row has changed, and a new model needs a new base.
+        if self.compact or self.plan.labels is not None:
+            most = 0
+        scan = reported_scan(view, (), executor.progress)
+        difference = find_difference(previous, scan, max(most - len(delta.ids), 0), strict=True)
+        check_overlap(previous, difference)
+        too_large = difference.ids is None or len(delta.deleted) + len(difference.outdated) > most
+        if (
+            settings != previous.settings
+            or (self.compact and len(delta))
+            or (any(difference.counts) and too_large)
+        ):
+            return None, difference.counts
+        contents = apply_difference(previous, difference, executor.progress)
+        return replace(
+            contents, collection=replace(contents.collection, skipped=difference.skipped)
+        ), difference.counts

@@ -1,20 +1,21 @@
 """From a snapshot to the contents of an index: ILIA first if there are labels, then LPMT."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lpmt_plugin._util.arrays import Array
+import numpy as np
+
 from lpmt_plugin._util.executor import Executor
-from lpmt_plugin.ann.hnsw import ProximityGraph
+from lpmt_plugin.building.build import LentGraph, build_contents
+from lpmt_plugin.building.labels import LabelSource, tags_digest
+from lpmt_plugin.building.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.indexing.build import build_contents
-from lpmt_plugin.indexing.labels import LabelSource, tags_digest
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection, Snapshot
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.model.contents import Contents, Learned
 from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class Plan(NamedTuple):
     ) -> "Plan":
         if ilia is not None and labels is None:
             raise InputError("ilia= only configures learning from labels. Pass labels too.")
+        if ilia is not None and not hasattr(ilia, "get_params"):
+            raise InputError(f"Expected an ILIA(...) for ilia=; got {type(ilia).__name__}.")
         return Plan(
             settings,
             query_settings,
@@ -60,8 +63,19 @@ class Plan(NamedTuple):
     def tags_for(self, snapshot: Snapshot) -> Tags | None:
         return None if self.labels is None else self.labels.tags_for(snapshot)
 
-    def digest(self, tags: Tags) -> str:
-        return tags_digest(tags, self.ilia and sorted(self.ilia.get_params().items()))
+    def ilia_parameters(self, previous: Contents | None) -> Mapping[str, Any]:
+        """Those of ``ilia``, as a manifest can hold them; or else those that the index was fitted with."""
+        if self.ilia is None:
+            return previous.learned.parameters if previous is not None and previous.learned else {}
+        given = self.ilia.get_params()
+        if isinstance(random := given["random_state"], np.random.RandomState):
+            given["random_state"] = int(deepcopy(random).randint(2**31))
+        return {
+            name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()
+        }
+
+    def digest(self, tags: Tags, previous: Contents | None) -> str:
+        return tags_digest(tags, sorted(self.ilia_parameters(previous).items()) or None)
 
 
 def index_snapshot(
@@ -71,30 +85,23 @@ def index_snapshot(
     executor: Executor,
     previous: Contents | None = None,
     folder: Path | None = None,
-    proximity_graph: Callable[[], tuple[Array, ProximityGraph]] | None = None,
-    approve: Callable[[SearchEncoder | None], None] = lambda encoder: None,
+    lent_graph: LentGraph = lambda: None,
+    approve: Callable[[Learned | None], None] = lambda learned: None,
 ) -> Contents:
     """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
     settings, query_settings = plan.settings_after(previous)
-    kept = previous.learned if previous else None
-    encoder, digest = (kept.encoder, kept.labels_digest) if kept else (None, "")
+    learned = None if previous is None else previous.learned
     if tags is not None:
-        from lpmt_plugin.indexing.learning import fit_encoder
+        from lpmt_plugin.building.learning import fit_encoder
         from lpmt_plugin.trials.choosing import choose_plain_weight
 
-        encoder, digest = fit_encoder(collection, tags, plan.ilia, executor), plan.digest(tags)
+        parameters = plan.ilia_parameters(previous)
+        encoder = fit_encoder(collection, tags, parameters, executor)
+        learned = Learned(encoder, plan.digest(tags, previous), parameters)
         if not plan.fixes_blend():
-            weight = choose_plain_weight(collection, tags, plan.ilia, settings, query_settings, executor)
+            weight = choose_plain_weight(collection, tags, parameters, settings, query_settings, executor)
             query_settings = replace(query_settings, plain_weight=weight)
-    approve(encoder)
+    approve(learned)
     return build_contents(
-        collection,
-        settings,
-        query_settings,
-        executor,
-        encoder=encoder,
-        labels_digest=digest,
-        previous=previous,
-        proximity_graph=proximity_graph,
-        folder=folder,
+        collection, settings, query_settings, executor, learned=learned, lent_graph=lent_graph, folder=folder
     )

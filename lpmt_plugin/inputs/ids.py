@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.vectors import is_arrow
+from lpmt_plugin.inputs.vectors import from_tensor, is_arrow
 
 NO_IDS = np.empty(0, np.int64)
 
@@ -23,7 +25,7 @@ def as_ids(values: Any) -> Array:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"Expected a list of ids; got {type(values).__name__}.")
     if hasattr(values, "__array__"):
-        array = np.asarray(values)
+        array = np.asarray(from_tensor(values))
         if array.ndim == 2 and len(array) == 1:
             array = array[0]
         if array.ndim != 1:
@@ -44,7 +46,7 @@ def ids_for(values: Any, rows: int) -> Array:
 
 def _from_objects(items: list[Any]) -> Array:
     kinds = set(map(type, items))
-    if items and all(issubclass(kind, str) for kind in kinds):
+    if items and all(issubclass(kind, str | UUID) for kind in kinds):
         return np.array(items if kinds == {str} else [str(item) for item in items], object)
     if not all(issubclass(kind, int | np.integer) and kind is not bool for kind in kinds):
         found = ", ".join(sorted(kind.__name__ for kind in kinds))
@@ -93,3 +95,28 @@ def parse_ids(values: Iterable[Any], as_text: bool) -> Array:
                 "If a spreadsheet reformatted the ids, format that column as text and export it again."
             )
     return as_ids([int(item) for item in items])
+
+
+def positions_in(ids: Array, wanted: Array) -> Array:
+    """The first position of each of ``wanted`` in a short list of ``ids``, or −1."""
+    position = dict(zip(ids.tolist()[::-1], range(len(ids) - 1, -1, -1), strict=True))
+    return np.array([position.get(id_, -1) for id_ in wanted.tolist()], np.int64)
+
+
+def canonical_uuids(texts: Iterable[str]) -> list[str]:
+    """Those of the texts that spell a UUID, in the dashed, lower-case form."""
+    uuids = []
+    for text in texts:
+        with suppress(ValueError):
+            uuids.append(str(UUID(text)))
+    return uuids
+
+
+def uuid_spellings(ids: Array) -> list[Array]:
+    """The ids as given; and string ids also with each UUID in its dashed form, and as bare hexadecimal digits."""
+    if ids.dtype != object:
+        return [ids]
+    uuids = [canonical_uuids([id_]) for id_ in ids]
+    dashed = [uuid[0] if uuid else id_ for uuid, id_ in zip(uuids, ids, strict=True)]
+    bare = [uuid[0].replace("-", "") if uuid else id_ for uuid, id_ in zip(uuids, ids, strict=True)]
+    return [ids, np.array(dashed, object), np.array(bare, object)]

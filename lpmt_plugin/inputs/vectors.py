@@ -15,6 +15,17 @@ def is_arrow(values: object) -> bool:
     return type(values).__module__.startswith("pyarrow")
 
 
+def from_tensor(values: Any) -> Any:
+    """A PyTorch tensor, or a list of them, as NumPy, whatever its device, gradient or type. Else ``values``."""
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return [from_tensor(each) for each in values]
+    if not hasattr(values, "detach"):
+        return values
+    tensor = values.detach().cpu().to_dense()
+    # NumPy has no bfloat16 or 8-bit floats.
+    return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy()
+
+
 def check_dimension(dimension: int) -> int:
     if not 1 <= dimension <= MAX_DIMENSION:
         raise InputError(f"Vectors have {dimension:,} dimensions; the limit is 1 to {MAX_DIMENSION:,}.")
@@ -47,9 +58,9 @@ def as_vector(value: Any, dimension: int) -> Array:
     if isinstance(value, str):
         raise InputError("The query must be a vector, not text. Embed it with the model that made the rows.")
     try:
-        vector = np.asarray(value.as_py() if hasattr(value, "as_py") else value)
-        vector = vector.astype(np.float64) if vector.dtype == object else vector
-    except (ValueError, TypeError, OverflowError) as error:
+        vector = np.asarray(value.as_py() if hasattr(value, "as_py") else from_tensor(value))
+        vector = vector.astype(np.float64) if vector.dtype.kind in "OV" else vector
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise InputError(f"The query must be a list of {dimension} numbers.") from error
     if vector.dtype.kind not in "fiub" or vector.ndim == 0:
         raise InputError(f"The query must be a list of {dimension} real numbers; got {type(value).__name__}.")
@@ -64,9 +75,13 @@ def _from_python(values: Any, dimension: int | None, what: str) -> tuple[Array, 
     if hasattr(values, "toarray"):
         raise InputError(f"The {what} are a sparse matrix. Call .toarray() on it first.")
     try:
-        matrix = np.asarray(values)
+        matrix = np.asarray(values := from_tensor(values))
     except ValueError:
         matrix = np.fromiter(values, object)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"The {what} cannot be read as numbers: {error}") from error
+    if matrix.dtype.kind == "V" and matrix.dtype.name.startswith(("bfloat", "float")):
+        matrix = matrix.astype(np.float32)  # the narrow floats of JAX and TensorFlow
     if matrix.shape == (0,) and dimension:
         return np.empty((0, dimension), np.float32), None
     if matrix.dtype != object or matrix.ndim == 0:

@@ -1,4 +1,4 @@
-"""Gives an unseen vector a state, and links it to the graph without entering the graph.
+"""Gives an unseen vector a state and links it to the graph, without changing the graph.
 
 w_qj = exp(−2·d_w(q,j)² / (r_k(q)·r_k(j))) over the k nearest, times 0.1 where d_w(q,j) > r_k(j)
 p̂_q = Σ_j w_qj·p̂_j, restricted to the nearest node and those with d_w(q,j) ≤ r_k₁(j), normalised
@@ -10,12 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.containers import insert_unique, offer
+from lpmt_plugin._util.containers import offer
 from lpmt_plugin._util.jit import checked_kernel
-from lpmt_plugin.ann.distances import prefetch_row, squared_distance
+from lpmt_plugin._util.tables import prefetch_from, row_of
 from lpmt_plugin.manifold.diffusion import LEAST_AFFINITY, LEAST_RADIUS, ONE_WAY_AFFINITY
-from lpmt_plugin.manifold.graph import GRAPH_RADIUS, LINK_RADIUS, REGION_RADIUS, SMOOTHING_RADIUS, Graph
+from lpmt_plugin.manifold.graph import (
+    GRAPH_RADIUS,
+    LINK_RADIUS,
+    REGION_RADIUS,
+    SMOOTHING_RADIUS,
+    Measurements,
+)
 from lpmt_plugin.manifold.links import LinkCost, link_costs
+from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.states import Mixture, add_local, add_mass, keep_largest
 from lpmt_plugin.manifold.transport import Transport, relaxed_costs
 from lpmt_plugin.manifold.whitening import project, whitened
@@ -23,16 +30,23 @@ from lpmt_plugin.settings import BuildSettings
 
 
 class StateSettings(NamedTuple):
-    """The build's constants that a query's state must share."""
+    """The constants of the build that the state of a query, or of an added row, must share."""
 
     graph_neighbors: int
     smoothing_size: int
     reciprocal_weight: float
     link_cost: LinkCost
 
+    @staticmethod
+    def of(settings: BuildSettings, measurements: Measurements) -> "StateSettings":
+        link_cost = measurements.link_cost(settings)
+        return StateSettings(
+            settings.graph_neighbors, settings.smoothing_size, settings.reciprocal_weight, link_cost
+        )
+
 
 class Attachment(NamedTuple):
-    """Where a vector sits in the graph. ``attach`` fills it; m is the number of neighbours a node has."""
+    """Where a vector sits in the graph. m is the number of neighbours that a node has."""
 
     seeds: Array  # (m,) uint32: the nearest nodes, by plain distance
     seed_distances: Array  # (m,) float32
@@ -44,11 +58,11 @@ class Attachment(NamedTuple):
     transport: Array  # (ℓ,) float32
     one_way: Array  # (ℓ,) bool
     link_costs: Array  # (ℓ,) float32
-    region_mass: Array  # (m,) float64, scratch
+    region_mass: Array  # (m,) float64: p̂ on ``near``
 
     @staticmethod
-    def for_graph(graph: Graph, settings: BuildSettings) -> "Attachment":
-        listed, size = graph.neighbors.shape[1], settings.state_size
+    def for_graph(graph: LiveGraph, settings: BuildSettings) -> "Attachment":
+        listed, size = graph.neighbors[0].shape[1], settings.state_size
         links = min(settings.links, listed)
         return Attachment(
             seeds=np.empty(listed, np.uint32),
@@ -66,110 +80,80 @@ class Attachment(NamedTuple):
 
 
 @checked_kernel
-def _consider(graph: Graph, seen: Mixture, count: int, query: Array, nodes: Array, out: Attachment) -> int:
-    """Offer the nodes not seen yet as seeds, and return how many have been seen."""
-    first = count
-    for node in nodes:
-        if insert_unique(seen.slots, seen.members, count, node) == count:
-            seen.mass[count] = 0
-            count += 1
-    for slot in range(first, min(first + 4, count)):
-        prefetch_row(graph.vectors, seen.members[slot])
-    for slot in range(first, count):
-        if slot + 4 < count:
-            prefetch_row(graph.vectors, seen.members[slot + 4])
-        distance = np.sqrt(squared_distance(query, graph.vectors[seen.members[slot]]))
-        offer(out.seeds, out.seed_distances, min(slot, len(out.seeds)), seen.members[slot], distance)
-    return count
-
-
-@checked_kernel
-def _find_seeds(graph: Graph, seen: Mixture, query: Array, starts: Array, beam: int, out: Attachment) -> None:
-    """Search from ``starts`` until the lists of the ``beam`` nearest nodes have all been looked at.
-
-    This recovers neighbours that an approximate store missed, and fills the list when the candidates were few
-    or were all copies of one vector. ``seen.mass`` marks the nodes whose list has been looked at.
-    """
-    count = _consider(graph, seen, np.intp(0), query, starts, out)
-    position = 0
-    while position < min(beam, count, len(out.seeds)):
-        node = out.seeds[position]
-        position += 1
-        if seen.mass[seen.slots[node]] == 0:
-            seen.mass[seen.slots[node]] = 1
-            count = _consider(graph, seen, count, query, graph.neighbors[node], out)
-            position = 0
-    if count < len(out.seeds):
-        raise IndexError("a neighbour list repeats a node")
-
-
-@checked_kernel
-def _embed(graph: Graph, state_settings: StateSettings, mixture: Mixture, out: Attachment) -> None:
-    near, distances = out.near, out.near_distances
-    k = min(state_settings.graph_neighbors, len(near))
+def fill_region_mass(graph: LiveGraph, settings: StateSettings, mixture: Mixture, out: Attachment) -> None:
+    """Set ``out.region_mass`` to p̂_q, from ``out.near`` and its distances."""
+    near, distances, mass = out.near, out.near_distances, out.region_mass
+    k = min(settings.graph_neighbors, len(near))
     radius = max(np.float64(distances[k - 1]), LEAST_RADIUS)
     # Exponents are taken relative to the largest, or every weight of a far query would underflow.
     largest = -np.inf
     for j in range(k):
-        out.region_mass[j] = -2 * (distances[j] / radius) * distances[j] / graph.radii[near[j], GRAPH_RADIUS]
-        largest = max(largest, out.region_mass[j])
+        mass[j] = -2 * (distances[j] / radius) * distances[j] / row_of(graph.radii, near[j])[GRAPH_RADIUS]
+        largest = max(largest, mass[j])
     count = 0
     for j in range(k):
-        weight = max(np.exp(out.region_mass[j] - largest), LEAST_AFFINITY)
-        if distances[j] > graph.radii[near[j], GRAPH_RADIUS]:
+        weight = max(np.exp(mass[j] - largest), LEAST_AFFINITY)
+        if distances[j] > row_of(graph.radii, near[j])[GRAPH_RADIUS]:
             weight *= ONE_WAY_AFFINITY
         count = add_local(mixture, count, graph.neighbors, graph.local_mass, near[j], weight)
 
     total = 0.0
     for j in range(len(near)):
         count = add_mass(mixture, count, near[j], 0.0)
-        in_region = j == 0 or distances[j] <= graph.radii[near[j], REGION_RADIUS]
-        out.region_mass[j] = mixture.mass[mixture.slots[near[j]]] if in_region else 0.0
-        total += out.region_mass[j]
-
-    count = 0
+        in_region = j == 0 or distances[j] <= row_of(graph.radii, near[j])[REGION_RADIUS]
+        mass[j] = mixture.mass[mixture.slots[near[j]]] if in_region else 0.0
+        total += mass[j]
     for j in range(len(near)):
-        if out.region_mass[j] > 0:
-            count = add_mass(
-                mixture, count, near[j], (1 + state_settings.reciprocal_weight) * out.region_mass[j] / total
-            )
-    for j in range(min(state_settings.smoothing_size - 1, len(near))):
-        weight = 1 + state_settings.reciprocal_weight * (
-            distances[j] <= graph.radii[near[j], SMOOTHING_RADIUS]
-        )
-        count = add_local(mixture, count, graph.neighbors, graph.local_mass, near[j], weight)
+        mass[j] /= total
+
+
+@checked_kernel
+def smooth_state(
+    graph: LiveGraph, settings: StateSettings, mixture: Mixture, count: int, out: Attachment
+) -> None:
+    """Set the state to p_q. The ``count`` nodes of ``mixture`` already hold (1 + κ)·p̂_q."""
+    for j in range(min(settings.smoothing_size - 1, len(out.near))):
+        reciprocal = out.near_distances[j] <= row_of(graph.radii, out.near[j])[SMOOTHING_RADIUS]
+        weight = 1 + settings.reciprocal_weight * reciprocal
+        count = add_local(mixture, count, graph.neighbors, graph.local_mass, out.near[j], weight)
     keep_largest(mixture, count, out.state_nodes, out.state_mass)
 
 
 @checked_kernel
 def attach(
-    graph: Graph,
-    state_settings: StateSettings,
+    graph: LiveGraph,
+    settings: StateSettings,
     mixture: Mixture,
     work: Transport,
     query: Array,
-    starts: Array,
-    beam: int,
     out: Attachment,
 ) -> None:
-    """Fill ``out`` for the vector ``query`` (d,), given at least one node to start from. Links use relaxed W₁."""
-    _find_seeds(graph, mixture, query, starts, beam, out)
+    """Fill the rest of ``out`` for the vector ``query`` (d,), given its seeds. Links use the relaxed W₁."""
     for node in out.seeds:
-        prefetch_row(graph.whitening_coordinates, node)
-        prefetch_row(graph.radii, node)
-        prefetch_row(graph.neighbors, node)
-        prefetch_row(graph.local_mass, node)
-        prefetch_row(graph.state_nodes, node)
-        prefetch_row(graph.state_mass, node)
+        prefetch_from(graph.whitening_coordinates, node)
+        prefetch_from(graph.radii, node)
+        prefetch_from(graph.neighbors, node)
+        prefetch_from(graph.local_mass, node)
+        prefetch_from(graph.state_nodes, node)
+        prefetch_from(graph.state_mass, node)
     project(graph.whitening_axes, query, out.coordinates)
     for j in range(len(out.seeds)):
-        distance = whitened(out.seed_distances[j], out.coordinates, graph.whitening_coordinates[out.seeds[j]])
+        coordinates = row_of(graph.whitening_coordinates, out.seeds[j])
+        distance = whitened(out.seed_distances[j], out.coordinates, coordinates)
         offer(out.near, out.near_distances, j, out.seeds[j], distance)
-    _embed(graph, state_settings, mixture, out)
+
+    fill_region_mass(graph, settings, mixture, out)
+    count = np.intp(0)
+    for j in range(len(out.near)):
+        if out.region_mass[j] > 0:
+            count = add_mass(
+                mixture, count, out.near[j], (1 + settings.reciprocal_weight) * out.region_mass[j]
+            )
+    smooth_state(graph, settings, mixture, count, out)
 
     linked = out.near[: len(out.link_costs)]
     for j in range(len(linked)):
-        out.one_way[j] = out.near_distances[j] > graph.radii[linked[j], LINK_RADIUS]
+        out.one_way[j] = out.near_distances[j] > row_of(graph.radii, linked[j])[LINK_RADIUS]
     relaxed_costs(
         graph.vectors,
         work,
@@ -180,4 +164,4 @@ def attach(
         linked,
         out.transport,
     )
-    link_costs(state_settings.link_cost, out.transport, out.near_distances, out.one_way, out.link_costs)
+    link_costs(settings.link_cost, out.transport, out.near_distances, out.one_way, out.link_costs)

@@ -77,12 +77,17 @@ def build_graph(
     )
     links, link_cost = link_states(vectors, neighbors, *states, settings, executor)
 
-    ranks = np.array([k, listed, max(smoothing - 1, 1), min(settings.links, listed)])
-    radii = neighbors.distances[:, ranks - 1].clip(LEAST_RADIUS)
+    radii = neighbors.distances[:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
     graph = Graph(*map(frozen, (vectors, axes, coordinates, neighbors.nodes, radii, local, *states, *links)))
     return graph, Measurements(
         tuple(beta.tolist()), link_cost.typical_transport, link_cost.typical_length, dimension
     )
+
+
+def radius_ranks(settings: BuildSettings, listed: int) -> Array:
+    """The rank of the neighbour whose distance gives each column of ``Graph.radii``, in lists of ``listed`` nodes."""
+    ranks = (settings.graph_neighbors, listed, settings.smoothing_size - 1, settings.links)
+    return np.clip(ranks, 1, listed)
 
 
 def graph_layout(

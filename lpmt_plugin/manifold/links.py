@@ -15,6 +15,7 @@ from scipy.sparse import csr_array
 from lpmt_plugin._util.arrays import Array, fill, row_blocks
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.jit import kernel
+from lpmt_plugin._util.tables import Table, table
 from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.manifold.diffusion import list_matrix, mirror_positions
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
@@ -55,7 +56,7 @@ def link_states(
     settings: BuildSettings,
     executor: Executor,
 ) -> tuple[Links, LinkCost]:
-    """Link the rows and price the links. Each pair is solved once, by its lower row."""
+    """Link the rows and work out each link's cost. Each pair is solved once, by its lower row."""
     lengths, one_way = _pairs(*neighbors.first(settings.links))
     mirror = mirror_positions(lengths)
     upward = mirror > np.arange(lengths.nnz, dtype=mirror.dtype)
@@ -109,23 +110,24 @@ def _transport_block(
     offsets = offsets[start : stop + 1].astype(np.int64)
     targets = targets[offsets[0] : offsets[-1]].copy()
     offsets -= offsets[0]
+    points, states = table(vectors), (table(nodes), table(mass))
     if exact:
         groups = enumerate(np.split(targets, offsets[1:-1]), start)
         return np.concatenate(
-            [exact_costs(vectors, nodes[row], mass[row], nodes, mass, group) for row, group in groups]
+            [exact_costs(points, nodes[row], mass[row], *states, group) for row, group in groups]
         )
     out = np.empty(len(targets), np.float32)
-    _relaxed_block(start, vectors, Transport.for_states(*nodes.shape), nodes, mass, offsets, targets, out)
+    _relaxed_block(start, points, Transport.for_states(*nodes.shape), *states, offsets, targets, out)
     return out
 
 
 @kernel
 def _relaxed_block(
     start: int,
-    vectors: Array,
+    vectors: Table,
     work: Transport,
-    nodes: Array,
-    mass: Array,
+    nodes: Table,
+    mass: Table,
     offsets: Array,
     targets: Array,
     out: Array,
@@ -135,8 +137,8 @@ def _relaxed_block(
         relaxed_costs(
             vectors,
             work,
-            nodes[start + row],
-            mass[start + row],
+            nodes[0][start + row],
+            mass[0][start + row],
             nodes,
             mass,
             targets[first:last],

@@ -13,6 +13,7 @@ from lpmt_plugin._util.arrays import Array, join_each, row_blocks
 from lpmt_plugin._util.containers import insert_unique, offer
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin._util.tables import Table, row_of, table
 from lpmt_plugin.ann.neighbors import reciprocal
 
 
@@ -37,12 +38,13 @@ def add_mass(mixture: Mixture, count: int, node: int, mass: float) -> int:
 
 
 @checked_kernel
-def add_local(mixture: Mixture, count: int, neighbors: Array, local: Array, node: int, weight: float) -> int:
+def add_local(mixture: Mixture, count: int, neighbors: Table, local: Table, node: int, weight: float) -> int:
     """Add weight·p̂_node, and return the new count."""
-    count = add_mass(mixture, count, node, weight * local[node, 0])
-    for position in range(neighbors.shape[1]):
-        if local[node, position + 1] > 0:
-            count = add_mass(mixture, count, neighbors[node, position], weight * local[node, position + 1])
+    listed, mass = row_of(neighbors, node), row_of(local, node)
+    count = add_mass(mixture, count, node, weight * mass[0])
+    for position in range(len(listed)):
+        if mass[position + 1] > 0:
+            count = add_mass(mixture, count, listed[position], weight * mass[position + 1])
     return count
 
 
@@ -99,15 +101,15 @@ def _state_block(
     start: int, stop: int, nodes: Array, local: Array, weights: Array, size: int
 ) -> tuple[Array, Array]:
     out = np.empty((stop - start, size), np.uint32), np.empty((stop - start, size), np.float32)
-    _smooth(start, nodes, local, weights, Mixture.for_nodes(len(nodes)), *out)
+    _smooth(start, table(nodes), table(local), weights, Mixture.for_nodes(len(nodes)), *out)
     return out
 
 
 @kernel
 def _smooth(
     start: int,
-    nodes: Array,
-    local: Array,
+    nodes: Table,
+    local: Table,
     weights: Array,
     mixture: Mixture,
     out_nodes: Array,
@@ -116,6 +118,6 @@ def _smooth(
     for row in range(start, start + len(out_nodes)):
         count = 0
         for position in range(weights.shape[1]):
-            source = np.uint32(row) if position == 0 else nodes[row, position - 1]
+            source = np.uint32(row) if position == 0 else nodes[0][row, position - 1]
             count = add_local(mixture, count, nodes, local, source, weights[row, position])
         keep_largest(mixture, count, out_nodes[row - start], out_mass[row - start])

@@ -13,7 +13,8 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import insert_unique
 from lpmt_plugin._util.jit import checked_kernel, kernel
-from lpmt_plugin.ann.distances import distance_table, prefetch_row
+from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
+from lpmt_plugin.ann.distances import distance_table
 
 RESIDUE = 1e-6
 """A remainder below this is rounding, and must not count as a destination."""
@@ -46,10 +47,10 @@ class Transport(NamedTuple):
 
 
 @checked_kernel
-def _insert_state(vectors: Array, work: Transport, count: int, nodes: Array, mass: Array) -> int:
+def _insert_state(vectors: Table, work: Transport, count: int, nodes: Array, mass: Array) -> int:
     for position in range(len(nodes)):
         if mass[position] > 0 and insert_unique(work.slots, work.members, count, nodes[position]) == count:
-            prefetch_row(vectors, nodes[position])
+            prefetch_from(vectors, nodes[position])
             count += 1
     return count
 
@@ -89,12 +90,12 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
 
 @checked_kernel
 def relaxed_costs(
-    vectors: Array,
+    vectors: Table,
     work: Transport,
     nodes: Array,
     mass: Array,
-    all_nodes: Array,
-    all_mass: Array,
+    all_nodes: Table,
+    all_mass: Table,
     targets: Array,
     out: Array,
 ) -> None:
@@ -103,27 +104,29 @@ def relaxed_costs(
         last = min(first + _GROUP, len(targets))
         sources = count = _insert_state(vectors, work, np.intp(0), nodes, mass)
         for target in targets[first:last]:
-            count = _insert_state(vectors, work, count, all_nodes[target], all_mass[target])
+            count = _insert_state(vectors, work, count, row_of(all_nodes, target), row_of(all_mass, target))
         distance_table(vectors, work.members, count, sources, work.ground)
         for position in range(first, last):
             target = targets[position]
-            out[position] = _relaxed_cost(work, sources, mass, all_nodes[target], all_mass[target])
+            out[position] = _relaxed_cost(
+                work, sources, mass, row_of(all_nodes, target), row_of(all_mass, target)
+            )
 
 
 def exact_costs(
-    vectors: Array, nodes: Array, mass: Array, all_nodes: Array, all_mass: Array, targets: Array
+    vectors: Table, nodes: Array, mass: Array, all_nodes: Table, all_mass: Table, targets: Array
 ) -> Array:
     """The exact W₁ from the state (nodes, mass) to each of ``targets``, by POT's network simplex."""
     import ot
     from scipy.spatial.distance import cdist
 
     out = np.zeros(len(targets), np.float32)
-    for position, target in enumerate(targets):
-        support, slot = np.unique(np.concatenate([nodes, all_nodes[target]]), return_inverse=True)
-        surplus = np.bincount(slot, np.concatenate([mass, -all_mass[target]]))
+    for position, state in enumerate(zip(take(all_nodes, targets), take(all_mass, targets), strict=True)):
+        support, slot = np.unique(np.concatenate([nodes, state[0]]), return_inverse=True)
+        surplus = np.bincount(slot, np.concatenate([mass, -state[1]]))
         gives, takes = surplus > RESIDUE, surplus < -RESIDUE
         if gives.any() and takes.any():
             a, b = surplus[gives], -surplus[takes]
-            ground = cdist(vectors[support[gives]], vectors[support[takes]])
+            ground = cdist(take(vectors, support[gives]), take(vectors, support[takes]))
             out[position] = a.sum() * ot.emd2(a / a.sum(), b / b.sum(), ground)
     return out

@@ -12,9 +12,9 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, rise
-from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel, prefetch
+from lpmt_plugin._util.jit import inlined_kernel, kernel, prefetch
 from lpmt_plugin.manifold.attachment import Attachment
-from lpmt_plugin.manifold.graph import Graph
+from lpmt_plugin.manifold.live_graph import LiveGraph
 
 FROM_QUERY = 2**32 - 1
 """The parent of a node that the query links to directly."""
@@ -36,14 +36,13 @@ class Walk(NamedTuple):
     frontier: Array  # a heap of (Σ c^p, node), with outdated entries left in
 
     @staticmethod
-    def for_graph(graph: Graph) -> "Walk":
-        total = len(graph.vectors)
+    def for_nodes(total: int, links: int) -> "Walk":
         return Walk(
             np.full(total, np.inf, np.float32),
             np.empty(total, np.uint32),
             np.empty(total + 1, np.uint32),
             np.zeros(1, np.int64),
-            np.empty(len(graph.link_targets) + total, np.int64),
+            np.empty(links + total, np.int64),
         )
 
 
@@ -81,7 +80,7 @@ def _relax(
         if target >= len(path):
             raise IndexError("a link leads outside the graph")
         frontier[np.uintp(improved)] = pack(total, target)
-        improved += total < path[target]
+        improved += (total < path[target]) & (costs[link] < np.inf)
     for position in range(size, improved):
         key = frontier[np.uintp(position)]
         node = np.uintp(item_of(key))
@@ -111,18 +110,13 @@ def begin(walk: Walk, query: Attachment, hops: Array) -> int:
 
 
 @inlined_kernel
-def settle_first(graph: Graph, walk: Walk, size: int, hops: Array) -> int:
+def settle_first(graph: LiveGraph, walk: Walk, size: int, hops: Array) -> int:
     """Follow the links of the frontier's first node. Afterwards the first entry, if any, is not outdated."""
-    frontier, offsets, targets, costs = (
-        walk.frontier,
-        graph.link_offsets,
-        graph.link_targets,
-        graph.link_costs,
-    )
+    frontier, (offsets, targets, costs), added = walk.frontier, graph.links, graph.added_links
     node, base = np.uintp(item_of(frontier[0])), priority_of(frontier[0])
     size = drop_first(frontier, size)
     if size > 2:
-        upcoming = offsets[np.uintp(item_of(frontier[0]))]
+        upcoming = offsets[np.uintp(min(item_of(frontier[0]), len(offsets) - 1))]
         prefetch(targets, upcoming)
         prefetch(costs, upcoming)
         prefetch(targets, upcoming + 15)
@@ -130,25 +124,13 @@ def settle_first(graph: Graph, walk: Walk, size: int, hops: Array) -> int:
         prefetch(offsets, item_of(frontier[1]))
         prefetch(offsets, item_of(frontier[2]))
     # A slice is clipped to its array, so damaged offsets are harmless.
-    first, last = offsets[node], offsets[node + np.uintp(1)]
-    size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops)
+    following = node + np.uintp(1)
+    if following < len(offsets):
+        first, last = offsets[node], offsets[following]
+        size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops)
+    if following < len(added.offsets):
+        first, last = added.offsets[node], added.offsets[following]
+        size = _relax(walk, size, node, base, added.targets[first:last], added.costs[first:last], hops)
     while size and priority_of(frontier[0]) > walk.path[np.uintp(item_of(frontier[0]))]:
         size = drop_first(frontier, size)
     return size
-
-
-@checked_kernel
-def reach(
-    graph: Graph, walk: Walk, query: Attachment, hops: Array, nodes: Array, budget: int, out: Array
-) -> None:
-    """Set ``out`` to Σ c^p for each of ``nodes``, or infinity if it is not among the first ``budget`` settled."""
-    size, known, horizon = begin(walk, query, hops), 0, np.float32(np.inf)
-    for _ in range(budget):
-        horizon = priority_of(walk.frontier[0]) if size else np.float32(np.inf)
-        while known < len(nodes) and walk.path[nodes[known]] <= horizon:
-            known += 1
-        if known == len(nodes) or size == 0:
-            break
-        size = settle_first(graph, walk, size, hops)
-    for position in range(len(nodes)):
-        out[position] = walk.path[nodes[position]] if walk.path[nodes[position]] <= horizon else np.inf

@@ -1,35 +1,48 @@
-"""Everything that one generation of an index holds."""
+"""Everything that an index holds, with lookups across its base and its delta."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.tables import Table, table
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, SearchGraph
+from lpmt_plugin.ann.search_graph import is_scanned_quickly
+from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements
+from lpmt_plugin.manifold.live_graph import LiveGraph, added_links
+from lpmt_plugin.manifold.members import NONE_DELETED, Eligible
 from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.model.comparison import holds_vectors
+from lpmt_plugin.model.delta import Delta
+from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 
 class Learned(NamedTuple):
-    """The ILIA model, and a digest of the labels that it was fitted to."""
+    """The ILIA model, a digest of the labels that it was fitted to, and the parameters that it was fitted with."""
 
     encoder: SearchEncoder
     labels_digest: str
+    parameters: Mapping[str, Any] = {}
 
 
 class Source(NamedTuple):
-    """The store that was indexed."""
+    """The store that was indexed, and its durable version at the time."""
 
-    fingerprint: str | None = None
+    version: str | None = None
     options: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """With ILIA, ``graph.vectors`` are the learned vectors; otherwise they are ``collection.vectors``.
+    """``collection``, ``graph`` and ``search_graph`` are the base.
 
-    ``search_graph`` lets the index propose a query's candidates itself: with ILIA, or from a store that lent its graph.
+    With ILIA, ``graph.vectors`` are the learned vectors; otherwise they are ``collection.vectors``.
     """
 
     collection: Collection
@@ -40,3 +53,89 @@ class Contents:
     search_graph: SearchGraph = NO_SEARCH_GRAPH
     learned: Learned | None = None
     source: Source = field(default_factory=Source)
+    delta: Delta = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.delta is None:
+            object.__setattr__(self, "delta", Delta.empty(self.collection, self.graph))
+
+    def __len__(self) -> int:
+        """The number of rows that are not deleted."""
+        return self.numbered_rows - len(self.delta.deleted)
+
+    def __bool__(self) -> bool:
+        """An index with no rows is still an index."""
+        return True
+
+    @property
+    def numbered_rows(self) -> int:
+        """The number of rows, deleted ones included."""
+        return len(self.collection) + len(self.delta.ids)
+
+    @cached_property
+    def finds_neighbors(self) -> bool:
+        """Whether the base is searched quickly without a store. A large base of format 1 may not be."""
+        has_graph = self.search_graph.beam_width > 0
+        return has_graph or self.learned is not None or is_scanned_quickly(self.graph.vectors)
+
+    @cached_property
+    @reports_damage
+    def live_graph(self) -> LiveGraph:
+        return LiveGraph.of(
+            self.graph, self.delta.graph, added_links(len(self.graph.vectors), self.delta.graph)
+        )
+
+    @cached_property
+    def vectors(self) -> Table:
+        """Each node's prepared vector, in the store's space."""
+        return table(self.collection.vectors, self.delta.vectors)
+
+    @cached_property
+    @reports_damage
+    def eligible(self) -> Eligible:
+        """Every row that is not deleted."""
+        deleted = NONE_DELETED
+        if len(self.delta.deleted):
+            deleted = np.zeros(self.numbered_rows, np.bool_)
+            deleted[self.delta.deleted] = True
+        added = np.arange(len(self.collection), self.numbered_rows)
+        return Eligible.of(added, self.delta.row_nodes, self.collection.members, frozen(deleted))
+
+    def live_rows(self) -> Array:
+        deleted = self.eligible.deleted
+        return np.flatnonzero(~deleted) if len(deleted) else np.arange(self.numbered_rows)
+
+    def rows_of(self, ids: Array) -> Array:
+        """The row of each id, or −1 if there is none or it is deleted."""
+        rows, deleted = self.collection.ids.rows_of(ids), self.eligible.deleted
+        if len(deleted):
+            rows[deleted[rows]] = -1
+        if self.delta.positions and len(others := np.flatnonzero(rows < 0)):
+            positions = np.array([self.delta.positions.get(id_, -1) for id_ in ids[others].tolist()])
+            rows[others] = np.where(positions < 0, -1, positions + len(self.collection))
+            if len(deleted):
+                rows[deleted[rows]] = -1
+        return rows
+
+    def ids_of(self, rows: Array) -> Array:
+        return self._take(self.collection.ids, self.delta.ids, rows)
+
+    def nodes_of(self, rows: Array) -> Array:
+        return self._take(self.collection.members.row_nodes, self.delta.row_nodes, rows)
+
+    @reports_damage
+    def _take(self, of_base: Any, of_delta: Array, rows: Array) -> Array:
+        if len(of_delta) == 0:
+            return of_base.take(rows)
+        last = len(of_base) - 1
+        values = of_base.take(np.minimum(rows, last))
+        if len(added := (rows > last).nonzero()[0]):
+            values[added] = of_delta.take(rows.take(added) - len(of_base))
+        return values
+
+    @reports_damage
+    def unchanged(self, rows: Array, prepared: Array, verdicts: Array) -> Array:
+        """Whether each of ``rows``, which may be −1, is indexed with the given vector."""
+        known, nodes = (rows >= 0) & (verdicts == USABLE), np.full(len(rows), -1)
+        nodes[known] = self.nodes_of(rows[known])
+        return holds_vectors(self.vectors, nodes, prepared)

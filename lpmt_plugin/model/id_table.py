@@ -80,11 +80,20 @@ def sort_ids(ids: Array) -> tuple[IdTable, Array]:
     order = np.argsort(ids, kind="stable")
     ordered = ids[order]
     if len(repeats := ordered[1:][ordered[1:] == ordered[:-1]]):
-        raise InputError(
-            f"Ids must be unique, but {repeats[:1].tolist()[0]!r} is a duplicate ({len(repeats):,} in all). "
-            "Remove the extra rows, or use another id column."
-        )
-    return TextIds(*_encode(ordered)) if ids.dtype == object else IntegerIds(ordered), order
+        raise duplicate_ids(repeats)
+    return packed_ids(ordered), order
+
+
+def duplicate_ids(repeats: Array) -> InputError:
+    return InputError(
+        f"Ids must be unique, but {repeats[:1].tolist()[0]!r} is a duplicate ({len(repeats):,} in all). "
+        "Remove the extra rows, or use another id column."
+    )
+
+
+def packed_ids(ids: Array) -> IdTable:
+    """The ids in their stored form and in the given order. ``rows_of`` works only if that order ascends."""
+    return TextIds(*_encode(ids)) if ids.dtype == object else IntegerIds(ids)
 
 
 def open_ids(kind: str, arrays: Mapping[str, Array]) -> IdTable:

@@ -8,7 +8,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.jit import kernel
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.store import Convention, Metric
+from lpmt_plugin.store import Convention, Metric, Rows
 
 USABLE, ZERO, NOT_UNIT, NOT_FINITE, TOO_LARGE = range(5)
 """What ``Space.prepare`` can say of a row."""
@@ -63,6 +63,16 @@ class Space:
         _prepare(values, self.centre, self.scale, self.metric != "l2", self.metric == "dot", out, verdicts)
         return out, verdicts
 
+    def prepare_rows(self, rows: Rows, strict: bool) -> tuple[Array, Array]:
+        """``prepare`` for rows of a store. A null vector counts as zero; with ``strict``, other faults are errors."""
+        assert rows.vectors is not None
+        prepared, verdicts = self.prepare(rows.vectors)
+        if rows.nulls is not None:
+            verdicts[rows.nulls] = ZERO
+        if strict and len(faulty := np.flatnonzero(verdicts > ZERO)):
+            raise fault(f"The vector of id {rows.ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
+        return prepared, verdicts
+
     def prepare_queries(self, queries: Array) -> Array:
         """The float32 rows, or an error for the first that is unusable."""
         out, verdicts = self.prepare(queries)
@@ -70,6 +80,15 @@ class Space:
             row = int(np.flatnonzero(verdicts)[0])
             raise fault("The query" if len(queries) == 1 else f"Query {row}", verdicts[row])
         return out
+
+    def for_store(self, query: Array) -> Array:
+        """A query (d,) that was accepted by ``prepare_queries``, as values that a store can hold in float32."""
+        largest = float(np.abs(query).max())
+        if self.metric == "cosine":
+            return query if 1e-15 < largest < 1e15 else query / largest
+        if largest > float(np.finfo(np.float32).max):
+            raise InputError("The query has a value that is too large for a float32. Correct it.")
+        return query
 
     def restore(self, prepared: Array) -> Array:
         """Prepared rows, back in the store's coordinates."""

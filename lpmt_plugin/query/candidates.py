@@ -1,54 +1,67 @@
-"""Sorts given rows into those that the index knows as they are, and outsiders: new or changed rows."""
+"""Rows that a store or a caller proposes for a query, matched with the rows of the index."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import join_ids
-from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.model.space import NOT_UNIT, USABLE, ZERO, fault
+from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.model.space import NOT_UNIT, USABLE
+from lpmt_plugin.query.walker import Query
 from lpmt_plugin.store import Rows
 
 
 class Candidates(NamedTuple):
-    """Distinct rows in the order of their ids."""
+    """Distinct rows that can be searched, in plain order. An unindexed row keeps its place in this order."""
 
     ids: Array
-    rows: Array  # each one's row in the index, or −1 for an outsider
-    outsiders: Array  # (o, d): the outsiders' prepared vectors, in order
+    rows: Array  # each one's row in the index, or −1 if it is new or has changed
+    distances: (
+        Array  # from the query, in the store's space; NaN for an unindexed row whose vector was not given
+    )
+    positions: Array  # in the rows that were given
+    tiers: Array  # ascending; rows that the walk misses are sorted by distance within a tier
 
-    def joined(self, other: "Candidates") -> "Candidates":
-        """These rows and some that are not among them."""
-        if len(self.ids) == 0:
-            return other if len(other.ids) else self
-        ids, rows = join_ids([self.ids, other.ids]), np.concatenate([self.rows, other.rows])
-        order, outsiders = ids.argsort(), np.concatenate([self.outsiders, other.outsiders])
-        return Candidates(ids[order], rows[order], outsiders[ids[rows < 0].argsort()])
+    def pick(self, which: Array) -> "Candidates":
+        return Candidates(*(field[which] for field in self))
 
 
-def classify(collection: Collection, given: Rows, strict: bool = False) -> Candidates:
-    """Rows whose vector cannot be searched are left out; with ``strict``, NaN and the like are errors."""
-    first = given.ids.argsort(kind="stable")
-    ids = given.ids[first]
-    if np.count_nonzero(ids[1:] == ids[:-1]):
-        ids, first = np.unique(given.ids, return_index=True)
-    rows = collection.ids.rows_of(ids)
+@reports_damage
+def match(contents: Contents, query: Query, given: Rows, strict: bool = False) -> Candidates:
+    """Keep the given order, the first row with each id, and one tier.
+
+    A row whose vector cannot be searched is left out. With ``strict``, NaN and the like are errors.
+    """
+    ids, positions = given.ids, np.arange(len(given.ids))
+    rows = contents.rows_of(ids)
     if given.vectors is None:
-        if len(unknown := ids[rows == -1]):
-            raise InputError(
-                f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(unknown):,} unknown in all). "
-                "Give the candidates' vectors (candidate_vectors, or select the vector column), or reindex."
-            )
-        return Candidates(ids, rows, collection.vectors[:0])
+        distances = (
+            distances_to(contents.vectors, query.source, contents.nodes_of(np.maximum(rows, 0)))
+            if len(contents)
+            else np.zeros(len(ids), np.float32)
+        )
+        distances[rows < 0] = np.nan
+    else:
+        prepared, verdicts = contents.collection.space.prepare_rows(given, strict)
+        rows[~contents.unchanged(rows, prepared, verdicts)] = -1
+        distances = distances_to(prepared, query.source)
+        positions = np.flatnonzero((verdicts == USABLE) | (verdicts == NOT_UNIT))
+    if len(set(ids.tolist())) < len(ids):
+        positions = positions[np.sort(np.unique(ids[positions], return_index=True)[1])]
+    if len(positions) < len(ids):
+        ids, rows, distances = ids[positions], rows[positions], distances[positions]
+    return Candidates(ids, rows, distances, positions, np.zeros(len(ids), np.int64))
 
-    prepared, verdicts = collection.space.prepare(given.vectors[first])
-    if given.nulls is not None:
-        verdicts[given.nulls[first]] = ZERO
-    if collection.mark_changed(rows, prepared, verdicts) == 0:
-        return Candidates(ids, rows, prepared[:0])
-    if strict and len(faulty := np.flatnonzero(verdicts > ZERO)):
-        raise fault(f"The vector of candidate {ids[faulty[:1]].tolist()[0]!r}", verdicts[faulty[0]])
-    usable = (verdicts == USABLE) | (verdicts == NOT_UNIT)
-    return Candidates(ids[usable], rows[usable], prepared[usable & (rows < 0)])
+
+def in_plain_order(contents: Contents, query: Query, given: Rows, candidates: Candidates) -> Candidates:
+    """Sort a caller's candidates by distance in the graph's space, so that the unindexed ones have their places."""
+    if given.vectors is None or candidates.rows.min(initial=0) >= 0:
+        return candidates
+    distances = candidates.distances
+    if contents.learned is not None:
+        prepared = contents.collection.space.prepare(given.vectors[candidates.positions])[0]
+        distances = distances_to(contents.learned.encoder.encode(prepared), query.indexed)
+    by_id = np.argsort(candidates.ids, kind="stable")
+    return candidates.pick(by_id[np.argsort(distances[by_id], kind="stable")])

@@ -102,7 +102,7 @@ class RerankBatchRequest(RerankOptions):
 
 
 class Hop(BaseModel):
-    id: Id
+    id: Id | None = Field(description="Null for a row that was deleted or does not pass the filter.")
     cost: float
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lpmt_plugin._util.tables import take
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.vectors import as_vector
@@ -14,13 +15,13 @@ from lpmt_plugin.server.schemas import LIMITS, RerankOptions, RerankQuery, Searc
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.watching import GenerationWatcher
-from lpmt_plugin.store import Condition, VectorStore
+from lpmt_plugin.store import Condition, Store, VectorStore
 
 
 class Service:
     """Every method blocks, and is safe to call from many threads."""
 
-    def __init__(self, store: VectorStore | None, path: Path) -> None:
+    def __init__(self, store: Store | VectorStore | None, path: Path) -> None:
         self._searcher = None if store is None else Searcher(store, path)
         # Reranking follows the index by itself, so that it goes on while the store is down.
         self._watcher = GenerationWatcher(path, Index)
@@ -30,8 +31,12 @@ class Service:
         index = self._watcher.current()
         if len(index) == 0:
             return
-        collection, rows = index._contents.collection, np.arange(min(len(index), 8))
-        ids, vectors = collection.ids.take(rows), collection.space.restore(collection.row_vectors(rows))
+        contents = index._contents
+        rows = contents.live_rows()[:8]
+        ids, vectors = (
+            contents.ids_of(rows),
+            contents.collection.space.restore(take(contents.vectors, contents.nodes_of(rows))),
+        )
         for given, expand, explain in product(
             (None, np.roll(vectors, 1, axis=1)), (False, True), (False, True)
         ):

@@ -1,4 +1,4 @@
-"""Maps the contents of an index to the files and manifest of format 1, and back. See docs/format.md."""
+"""Maps the contents of an index to a manifest and arrays, and back. docs/format.md describes both formats."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -12,10 +12,12 @@ from lpmt_plugin.ann.beam import SearchGraph
 from lpmt_plugin.errors import damaged
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
-from lpmt_plugin.manifold.scoring import Members
+from lpmt_plugin.manifold.live_graph import DeltaGraph
+from lpmt_plugin.manifold.members import Members
 from lpmt_plugin.model.collection import Collection, Skipped
 from lpmt_plugin.model.contents import Contents, Learned, Source
-from lpmt_plugin.model.id_table import open_ids
+from lpmt_plugin.model.delta import Delta
+from lpmt_plugin.model.id_table import open_ids, packed_ids
 from lpmt_plugin.model.space import Space
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.manifest import Manifest
@@ -23,15 +25,19 @@ from lpmt_plugin.storage.reading import Generation, read_current
 from lpmt_plugin.storage.writing import Writer
 from lpmt_plugin.store import checked_metric
 
-_ILIA_PREFIX = "ilia_"
+_ILIA_PREFIX, _DELTA_PREFIX = "ilia_", "delta_"
+
+Layout = dict[str, tuple[tuple[int, ...], Any]]
 
 
 def describe(contents: Contents) -> Manifest:
-    """The manifest's account of the contents."""
-    collection, learned = contents.collection, contents.learned
+    """The manifest's account of the contents. ``rows`` and ``nodes`` are those of the base."""
+    collection, learned, delta = contents.collection, contents.learned, contents.delta
     return {
         "rows": len(collection),
         "nodes": len(collection.vectors),
+        "delta": {"rows": len(delta.ids), "nodes": len(delta.vectors), "deleted": len(delta.deleted)},
+        "codec": "float32",
         "skipped": collection.skipped._asdict(),
         "id_type": collection.ids.kind,
         "source_dimension": collection.space.dimension,
@@ -42,29 +48,40 @@ def describe(contents: Contents) -> Manifest:
         "measurements": asdict(contents.measurements),
         "routes": {"entry": contents.search_graph.entry, "effort": contents.search_graph.beam_width},
         "transform": learned
-        and {"kind": "ilia", "labels_digest": learned.labels_digest, **learned.encoder.describe()},
-        "source": {"fingerprint": contents.source.fingerprint, "options": dict(contents.source.options)},
+        and {
+            "kind": "ilia",
+            "labels_digest": learned.labels_digest,
+            "parameters": dict(learned.parameters),
+            **learned.encoder.describe(),
+        },
+        "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
     }
 
 
 def summary(manifest: Manifest) -> dict[str, Any]:
     """What ``lpmt info`` and the server say of an index."""
+    delta, sizes = manifest["delta"], {name: file["bytes"] for name, file in manifest["files"].items()}
     return {
-        **{
-            name: manifest[name] for name in ("format", "generation", "created", "rows", "skipped", "id_type")
+        **{name: manifest[name] for name in ("format", "generation", "created")},
+        "rows": manifest["rows"] + delta["rows"] - delta["deleted"],
+        "delta": {
+            "rows": delta["rows"],
+            "deleted": delta["deleted"],
+            "bytes": sum(size for name, size in sizes.items() if name.startswith(_DELTA_PREFIX)),
         },
-        "distinct_vectors": manifest["nodes"],
+        **{name: manifest[name] for name in ("skipped", "id_type")},
+        "distinct_vectors": manifest["nodes"] + delta["nodes"],
         "dimension": manifest["source_dimension"],
         "metric": manifest["space"]["metric"],
         "ilia": manifest["transform"] is not None,
-        "bytes": sum(file["bytes"] for file in manifest["files"].values()),
+        "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
     }
 
 
-def publish(contents: Contents, writer: Writer) -> int:
-    """Write the contents as the next generation, and return its number."""
-    collection = contents.collection
+def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
+    """The description and the arrays from which ``restore`` makes the contents again."""
+    collection, delta = contents.collection, contents.delta
     arrays = {
         **contents.graph._asdict(),
         **collection.members._asdict(),
@@ -74,32 +91,48 @@ def publish(contents: Contents, writer: Writer) -> int:
         "row_hashes": collection.row_hashes,
         "centre": collection.space.centre,
     }
+    added = {**delta.graph._asdict(), **packed_ids(delta.ids).arrays()}
+    added |= {"row_nodes": delta.row_nodes, "deleted": delta.deleted}
     if learned := contents.learned:
-        arrays["source_vectors"] = collection.vectors
-        arrays.update({_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()})
-    return writer.publish(describe(contents), arrays)
+        arrays["source_vectors"], added["source_vectors"] = collection.vectors, delta.vectors
+        arrays |= {_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()}
+    if len(delta):
+        arrays |= {_DELTA_PREFIX + name: array for name, array in added.items()}
+    return describe(contents), arrays
+
+
+def publish(contents: Contents, writer: Writer, same_base: Manifest | None = None) -> int:
+    """Write the next generation, and return its number. The files of ``same_base``'s base are shared, not copied."""
+    description, arrays = flatten(contents)
+    files = same_base["files"] if same_base else {}
+    shared = {name: file for name, file in files.items() if not name.startswith(_DELTA_PREFIX)}
+    return writer.publish(
+        description, {name: arrays[name] for name in arrays if f"{name}.npy" not in shared}, shared
+    )
 
 
 def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
     """Open the current generation. ``verify`` checks every byte; otherwise large arrays are only mapped."""
 
     def read(generation: Generation) -> tuple[Contents, Manifest]:
-        if verify:
-            generation.verify()
         try:
-            return _contents(generation), generation.manifest
+            if verify:
+                generation.verify()
+            return restore(generation.manifest, generation.arrays()), generation.manifest
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise damaged(f"its manifest does not describe its files ({error!r})") from error
 
     return read_current(path, read)
 
 
-def _contents(generation: Generation) -> Contents:
-    manifest, arrays = generation.manifest, generation.arrays()
-    settings = BuildSettings(**manifest["build_settings"])
-    _check_layout(manifest, arrays, settings)
+def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
+    """The contents that ``flatten`` took apart."""
+    arrays = {name: frozen(array) for name, array in arrays.items()}
+    settings, described = BuildSettings(**manifest["build_settings"]), manifest["space"]
+    if manifest["codec"] != "float32":
+        raise damaged(f"its manifest names the unknown codec {manifest['codec']!r}")
+    _check_layout(arrays, _base_layout(manifest, arrays, settings))
     graph = Graph(*(arrays[name] for name in Graph._fields))
-    described = manifest["space"]
     collection = Collection(
         Space(
             checked_metric(described["metric"]),
@@ -125,29 +158,52 @@ def _contents(generation: Generation) -> Contents:
             int(manifest["routes"]["entry"]),
             int(manifest["routes"]["effort"]),
         ),
-        _learned(generation, arrays) if manifest["transform"] else None,
-        Source(**manifest["source"]),
+        _learned(manifest, _prefixed(arrays, _ILIA_PREFIX)) if manifest["transform"] else None,
+        Source(manifest["source"]["fingerprint"], manifest["source"]["options"]),
+        _delta(manifest, _prefixed(arrays, _DELTA_PREFIX), collection, graph),
     )
 
 
-def _learned(generation: Generation, arrays: Mapping[str, Array]) -> Learned:
-    transform = generation.manifest["transform"]
-    own = {
-        name.removeprefix(_ILIA_PREFIX): frozen(array)
-        for name, array in arrays.items()
-        if name.startswith(_ILIA_PREFIX)
-    }
-    encoder = SearchEncoder.restore(transform, own)
-    if encoder.dimension != generation.manifest["indexed_dimension"]:
+def _prefixed(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _delta(manifest: Manifest, arrays: Mapping[str, Array], collection: Collection, base: Graph) -> Delta:
+    sizes, empty = manifest["delta"], Delta.empty(collection, base)
+    if not any(sizes.values()):
+        return empty
+    like = empty.graph._asdict() | ({"source_vectors": empty.vectors} if manifest["transform"] else {})
+    layout: Layout = {name: ((sizes["nodes"], array.shape[1]), array.dtype) for name, array in like.items()}
+    layout |= {"row_nodes": ((sizes["rows"],), np.uint32), "deleted": ((sizes["deleted"],), np.uint32)}
+    _check_layout(arrays, layout | _id_layout(manifest["id_type"], arrays, sizes["rows"]), _DELTA_PREFIX)
+    graph = DeltaGraph(*(arrays[name] for name in DeltaGraph._fields))
+    ids = open_ids(manifest["id_type"], arrays).take(np.arange(sizes["rows"]))
+    return Delta.of(
+        graph, arrays.get("source_vectors", graph.vectors), ids, arrays["row_nodes"], arrays["deleted"]
+    )
+
+
+def _learned(manifest: Manifest, arrays: Mapping[str, Array]) -> Learned:
+    transform = manifest["transform"]
+    encoder = SearchEncoder.restore(transform, arrays)
+    if encoder.dimension != manifest["indexed_dimension"]:
         raise damaged("the ILIA model does not give vectors of the indexed dimension")
-    return Learned(encoder, transform["labels_digest"])
+    # Format 1 did not record the parameters, but its model shows the kernel.
+    kernel = encoder.model.kernel.kind
+    parameters = transform.get("parameters", {} if kernel == "rbf" else {"kernel": kernel})
+    return Learned(encoder, transform["labels_digest"], parameters)
 
 
-def _check_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: BuildSettings) -> None:
-    """Kernels check the node numbers that they read, but rely on these shapes and types."""
+def _id_layout(kind: str, arrays: Mapping[str, Array], rows: int) -> Layout:
+    if kind == "utf8":
+        return {"ids": ((len(arrays["ids"]),), np.uint8), "id_offsets": ((rows + 1,), np.int64)}
+    return {"ids": ((rows,), {"int64": np.int64, "uint64": np.uint64}[kind])}
+
+
+def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: BuildSettings) -> Layout:
     rows, nodes, dimension = manifest["rows"], manifest["nodes"], manifest["source_dimension"]
     indexed = manifest["indexed_dimension"] if manifest["transform"] else dimension
-    layout: dict[str, tuple[tuple[int, ...], Any]] = {
+    layout: Layout = {
         **graph_layout(nodes, indexed, len(arrays["whitening_axes"]), len(arrays["link_targets"]), settings),
         "route_offsets": ((nodes + 1 if manifest["routes"]["effort"] else 0,), np.int64),
         "route_targets": ((len(arrays["route_targets"]),), np.uint32),
@@ -158,15 +214,16 @@ def _check_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Bui
         "centre": ((dimension,), np.float64),
     }
     if min(manifest["routes"].values()) < 0:
-        raise damaged("its manifest gives a negative number for the routes")
-    if manifest["id_type"] == "utf8":
-        layout.update(ids=((len(arrays["ids"]),), np.uint8), id_offsets=((rows + 1,), np.int64))
-    else:
-        layout["ids"] = ((rows,), {"int64": np.int64, "uint64": np.uint64}[manifest["id_type"]])
+        raise damaged("its manifest gives a negative number for the search graph")
     if manifest["transform"]:
         layout["source_vectors"] = ((nodes, dimension), np.float32)
+    return layout | _id_layout(manifest["id_type"], arrays, rows)
+
+
+def _check_layout(arrays: Mapping[str, Array], layout: Layout, prefix: str = "") -> None:
+    """Kernels check the node numbers that they read, but rely on these shapes and types."""
     for name, (shape, dtype) in layout.items():
         if arrays[name].shape != shape or arrays[name].dtype != dtype:
             raise damaged(
-                f"{name}.npy is {arrays[name].dtype} {arrays[name].shape}, not {np.dtype(dtype)} {shape}"
+                f"{prefix}{name}.npy is {arrays[name].dtype} {arrays[name].shape}, not {np.dtype(dtype)} {shape}"
             )

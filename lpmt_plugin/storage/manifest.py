@@ -11,7 +11,7 @@ from lpmt_plugin.errors import IndexFileError, damaged
 
 Manifest: TypeAlias = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 MARKER_FILE = ".lpmt-index"
 """An empty file, written before all else, that shows the folder to be an index's own."""
@@ -20,8 +20,9 @@ EDGE_BYTES = 2**18
 _LARGEST_MANIFEST = 2**20
 
 
-def generation_folder(path: Path, number: int) -> Path:
-    return path / f"generation-{number:06d}"
+def generation_name(number: int) -> str:
+    """The name of the folder for the files that a generation adds."""
+    return f"generation-{number:06d}"
 
 
 def _checksum(manifest: Manifest) -> str:
@@ -30,7 +31,7 @@ def _checksum(manifest: Manifest) -> str:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    fields = {"format": FORMAT, **manifest}
+    fields = {**manifest, "format": FORMAT}
     return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
 
 
@@ -53,9 +54,29 @@ def read_manifest(path: Path) -> Manifest:
             f"The index at {path} has format {version}, which is newer than this release can read ({FORMAT}). "
             "Upgrade lpmt-plugin."
         )
-    if version != FORMAT or manifest.get("checksum") != _checksum(manifest):
+    if version not in (1, FORMAT) or manifest.get("checksum") != _checksum(manifest):
         raise damaged(f"{path / MANIFEST_FILE} was altered, and does not match its checksum")
-    return manifest
+    try:
+        return _from_format_1(manifest) if version == 1 else manifest
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(f"its manifest does not describe its files ({error!r})") from error
+
+
+def _from_format_1(manifest: Manifest) -> Manifest:
+    """Format 1 is a float32 base with no delta, whose files all lie in its generation's folder."""
+    folder, previous = generation_name(manifest["generation"]), manifest["previous_generation"]
+    return {
+        **manifest,
+        "codec": "float32",
+        "delta": {"rows": 0, "nodes": 0, "deleted": 0},
+        "previous_folders": [] if previous is None else [generation_name(previous)],
+        "files": {name: {**file, "path": f"{folder}/{name}"} for name, file in manifest["files"].items()},
+    }
+
+
+def folders_of(manifest: Manifest) -> set[str]:
+    """The folders that hold a generation's files."""
+    return {file["path"].partition("/")[0] for file in manifest["files"].values()}
 
 
 def file_checksum(path: Path) -> str:
@@ -76,6 +97,7 @@ def edge_checksum(path: Path) -> str:
 
 def describe_file(path: Path, array: Array) -> dict[str, Any]:
     return {
+        "path": f"{path.parent.name}/{path.name}",
         "dtype": array.dtype.str,
         "shape": list(array.shape),
         "bytes": path.stat().st_size,

@@ -1,6 +1,7 @@
 """Opens the current generation. Readers take no lock and write nothing."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,6 @@ from lpmt_plugin.storage.manifest import (
     Manifest,
     edge_checksum,
     file_checksum,
-    generation_folder,
     read_manifest,
 )
 
@@ -26,7 +26,7 @@ class Generation:
     """The files that a manifest lists."""
 
     manifest: Manifest
-    folder: Path
+    folder: Path  # the index's
 
     def arrays(self) -> dict[str, Array]:
         """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
@@ -50,7 +50,10 @@ class Generation:
             self._checked(name, "checksum", file_checksum)
 
     def _checked(self, name: str, field: str, checksum: Callable[[Path], str]) -> Path:
-        file, expected = self.folder / Path(name).name, self.manifest["files"][name]
+        expected = self.manifest["files"][name]
+        if not re.fullmatch(r"generation-[0-9]+/\w+\.npy", expected["path"]):
+            raise damaged(f"its manifest names a file outside its folder, {expected['path']!r:.80}")
+        file = self.folder / expected["path"]
         if (size := file.stat().st_size) != expected["bytes"]:
             state = "truncated" if size < expected["bytes"] else "altered"
             raise damaged(f"{file} is {state}: it has {size:,} bytes instead of {expected['bytes']:,}")
@@ -64,7 +67,7 @@ def read_current(path: Path, read: Callable[[Generation], T]) -> T:
     manifest = read_manifest(path)
     while True:
         try:
-            return read(Generation(manifest, generation_folder(path, manifest["generation"])))
+            return read(Generation(manifest, path))
         except (OSError, IndexFileError) as error:
             before, manifest = manifest, read_manifest(path)
             if manifest["generation"] != before["generation"]:

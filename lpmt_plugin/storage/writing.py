@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from lpmt_plugin.storage.manifest import (
     Manifest,
     describe_file,
     encode_manifest,
-    generation_folder,
+    folders_of,
+    generation_name,
     read_manifest,
 )
 
@@ -46,9 +48,9 @@ def _generations(path: Path) -> dict[int, Path]:
 
 
 def leftovers(path: Path, manifest: Manifest | None) -> list[Path]:
-    """What a dead job left, and generations older than the one before the current."""
-    kept = (manifest["generation"], manifest["previous_generation"]) if manifest else ()
-    folders = [folder for number, folder in _generations(path).items() if number not in kept]
+    """What a dead job left, and the folders that neither the current generation nor the one before it uses."""
+    kept = folders_of(manifest) | set(manifest["previous_folders"]) if manifest else set()
+    folders = [folder for folder in _generations(path).values() if folder.name not in kept]
     return folders + list(path.glob(_NEXT_MANIFEST))
 
 
@@ -79,27 +81,28 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._number = max(_generations(path), default=0) + 1
-        self.folder = generation_folder(path, self._number)
+        self.folder = path / generation_name(self._number)
         self.folder.mkdir()
 
-    def publish(self, description: Manifest, arrays: Mapping[str, Array]) -> int:
-        """Write the arrays, make them the current generation, and return its number."""
+    def publish(self, description: Manifest, arrays: Mapping[str, Array], shared: Mapping[str, Any]) -> int:
+        """Write the arrays, publish them with the ``shared`` files of an earlier generation, and return the number."""
         for name, array in arrays.items():
             np.save(self.folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
         files = {f"{name}.npy": arrays[name] for name in sorted(arrays)}
         for written in (*(self.folder / name for name in files), self.folder, self._path):
             _sync(written)
         try:
-            previous = read_manifest(self._path)["generation"]
+            previous = sorted(folders_of(read_manifest(self._path)))
         except IndexFileError:
-            previous = None
+            previous = []
+        written_files = {name: describe_file(self.folder / name, array) for name, array in files.items()}
         self._replace_manifest(
             {
                 "generation": self._number,
-                "previous_generation": previous,
+                "previous_folders": previous,
                 "created": datetime.now(UTC).isoformat(timespec="seconds"),
                 **description,
-                "files": {name: describe_file(self.folder / name, array) for name, array in files.items()},
+                "files": {**shared, **written_files},
             }
         )
         return self._number

@@ -7,11 +7,11 @@ from importlib.metadata import entry_points
 from pathlib import PurePath
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.store import StoreOptions, VectorStore
+from lpmt_plugin.store import Store, StoreOptions, VectorStore
 
 
 @contextmanager
-def opened(address: str, options: StoreOptions) -> Iterator[VectorStore]:
+def opened(address: str, options: StoreOptions) -> Iterator[Store | VectorStore]:
     """The adapter is picked by ``name://…``, by ``name:PATH``, or else by the suffix ``.name``."""
     adapters = entry_points(group="lpmt.stores")
     name = PurePath(address).suffix.removeprefix(".").lower()

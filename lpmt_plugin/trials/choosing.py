@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.building.build import build_contents
+from lpmt_plugin.building.learning import fit_encoder
+from lpmt_plugin.building.snapshot import subset
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.indexing.build import build_contents
-from lpmt_plugin.indexing.learning import fit_encoder
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection, subset
+from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.measures import loses, merit, outcome, paired_gains
 from lpmt_plugin.trials.running import Field, Key, Ranker, run
 from lpmt_plugin.trials.trial import Trial, hold_out
-
-if TYPE_CHECKING:
-    from lpmt_plugin.ilia.estimator import ILIA
 
 PLAIN_WEIGHTS = (0.1, 0.4, 0.7, 0.9)
 DEPTH = 1000
@@ -41,7 +40,7 @@ def choose(
 def choose_plain_weight(
     collection: Collection,
     tags: Tags,
-    ilia: "ILIA | None",
+    parameters: Mapping[str, Any],
     settings: BuildSettings,
     query_settings: QuerySettings,
     executor: Executor,
@@ -58,10 +57,10 @@ def choose_plain_weight(
     try:
         trial = hold_out(subset(collection, rows), tags.take(rows), _HELD_OUT)
         assert trial.tags is not None
-        encoder = fit_encoder(trial.gallery, trial.tags, ilia, quiet)
+        encoder = fit_encoder(trial.gallery, trial.tags, parameters, quiet)
     except InputError:
         return 1.0  # too few labels are left over to show a gain
-    contents = build_contents(trial.gallery, settings, query_settings, quiet, encoder=encoder)
+    contents = build_contents(trial.gallery, settings, query_settings, quiet, learned=Learned(encoder, ""))
     field, walker = (
         Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, quiet),
         Walker(contents),

@@ -9,7 +9,9 @@ from lpmt_plugin._util.arrays import Array, row_blocks, smallest
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.walker import Query, Walker
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.trials.measures import Ideal, score_ranking
 from lpmt_plugin.trials.trial import Judgement, Trial
@@ -26,28 +28,35 @@ class Field(NamedTuple):
     """A trial in one space: the store's own, or the learned one. Candidates come from an exact search."""
 
     vectors: Array  # the gallery's nodes
-    row_nodes: Array
-    queries: Array
+    gallery: Collection
+    queries: list[Query]
     starts: Array
 
     @staticmethod
     def of(
         trial: Trial, vectors: Array, encoder: SearchEncoder | None, candidates: int, executor: Executor
     ) -> "Field":
-        queries = trial.queries if encoder is None else encoder.encode(trial.queries)
+        indexed = trial.queries if encoder is None else encoder.encode(trial.queries)
 
         def block(start: int, stop: int) -> list[Array]:
-            return [smallest(distances_to(vectors, query), candidates) for query in queries[start:stop]]
+            return [smallest(distances_to(vectors, query), candidates) for query in indexed[start:stop]]
 
-        starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(queries), 16))))
-        return Field(vectors, trial.gallery.members.row_nodes, queries, starts.astype(np.uint32))
+        starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(indexed), 16))))
+        return Field(
+            vectors, trial.gallery, list(map(Query, trial.queries, indexed)), starts.astype(np.uint32)
+        )
 
     def plain(self, query: int, k: int) -> Array:
-        return smallest(distances_to(self.vectors, self.queries[query])[self.row_nodes], k)
+        return smallest(
+            distances_to(self.vectors, self.queries[query].indexed)[self.gallery.members.row_nodes], k
+        )
 
     def reranked(self, walker: Walker, settings: QuerySettings) -> Ranker:
-        blend = walker.blend(settings)
-        return lambda query, k: walker.top(self.queries[[query]], self.starts[[query]], k, blend)[0][0]
+        def ranker(query: int, k: int) -> Array:
+            hits = rank(walker, self.queries[query], k, settings, Scope(), self.starts[query])
+            return self.gallery.ids.rows_of(hits.ids)
+
+        return ranker
 
 
 class Scores(NamedTuple):

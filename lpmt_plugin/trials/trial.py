@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.building.snapshot import subset
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.query_files import Qrels, Queries
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection, subset
+from lpmt_plugin.model.collection import Collection
 
 FEWEST_QUERIES = 4
 """Two to choose on and two to report on: the least that gives intervals at all."""
@@ -84,8 +84,7 @@ def judged(collection: Collection, tags: Tags | None, queries: Queries, qrels: Q
             f"Only {len(usable)} of the queries have a relevant row in the qrels, and at least {FEWEST_QUERIES} "
             f"must. The queries' ids begin {queries.ids[:3]}, and those in the qrels {list(qrels)[:3]}."
         )
-    as_text = collection.ids.dtype == object
-    rows = [collection.ids.rows_of(parse_ids(grades[query], as_text)) for query in usable]
+    rows = [collection.rows_named(grades[query]) for query in usable]
     if not any((each >= 0).any() for each in rows):
         raise InputError(
             f"None of the rows in the qrels, such as {next(iter(grades[usable[0]]))!r}, is in the collection. "

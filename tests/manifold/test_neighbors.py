@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from lpmt_plugin.ann.repair import repair_neighbors
 from sklearn.neighbors import NearestNeighbors
 
 from lpmt_plugin._util.arrays import frozen
@@ -7,7 +8,6 @@ from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
 from lpmt_plugin.ann.hnsw import build_hnsw_graph
 from lpmt_plugin.ann.neighbors import find_neighbors
-from lpmt_plugin.ann.repair import repair_neighbors
 from lpmt_plugin.ann.search_graph import narrowest_beam, search_every_row
 from tests.support import large
 

@@ -1,6 +1,6 @@
-"""FAISS: flat, HNSW and IVF indexes, with or without an id map."""
+"""FAISS: flat, HNSW and IVF indexes, with id maps, transforms, refinement, shards and replicas."""
 
-from lpmt_plugin.errors import needs_extra
+from lpmt_plugin.extension import needs_extra
 
 with needs_extra("faiss"):
     from lpmt_adapters.faiss.store import FaissStore, open_store

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError
+from lpmt_adapters.faiss.composition import parts_of, transforms_of
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array
 
 
 class Held(NamedTuple):
@@ -24,7 +25,13 @@ def read_held(index: Any) -> Held:
         inner = read_held(index.index)
         return inner._replace(ids=faiss.vector_to_array(index.id_map)[inner.ids])
     if isinstance(index, faiss.IndexPreTransform):
-        return Held(read_held(index.index).ids, None)
+        inner = read_held(index.index)
+        only_normalises = all(isinstance(each, faiss.NormalizationTransform) for each in transforms_of(index))
+        return inner if only_normalises else Held(inner.ids, None)
+    if isinstance(index, faiss.IndexReplicas):
+        return read_held(parts_of(index)[0])
+    if isinstance(index, faiss.IndexShards):
+        return _read_shards(index)
     if isinstance(index, faiss.IndexIVF):
         return _read_lists(index)
     if isinstance(index, faiss.IndexRefine):
@@ -33,6 +40,25 @@ def read_held(index: Any) -> Held:
     return Held(
         np.arange(index.ntotal), storage.reconstruct_batch if isinstance(storage, faiss.IndexFlat) else None
     )
+
+
+def _read_shards(index: Any) -> Held:
+    shards = [read_held(part) for part in parts_of(index)]
+    starts = np.cumsum([0, *(len(shard.ids) for shard in shards)])
+    shifts = starts if index.successive_ids else np.zeros_like(starts)
+    ids = np.concatenate([shard.ids + shift for shard, shift in zip(shards, shifts, strict=False)])
+    readers = [shard.vectors_at for shard in shards if shard.vectors_at is not None]
+
+    def vectors_at(positions: Array) -> Array:
+        out, numbers = (
+            np.empty((len(positions), index.d), np.float32),
+            np.searchsorted(starts, positions, "right") - 1,
+        )
+        for number in np.unique(numbers).tolist():
+            out[numbers == number] = readers[number](positions[numbers == number] - starts[number])
+        return out
+
+    return Held(ids, vectors_at if len(readers) == len(shards) else None)
 
 
 def _read_lists(index: Any) -> Held:
@@ -58,6 +84,8 @@ def _read_lists(index: Any) -> Held:
 def order_added(index: Any) -> Array:
     """The ids in the order in which their vectors were added, where the index can tell."""
     index = faiss.downcast_index(index)
+    if isinstance(index, faiss.IndexPreTransform):
+        return order_added(index.index)
     if isinstance(index, faiss.IndexIDMap):
         return faiss.vector_to_array(index.id_map)
     held = read_held(index).ids
@@ -66,3 +94,20 @@ def order_added(index: Any) -> Array:
             "This FAISS index has ids of its own and does not keep their order. Pass ids= with vectors=."
         )
     return np.arange(len(held))
+
+
+def last_row(index: Any) -> bytes:
+    """The id or the code of the row that was added last, where that is cheap to read.
+
+    It shows a removal and an addition that leave the count as it was.
+    """
+    index = faiss.downcast_index(index)
+    if index.ntotal and isinstance(index, faiss.IndexIDMap):
+        return b"%d" % index.id_map.at(index.ntotal - 1) + last_row(index.index)
+    if isinstance(index, faiss.IndexPreTransform):
+        return last_row(index.index)
+    return (
+        index.reconstruct(index.ntotal - 1).tobytes()
+        if index.ntotal and isinstance(index, faiss.IndexFlat)
+        else b""
+    )

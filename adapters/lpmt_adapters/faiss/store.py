@@ -1,57 +1,52 @@
-"""A FAISS index as a ``VectorStore``."""
+"""A FAISS index as a store."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import faiss
 import numpy as np
-from xxhash import xxh3_128
+from xxhash import xxh3_64_hexdigest
 
-from lpmt_adapters.faiss.reading import Held, order_added, read_held
+from lpmt_adapters.faiss.composition import metric_of, wider_search
+from lpmt_adapters.faiss.reading import last_row, order_added, read_held
+from lpmt_adapters.support.exact import matches_of
 from lpmt_adapters.support.files import FileStore
-from lpmt_adapters.support.id_filters import (
-    IdFilter,
-    compile_id_filter,
-    id_filter,
-    passing,
-    refuse_columns,
-    search_allowed,
-)
+from lpmt_adapters.support.id_filters import IdFilter, IdOnlyView, id_filter, passing, refuse_columns
 from lpmt_adapters.support.locks import SharedLock
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin.errors import InputError, StoreUnavailableError
-from lpmt_plugin.inputs.ids import ids_for
-from lpmt_plugin.inputs.query_files import load_npy
-from lpmt_plugin.inputs.vectors import as_queries, check_dimension
-from lpmt_plugin.model.id_table import IdTable, sort_ids
-from lpmt_plugin.store import (
-    BATCH_ROWS,
-    Condition,
-    Convention,
-    Rows,
-    StoreOptions,
-    VectorStore,
-    checked_metric,
+from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import (
+    Array,
+    IdTable,
+    as_queries,
+    check_dimension,
+    ids_for,
+    load_npy,
+    row_blocks,
+    sort_ids,
 )
+from lpmt_plugin.store import BATCH_ROWS, Matches, Rows, Store, StoreOptions, StoreView, checked_metric
 
-_METRICS = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "dot"}
 _WIDENINGS = 4
 """How often a search that comes back short is made four times wider, before an exact one is used."""
 
 
 class _Catalogue(NamedTuple):
-    token: Hashable
+    version: str
     ids: IdTable
     vectors_of: Callable[[Array], Array]
     """The vectors of some rows of ``ids``."""
 
 
-class FaissStore:
+class FaissStore(Store):
     """Wraps a FAISS index, and changes nothing in it. A filter is a function of the id, or a set of ids.
 
     Add and remove rows inside ``with store.writing():``. Inner product counts as dot, so it needs unit vectors.
+    An index with ``L2norm`` in front ranks by cosine.
 
     Args:
         vectors: the original vectors, which an index that compresses or transforms them cannot give back.
@@ -59,17 +54,31 @@ class FaissStore:
     """
 
     def __init__(self, index: Any, vectors: Any = None, ids: Any = None, metric: str | None = None) -> None:
-        if not isinstance(index, faiss.Index) or index.metric_type not in _METRICS:
+        if not isinstance(index, faiss.Index):
             raise InputError(
                 f"Expected a FAISS index of floats under L2 or inner product; got {type(index).__name__}."
             )
-        self.index, self.dimension, own = index, check_dimension(index.d), _METRICS[index.metric_type]
-        self.metric = checked_metric("dot" if (metric, own) == ("cosine", "dot") else metric, own)
-        self.convention: Convention = "squared" if own == "l2" else "dot"
-        self.options: Mapping[str, str] = {"metric": self.metric}
-        self._lock, self._writes = SharedLock(), 0
+        self.index, self.dimension, (own, is_product) = index, check_dimension(index.d), metric_of(index)
+        # On unit vectors the two are one metric.
+        self.metric = checked_metric(own if is_product and metric in ("cosine", "dot") else metric, own)
+        self.convention, self.options = "dot" if is_product else "squared", {"metric": self.metric}
+        self._lock, self._name, self._writes = SharedLock(), uuid4().hex, 0
         self._originals = self._keyed(vectors, ids)
         self._known = self._read_catalogue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (
+            self.index,
+            *(self._originals[1::-1] if self._originals else (None, None)),
+            self.metric,
+        )
+
+    def view(self) -> StoreView:
+        with self._lock:
+            return _View(self, self._version())
+
+    def _version(self) -> str:
+        return f"{self._name} {self._writes} {self.index.ntotal} {xxh3_64_hexdigest(last_row(self.index))}"
 
     @contextmanager
     def writing(self, vectors: Any = None, ids: Any = None) -> Iterator[Any]:
@@ -88,57 +97,56 @@ class FaissStore:
             finally:
                 self._writes += 1
 
-    def _keyed(self, vectors: Any, ids: Any) -> Held | None:
+    def _keyed(self, vectors: Any, ids: Any) -> tuple[Array, Array] | None:
         if vectors is None:
             return None
         matrix = as_queries(vectors, self.dimension, "original vectors")
         ids = order_added(self.index) if ids is None else ids_for(ids, len(matrix))
         if len(ids) != len(matrix):
             raise _mismatch(len(matrix), len(ids))
-        return Held(ids, matrix.__getitem__)
+        return ids, matrix
 
     def _read_catalogue(self) -> _Catalogue:
         held, originals = read_held(self.index), self._originals
         table, positions = sort_ids(held.ids)
         vectors_at = held.vectors_at
         if originals is not None:
-            given_table, given_positions = sort_ids(originals.ids)
+            given_table, given_positions = sort_ids(originals[0])
             rows = given_table.rows_of(held.ids[positions])
-            if (rows < 0).any():
-                raise _mismatch(len(originals.ids), len(table))
-            positions, vectors_at = given_positions[rows], originals.vectors_at
+            # An index with no ids of its own renumbers its rows when one is removed.
+            renumbered = len(rows) < len(originals[0]) and not _keeps_ids(self.index)
+            if (rows < 0).any() or renumbered:
+                raise _mismatch(len(originals[0]), len(table))
+            positions, vectors_at = given_positions[rows], originals[1].__getitem__
         if vectors_at is None:
             raise InputError(
                 "This FAISS index compresses or transforms its vectors, so it cannot give them back. "
                 "Pass the originals as vectors= (--vectors FILE.npy)."
             )
-        return _Catalogue(self.token(), table, lambda rows: vectors_at(positions[rows]))
+        return _Catalogue(self._version(), table, lambda rows: vectors_at(positions[rows]))
 
     def _catalogue(self) -> _Catalogue:
-        if self._known.token != self.token():
+        if self._known.version != self._version():
             self._known = self._read_catalogue()
         return self._known
 
+
+class _View(IdOnlyView):
+    """FAISS has no snapshots, so each call reads the index as it is then."""
+
+    def __init__(self, store: FaissStore, version: str) -> None:
+        self._store, self._index, self._lock, self.version = store, store.index, store._lock, version
+
     def count(self) -> int:
-        return self.index.ntotal
-
-    def token(self) -> Hashable:
-        return self._writes, self.index.ntotal
-
-    def fingerprint(self) -> str:
-        digest = xxh3_128()
-        for batch in self.scan():
-            digest.update(batch.ids.tobytes())
-            digest.update(np.ascontiguousarray(batch.vectors).tobytes())
-        return digest.hexdigest()
+        return self._index.ntotal
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
         refuse_columns(columns)
         with self._lock:
-            catalogue = self._known = self._read_catalogue()
+            catalogue = self._store._known = self._store._read_catalogue()
         for start, stop in row_blocks(len(catalogue.ids), BATCH_ROWS):
             with self._lock:
-                if self.token() != catalogue.token:
+                if self._store._version() != catalogue.version:
                     raise StoreUnavailableError(
                         "The FAISS index was written while it was being read. Try again."
                     )
@@ -146,35 +154,32 @@ class FaissStore:
                 batch = Rows(catalogue.ids.take(rows), catalogue.vectors_of(rows))
             yield batch
 
-    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array]:
-        allowed = id_filter(where)
-        if allowed is not None and allowed.few is not None:
-            return search_allowed(self, queries, k, allowed)
-        # One at a time, since FAISS rounds a large batch differently.
-        return [self._search(query[None], k, allowed) for query in queries.astype(np.float32)]
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        refuse_columns(columns)
+        allowed, found = id_filter(where), None
+        if allowed is None or allowed.few is None:
+            # Some compositions take no search parameters, and FAISS then raises.
+            with suppress(RuntimeError):
+                found = self._search(query.astype(np.float32)[None], k, allowed)
+        ids, distances = found or (self.search_exactly(query, k, allowed, self._store.metric), None)
+        return matches_of(self, ids, (), vectors, distances)
 
-    def _search(self, query: Array, k: int, allowed: IdFilter | None) -> Array:
+    def _search(self, query: Array, k: int, allowed: IdFilter | None) -> tuple[Array, Array] | None:
         for attempt in range(_WIDENINGS + 1):
             with self._lock:
-                total, parameters = self.index.ntotal, None
-                if attempt and (lists := faiss.try_extract_index_ivf(self.index)) is not None:
-                    parameters = self._probing(min(lists.nlist, lists.nprobe * 4**attempt))
-                depth = min(k * 4**attempt, total)
-                found = (
-                    self.index.search(query, depth, params=parameters)[1][0]
-                    if depth
-                    else np.empty(0, np.int64)
+                if (total := self._index.ntotal) == 0:
+                    return None
+                wider = {"params": wider_search(self._index, 4**attempt)} if attempt else {}
+                distances, ids = (
+                    each[0] for each in self._index.search(query, min(k * 4**attempt, total), **wider)
                 )
-            found = passing(found[found >= 0], allowed)
-            if len(found) >= min(k, total):
-                return found[:k]
-        return search_allowed(self, query, k, allowed)[0]
-
-    def _probing(self, lists: int) -> Any:
-        parameters = faiss.SearchParametersIVF(nprobe=lists)  # type: ignore[call-arg]
-        if isinstance(index := faiss.downcast_index(self.index), faiss.IndexRefine):
-            return faiss.IndexRefineSearchParameters(k_factor=index.k_factor, base_index_params=parameters)  # type: ignore[call-arg]
-        return parameters
+            kept = np.flatnonzero(ids >= 0)
+            kept = kept if allowed is None else kept[allowed.mask(ids[kept])]
+            if len(kept) >= min(k, total):
+                return ids[kept[:k]], distances[kept[:k]]
+        return None
 
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
@@ -182,13 +187,17 @@ class FaissStore:
         refuse_columns(columns)
         ids = passing(ids, where)
         with self._lock:
-            catalogue = self._catalogue()
+            catalogue = self._store._catalogue()
             rows = catalogue.ids.rows_of(ids)
             rows = rows[rows >= 0]
             return Rows(catalogue.ids.take(rows), catalogue.vectors_of(rows) if vectors else None)
 
-    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        return compile_id_filter(conditions)
+
+def _keeps_ids(index: Any) -> bool:
+    index = faiss.downcast_index(index)
+    if isinstance(index, faiss.IndexPreTransform):
+        return _keeps_ids(index.index)
+    return isinstance(index, faiss.IndexIDMap | faiss.IndexIVF | faiss.IndexShards | faiss.IndexReplicas)
 
 
 def _mismatch(vectors: int, rows: int) -> InputError:
@@ -198,18 +207,21 @@ def _mismatch(vectors: int, rows: int) -> InputError:
     )
 
 
-def open_store(address: str, options: StoreOptions) -> VectorStore:
+def open_store(address: str, options: StoreOptions) -> Store:
     """A file from ``faiss.write_index``, with the original vectors in ``options.vectors`` if it needs them."""
     paths = [Path(name).absolute() for name in (address, options.vectors) if name]
+    named = {"vectors": str(paths[1])} if options.vectors else {}
+    return FileStore(paths, partial(_load, paths, options.metric), **named)
 
-    def load() -> FaissStore:
-        try:
-            index = faiss.read_index(address)
-        except (RuntimeError, MemoryError) as error:
-            raise InputError(
-                f"Cannot read {address} as a FAISS index: it is truncated, or is another kind of file. "
-                f"If it is an hnswlib file, name it as hnswlib:{address}."
-            ) from error
-        return FaissStore(index, load_npy(paths[1]) if options.vectors else None, metric=options.metric)
 
-    return FileStore(paths, load, **({"vectors": str(paths[1])} if options.vectors else {}))
+def _load(paths: Sequence[Path], metric: str | None) -> Store:
+    try:
+        index = faiss.read_index(str(paths[0]))
+    except (RuntimeError, MemoryError) as error:
+        # FAISS's message begins with a C++ function and its place in the source.
+        reason = re.sub(r"^Error in .*? at \S+:\d+: ", "", " ".join(str(error).split()))
+        raise InputError(
+            f"Cannot read {paths[0]} as a FAISS index: {reason:.300}. It may be truncated, or lack a file that it "
+            f"names. If it is an hnswlib file, name it as hnswlib:{paths[0]}."
+        ) from error
+    return FaissStore(index, load_npy(paths[1]) if paths[1:] else None, metric=metric)

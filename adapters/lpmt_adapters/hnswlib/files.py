@@ -1,6 +1,7 @@
 """Opens a file that hnswlib saved. hnswlib itself would accept any dimension or space without a word."""
 
 import struct
+from functools import partial
 from pathlib import Path
 
 import hnswlib
@@ -8,10 +9,9 @@ import numpy as np
 
 from lpmt_adapters.hnswlib.store import HnswlibStore
 from lpmt_adapters.support.files import FileStore
-from lpmt_plugin._util.arrays import Array, evenly_spaced
-from lpmt_plugin.ann.hnsw import record_type
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.store import StoreOptions, VectorStore, checked_metric
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array, evenly_spaced, record_type
+from lpmt_plugin.store import Store, StoreOptions, checked_metric
 
 _HEADER = struct.Struct("<6QiI3QdQ")
 
@@ -19,10 +19,10 @@ _EF = 64
 """The file does not keep ef, and hnswlib's default of 10 misses many neighbours."""
 
 
-def open_store(address: str, options: StoreOptions) -> VectorStore:
+def open_store(address: str, options: StoreOptions) -> Store:
     """The file does not record its space: without a metric, unit vectors mean cosine and others l2."""
     path = Path(address)
-    return FileStore([path], lambda: _load(path, options.metric))
+    return FileStore([path], partial(_load, path, options.metric))
 
 
 def _load(path: Path, metric: str | None) -> HnswlibStore:

@@ -6,10 +6,8 @@ import hnswlib
 import numpy as np
 
 from lpmt_adapters.hnswlib.store import HnswlibStore, RefusedError
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.searcher import Searcher
-from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin import Index, QuerySettings, Searcher
+from lpmt_plugin.extension import Array, StrPath
 
 _WRITES = ("add_items", "mark_deleted", "unmark_deleted", "resize_index", "load_index", "sync")
 
@@ -54,8 +52,12 @@ class RerankedIndex:
         )
         return labels.reshape(-1, k), distances.reshape(-1, k)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
     def __getattr__(self, name: str) -> Any:
-        if name == "store":
+        # hnswlib's own ways of copying and pickling must not stand in for this object's.
+        if name == "store" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.store if name in _WRITES else self.store.index, name)
 

@@ -2,27 +2,35 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
+from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 import hnswlib
 import numpy as np
 
 from lpmt_adapters.support.locks import SharedLock
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.extension import Array
 
 
 class Journal:
     """Counts writes, and knows the last one to each label, back to the last write that it could not follow."""
 
     def __init__(self, rows: int) -> None:
-        self.lock, self.writes = SharedLock(), 0
+        self.lock, self._name, self._writes = SharedLock(), uuid4().hex, 0
         self.forget(rows)
 
     def forget(self, rows: int) -> None:
         """Any row may have been written."""
-        self._known_from, self._rows = self.writes + 1, rows
-        self._last_write: dict[int, int] = {}
-        self.writes += 1
+        self._known_from, self._rows = self._writes + 1, rows
+        self._last_write: dict[int, int] = {}  # oldest first
+        self.unlisted: dict[int, Array] = {}
+        """The vectors of live labels that hnswlib has lost from its label table, as ``replace_deleted`` can do."""
+        self._writes += 1
+
+    def version(self, index: hnswlib.Index) -> str:
+        """The row count shows rows that were added to the index directly."""
+        return f"{self._name} {self._writes} {index.element_count}"
 
     @contextmanager
     def writing(self, index: hnswlib.Index, labels: Array | None) -> Iterator[None]:
@@ -35,23 +43,21 @@ class Journal:
                 if labels is None or not in_step:
                     self.forget(index.element_count)
                 else:
-                    self._last_write.update(dict.fromkeys(labels.tolist(), self.writes + 1))
-                    self.writes, self._rows = self.writes + 1, index.element_count
+                    self._writes, self._rows = self._writes + 1, index.element_count
+                    for label in labels.tolist():
+                        self._last_write.pop(label, None)
+                        self._last_write[label] = self._writes
 
-    def _lost_track(self, index: hnswlib.Index, writes: int) -> bool:
-        return writes < self._known_from or index.element_count != self._rows
-
-    def writes_since(self, index: hnswlib.Index, writes: int) -> Array | None:
+    def writes_since(self, index: hnswlib.Index, version: str) -> Array | None:
+        """The labels written after ``version``; None if some write was not recorded."""
+        name, _, rest = version.partition(" ")
         with self.lock:
-            if self._lost_track(index, writes):
+            if name != self._name or index.element_count != self._rows:
                 return None
-            return np.array([label for label, last in self._last_write.items() if last > writes], np.uint64)
-
-    def written_since(self, index: hnswlib.Index, writes: int, labels: Array) -> Array:
-        with self.lock:
-            if self._lost_track(index, writes):
-                return np.ones(len(labels), np.bool_)
-            return np.array([self._last_write.get(label, 0) > writes for label in labels.tolist()], np.bool_)
+            if (writes := int(rest.split()[0])) < self._known_from:
+                return None
+            later = takewhile(lambda entry: entry[1] > writes, reversed(self._last_write.items()))
+            return np.array([label for label, _ in later], np.uint64)
 
 
 _journals: WeakKeyDictionary[hnswlib.Index, Journal] = WeakKeyDictionary()

@@ -1,30 +1,20 @@
-"""An hnswlib index as a ``VectorStore``."""
+"""An hnswlib index as a store, through which it is also written."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import hnswlib
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
 from lpmt_adapters.hnswlib.journal import journal_of
-from lpmt_adapters.support.id_filters import (
-    compile_id_filter,
-    id_filter,
-    passing,
-    refuse_columns,
-    search_allowed,
-)
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import as_ids, ids_of_type
-from lpmt_plugin.inputs.vectors import as_queries, check_dimension
-from lpmt_plugin.store import BATCH_ROWS, Condition, Rows, checked_metric, default_convention
+from lpmt_adapters.hnswlib.view import HnswlibView
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array, as_ids, as_queries, check_dimension, ids_of_type
+from lpmt_plugin.store import Store, StoreView, checked_metric, default_convention
 
 
-class HnswlibStore:
+class HnswlibStore(Store):
     """Wraps an ``hnswlib.Index``. Its ef and its thread count are used as they are, and never changed.
 
     hnswlib keeps no record of writes. Make them through this object, or call ``sync`` after making them.
@@ -39,9 +29,17 @@ class HnswlibStore:
         self.index, self.dimension = index, check_dimension(index.dim)
         self.metric = checked_metric(metric, "dot" if index.space == "ip" else index.space)
         self.convention = default_convention(self.metric)
-        self.options: Mapping[str, str] = {"metric": self.metric}
+        self.options = {"metric": self.metric}
         self._journal = journal_of(index)
-        self._lock = self._journal.lock
+        self._lock, self._view = self._journal.lock, HnswlibView(index, self._journal, self.metric)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.index, self.metric)
+
+    def view(self) -> StoreView:
+        if self._view.version != self._journal.version(self.index):
+            self._view = HnswlibView(self.index, self._journal, self.metric)
+        return self._view
 
     def add_items(
         self, data: Any, ids: Any = None, num_threads: int = -1, replace_deleted: bool = False
@@ -56,7 +54,25 @@ class HnswlibStore:
             raise InputError("A vector contains NaN or infinity. Correct or remove it.")
         labels = None if ids is None else _labels([ids] if np.isscalar(ids) else ids)
         with self._writing(labels):
-            self.index.add_items(vectors, labels, num_threads, replace_deleted)
+            if replace_deleted and labels is not None and len(labels) == len(vectors):
+                self._replace_deleted(vectors, labels, num_threads)
+            else:
+                self.index.add_items(vectors, labels, num_threads, replace_deleted)
+
+    def _replace_deleted(self, vectors: Array, labels: Array, num_threads: int) -> None:
+        """A label that already has a slot is overwritten there.
+
+        hnswlib would give it a second slot, which either duplicates the label or later erases it from the label table.
+        """
+        last = len(labels) - 1 - np.unique(labels[::-1], return_index=True)[1]
+        vectors, labels = vectors[np.sort(last)], labels[np.sort(last)]
+        for label in labels.tolist():
+            with suppress(RuntimeError):
+                self.index.unmark_deleted(label)
+        has_slot = np.isin(labels, self._view.listed(labels).ids)
+        for chosen, replacing in ((has_slot, False), (~has_slot, True)):
+            if chosen.any():
+                self.index.add_items(vectors[chosen], labels[chosen], num_threads, replacing)
 
     def mark_deleted(self, label: int) -> None:
         with self._writing(_labels([label])):
@@ -87,75 +103,14 @@ class HnswlibStore:
         except RuntimeError as error:
             raise RefusedError(f"hnswlib refused the write: {error}.") from error
 
-    def written_since(self, token: tuple[int, int], ids: Array) -> Array:
-        """Which ids may have been written since ``token``. The others need no ``get_items``, which is slow."""
-        return self._journal.written_since(self.index, token[0], ids)
+    def written_since(self, token: str, ids: Array) -> Array:
+        """Which of the ids may have been written since ``token()`` gave that token."""
+        written = self.writes_since(token)
+        return np.ones(len(ids), np.bool_) if written is None else np.isin(ids, written)
 
-    def writes_since(self, token: tuple[int, int]) -> Array | None:
-        """The ids written since ``token``, which spares a scan; None if some write was not recorded."""
-        return self._journal.writes_since(self.index, token[0])
-
-    def count(self) -> int:
-        return self.index.element_count
-
-    def token(self) -> Hashable:
-        return self._journal.writes, self.index.element_count
-
-    def _copy(self) -> HnswCopy:
-        with self._lock:
-            return HnswCopy(self.index)
-
-    def fingerprint(self) -> str:
-        return xxh3_128_hexdigest(self._copy().records.view(np.uint8).data)
-
-    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        refuse_columns(columns)
-        copy = self._copy()
-        live = copy.live()
-        for start, stop in row_blocks(len(live), BATCH_ROWS) or [(0, 0)]:
-            yield Rows(copy.records["label"][live[start:stop]], copy.records["vector"][live[start:stop]])
-
-    def proximity_graph(self) -> tuple[Array, ProximityGraph]:
-        """The index's own graph, with the id of each vertex. It spares ``reindex`` building one."""
-        copy = self._copy()
-        return copy.records["label"].copy(), copy.graph()
-
-    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
-        allowed = None if where is None else id_filter(where)
-        if allowed is None or allowed.few is None:
-            try:
-                with self._lock:
-                    # One thread, since a Python filter is some 70 times slower on two.
-                    passes = allowed and allowed.passes
-                    return self.index.knn_query(queries, min(k, self.index.element_count + 1), 1, passes)[0]
-            except RuntimeError:
-                # hnswlib raises when it finds fewer than k rows. Only the queries that did are searched exactly.
-                if len(queries) > 1:
-                    return [self.search(query[None], k, allowed)[0] for query in queries]
-        return search_allowed(self, queries, k, allowed)
-
-    def fetch(
-        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
-    ) -> Rows:
-        refuse_columns(columns)
-        labels = passing(ids_of_type(ids, np.uint64)[0], where)
-        found = [Rows(labels[:0], np.empty((0, self.dimension), np.float32))]
-        with self._lock:
-            self._read(labels, found)
-        held, values, *_ = zip(*found, strict=True)
-        return Rows(np.concatenate(held), np.concatenate(values) if vectors else None)
-
-    def _read(self, labels: Array, found: list[Rows]) -> None:
-        """One missing label fails a whole call, so a call that fails is made again for each half."""
-        with suppress(RuntimeError):
-            found.append(Rows(labels, self.index.get_items(labels).reshape(-1, self.dimension)))
-            return
-        if len(labels) > 1:
-            for half in np.array_split(labels, 2):
-                self._read(half, found)
-
-    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        return compile_id_filter(conditions)
+    def writes_since(self, token: str) -> Array | None:
+        """The ids written since ``token()`` gave that token; None if some write was not recorded."""
+        return self._journal.writes_since(self.index, token)
 
 
 class RefusedError(InputError, RuntimeError):

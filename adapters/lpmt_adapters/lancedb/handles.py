@@ -2,69 +2,129 @@
 
 import os
 import threading
-import time
-from collections.abc import Hashable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lancedb
 
-from lpmt_plugin.errors import StoreUnavailableError
+from lpmt_adapters.lancedb.fragments import Manifest
+from lpmt_adapters.support.columns import Field, arrow_fields
+from lpmt_plugin import InputError, StoreUnavailableError
 
 
 class Handle(NamedTuple):
+    """A table to read. Without a manifest, its writes cannot be seen."""
+
     table: Any
-    token: Hashable
+    fields: Mapping[str, Field]
+    columns: list[str]
+    manifest: Manifest | None = None
+
+    @staticmethod
+    def of(table: Any, versions: Path | None = None) -> "Handle":
+        if isinstance(table, lancedb.table.LanceTable) and table.get_rte_spec() is not None:
+            raise InputError(
+                f"The table {table.name} has enable_rte on, so its writes make no new version and cannot be followed. "
+                "Call disable_rte() on it, or use LPMTReranker with an index of a copy."
+            )
+        schema = table.schema
+        return Handle(
+            table, arrow_fields(schema), schema.names, versions and Manifest.read(versions, table.version)
+        )
 
 
-class GivenTable:
-    """A remote or checked-out table, seen just as the caller's own handle sees it."""
+class RemoteTable:
+    """A table in object storage or on a server, or one that is checked out at a version or on a branch."""
 
     def __init__(self, table: Any) -> None:
         self._table = table
 
     def current(self) -> Handle:
-        return Handle(self._table, self._table.version)
+        """A handle in object storage would miss a table that is dropped and made again, so it is opened anew."""
+        table = self._table
+        return Handle.of(_reopened(table, table._conn) if _follows_latest(table) else table)
+
+    def fixed(self) -> Any:
+        """A handle on the latest version that never moves to a newer one by itself."""
+        if not _follows_latest(self._table):
+            raise InputError(
+                "write_column needs the latest version of a table that is local or in object storage."
+            )
+        given = self._table._conn
+        if given.read_consistency_interval is None:
+            return _reopened(self._table, given)
+        return _reopened(self._table, lancedb.connect(given.uri, storage_options=given.storage_options))
+
+
+def _follows_latest(table: Any) -> bool:
+    is_lance = isinstance(table, lancedb.table.LanceTable)
+    return is_lance and table._checkout_version is None and table.current_branch() is None
+
+
+def _reopened(table: Any, connection: Any) -> Any:
+    return connection.open_table(
+        table.name, namespace_path=table.namespace, storage_options=table._storage_options
+    )
 
 
 class LocalTable:
-    """A table on this machine. Every commit adds a file to ``_versions``, so one ``stat`` shows a write.
+    """A table on this machine. Every commit adds a file to ``_versions``, so ``stat`` shows a write.
 
     Each version gets a handle of its own. The caller's handle is never moved, and a scan stays on its version.
     """
 
     def __init__(self, folder: Path) -> None:
         self._connection, self._folder = lancedb.connect(folder.parent), folder
-        self._versions, self._opening = str(folder / "_versions"), threading.Lock()
-        self._trusted: tuple[object, Any] = (None, None)
+        self.versions, self._opening = folder / "_versions", threading.Lock()
+        self._latest: tuple[Handle | None, tuple[str, ...], object] = (None, (), None)
 
     def current(self) -> Handle:
+        handle, paths, stamp = self._latest
+        if handle is not None and _stamp(paths) == stamp:
+            return handle
+        with self._opening:
+            if self._latest[0] is handle:
+                self._latest = self._open()
+            handle, paths, stamp = self._latest
+            if _stamp(paths) != stamp:  # another thread opened it, perhaps before the caller's own write
+                self._latest = self._open()
+            assert self._latest[0] is not None
+            return self._latest[0]
+
+    def _open(self) -> tuple[Handle, tuple[str, ...], object]:
         try:
-            status = os.stat(self._versions)  # noqa: PTH116 - on every query, so no Path is built
-            stamp, (seen, handle) = (status.st_ino, status.st_mtime_ns), self._trusted
-            return handle if stamp == seen else self._open(stamp)
+            folder_stamp, handle = _stamp([str(self.versions)]), Handle.of(self.fixed(), self.versions)
+        except InputError:
+            raise
         except (OSError, ValueError, RuntimeError) as error:
             raise StoreUnavailableError(
                 f"The LanceDB table at {self._folder} cannot be opened: {error}"
             ) from error
+        assert handle.manifest is not None
+        # A second commit within one tick of the clock leaves the folder's time as it is, but adds the next manifest.
+        paths = tuple(map(str, (self.versions, handle.manifest.path, handle.manifest.next_path)))
+        return handle, paths, [*folder_stamp, *_stamp(paths[1:2]), None]
 
-    def _open(self, stamp: tuple[int, int]) -> Handle:
-        with self._opening:
-            if stamp == self._trusted[0]:
-                return self._trusted[1]
-            # A second commit within one tick of the file system's clock would leave the stamp as it is.
-            tick = 20_000_000 if stamp[1] % 10**9 else 2 * 10**9
-            settled = abs(time.time_ns() - stamp[1]) > tick
-            table = self._connection.open_table(self._folder.stem)
-            handle = Handle(table, (table.version, stamp))
-            self._trusted = (stamp if settled else None, handle)
-            return handle
+    def fixed(self, version: int | None = None) -> Any:
+        """A new handle on the latest version, or on the given one."""
+        return self._connection.open_table(self._folder.stem, version=version)
 
 
-def follow(table: Any) -> GivenTable | LocalTable:
-    if not isinstance(table, lancedb.table.LanceTable):
-        return GivenTable(table)
-    folder = Path(table.uri).absolute()
-    pinned = getattr(table, "_checkout_version", None) is not None or table.current_branch() is not None
-    is_local = folder.suffix == ".lance" and (folder / "_versions").is_dir()
-    return LocalTable(folder) if is_local and not pinned else GivenTable(table)
+def _stamp(paths: Any) -> list[tuple[int, int] | None]:
+    stamps: list[tuple[int, int] | None] = []
+    for path in paths:
+        try:
+            status = os.stat(path)  # noqa: PTH116 - on every query, so no Path is built
+            stamps.append((status.st_ino, status.st_mtime_ns))
+        except OSError:
+            stamps.append(None)
+    return stamps
+
+
+def follow(table: Any) -> RemoteTable | LocalTable:
+    if _follows_latest(table):
+        folder = Path(table.uri).absolute()
+        if folder.suffix == ".lance" and (folder / "_versions").is_dir():
+            return LocalTable(folder)
+    return RemoteTable(table)

@@ -1,26 +1,33 @@
 """A reranker for LanceDB's own ``.rerank()``, synchronous or asynchronous."""
 
 import copy
-from collections.abc import Callable
+import sys
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from lancedb.embeddings import get_registry
 from lancedb.rerankers import Reranker, RRFReranker
 
 from lpmt_adapters.lancedb.layout import ROW_ID
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_K, checked_count
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.index import Index, StrPath
-from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.storage.watching import GenerationWatcher
+from lpmt_adapters.support.columns import arrow_column
+from lpmt_plugin import Index, InputError, QuerySettings
+from lpmt_plugin.extension import (
+    MAX_K,
+    Array,
+    ResultOrder,
+    StrPath,
+    arrow_numbers,
+    as_ids,
+    as_matrix,
+    as_queries,
+    as_vector,
+    checked_count,
+    take_rows,
+)
+from lpmt_plugin.settings import check_kinds
+from lpmt_plugin.store import Rows
 
 _RELEVANCE = "_relevance_score"
 _FUNCTIONS_KEY = b"embedding_functions"
@@ -36,7 +43,8 @@ class LPMTReranker(Reranker):
     Args:
         index: an ``Index``, or its folder, whose new generations are then taken up as they appear.
         id_column: the one that was indexed, or ``id``, by default.
-        vector_column: likewise, or ``vector``. If it is selected, new and changed rows are ranked from it.
+        vector_column: likewise, or ``vector``. A new row keeps the place that LanceDB gave it, and so does a
+            changed row if this column is selected.
         top_k: how many rows to keep for each query; all by default.
         return_score: ``"all"`` keeps the scores of both searches in a hybrid query.
     """
@@ -55,46 +63,71 @@ class LPMTReranker(Reranker):
             raise InputError(f"return_score must be 'relevance' or 'all'; got {return_score!r}.")
         super().__init__(return_score)
         check_kinds(None, settings)
-        self._index: Callable[[], Index] = (
-            (lambda: index) if isinstance(index, Index) else GenerationWatcher(Path(index), Index).current
-        )
-        indexed = self._index()._contents.source.options
+        self._order = ResultOrder(index)
+        indexed = self._order.store_options
         self.id_column = id_column or indexed.get("id_column", "id")
         self.vector_column = vector_column or indexed.get("vector_column", "vector")
         self.top_k = None if top_k is None else checked_count("top_k", top_k, 1, MAX_K)
         self.settings = settings
         self._queries: Array | None = None
+        self._offset = 0
 
-    def bind(self, query: Any) -> tuple[Self, str]:
-        """The two arguments of ``rerank`` for one query vector, or for a batch of them."""
+    def bind(self, query: Any, *, offset: int = 0) -> tuple[Self, str]:
+        """The two arguments of ``rerank`` for one query vector, or for a batch of them.
+
+        ``offset`` skips that many of the reranked rows. Page with it, and keep the search's ``limit`` the same for
+        every page, because LanceDB applies a vector search's own ``offset`` before it reranks.
+        """
         if isinstance(query, str):
             raise InputError("bind() takes the query vector. For a text query, call .rerank(reranker) alone.")
-        bound, dimension = copy.copy(self), self._index().dimension
+        bound, dimension = copy.copy(self), self._order.index.dimension
         is_batch = hasattr(query, "__len__") and len(query) and hasattr(next(iter(query)), "__len__")
         bound._queries = (as_queries if is_batch else as_vector)(query, dimension).copy()
+        bound._offset = checked_count("offset", offset, 0, MAX_K)
         # A vector search wants any text here, and a hybrid search its `normalize`; this suits both.
         return bound, "score"
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
-        order, scores = self._rank(query, vector_results, self.top_k)
-        return pc.call_function("take", [vector_results, _wrapped(order, pa.int64())]).append_column(
-            _RELEVANCE, _wrapped(scores, pa.float32())
-        )
+        order, scores = self._rank(query, vector_results, self._page())
+        if _RELEVANCE in vector_results.schema.names:
+            vector_results = vector_results.drop_columns(_RELEVANCE)
+        return take_rows(vector_results, order).append_column(_RELEVANCE, arrow_numbers(scores))
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """Reciprocal rank fusion of the reranked vector results with the full-text results."""
-        reranked = vector_results.take(self._rank(query, vector_results, None)[0])
-        return RRFReranker(return_score=self.score).rerank_hybrid(query, reranked, fts_results)[: self.top_k]
+        reranked = vector_results.take(self._rank(query, vector_results, slice(None))[0])
+        fused = RRFReranker(return_score=self.score).rerank_hybrid(query, reranked, fts_results)
+        # LanceDB skips a hybrid query's offset after this returns, and tells it to no reranker.
+        caller = sys._getframe(1)
+        skipped = caller.f_locals.get("offset") if caller.f_code.co_name == "_combine_hybrid_results" else 0
+        return fused[self._page(skipped or 0)]
 
     def rerank_fts(self, query: str, fts_results: pa.Table) -> pa.Table:
-        raise InputError("LPMTReranker needs a vector or hybrid search. This one is full-text only.")
+        """Order full-text matches by their vectors. The query is the bound one, or else the embedded text."""
+        if self._queries is None and len(fts_results) and not self._embedding_function(fts_results):
+            raise InputError(
+                "This search is full-text only, and LPMTReranker needs a query vector. Use a vector or hybrid search, "
+                "or call .rerank(reranker.bind(query_vector)[0])."
+            )
+        return self.rerank_vector(query, fts_results)
 
-    def _rank(self, text: str | None, results: pa.Table, k: int | None) -> tuple[Array, Array]:
+    def rerank_multivector(
+        self, vector_results: Any, query: str | None, deduplicate: bool = False
+    ) -> pa.Table:
+        """As LanceDB's own, but ``top_k`` counts the rows that remain after duplicates are dropped."""
+        whole = copy.copy(self)
+        whole.top_k, whole._offset = None, 0
+        return Reranker.rerank_multivector(whole, vector_results, query, deduplicate)[self._page()]
+
+    def _page(self, skipped_later: int = 0) -> slice:
+        return slice(self._offset, self.top_k and self._offset + skipped_later + self.top_k)
+
+    def _rank(self, text: str | None, results: pa.Table, page: slice) -> tuple[Array, Array]:
         """The positions of the rows to keep, best first for each query, and their relevance."""
         if len(results) == 0:
             return np.empty(0, np.int64), np.empty(0, np.float32)
         names = results.schema.names
-        if self.id_column not in names:
+        if arrow_column(results, self.id_column) is None:
             remedy = "Call .with_row_id(True)" if self.id_column == ROW_ID else "Select it, or set id_column"
             raise InputError(
                 f"The results have no column {self.id_column!r}, only {', '.join(names)}. {remedy}."
@@ -104,54 +137,45 @@ class LPMTReranker(Reranker):
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results, self.vector_column in names, k)
+            return self._rank_one(queries[0], results, page)
         orders, scores = [], []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
-            order, relevance = self._rank_one(query, results.take(own), self.vector_column in names, k)
+            order, relevance = self._rank_one(query, results.take(own), page)
             orders.append(own[order])
             scores.append(relevance)
         return np.concatenate(orders), np.concatenate(scores)
 
-    def _rank_one(
-        self, query: Array, results: pa.Table, has_vectors: bool, k: int | None
-    ) -> tuple[Array, Array]:
-        index, ids = self._index(), as_ids(results[self.id_column])
-        vectors = (
-            as_matrix(results[self.vector_column], index.dimension, "candidate vectors")[0]
-            if has_vectors
-            else None
-        )
-        settings = self.settings or index.query_settings
-        if (known := index._engine.order_known(query[None], ids, vectors, settings)) is not None:
-            order, scores = known
-        else:
-            hits = index.rerank(query, ids, candidate_vectors=vectors, settings=settings)
-            # A table may repeat an id, and a row whose vector cannot be ranked goes last.
-            rank_of = dict(zip(hits.ids.tolist(), range(len(hits)), strict=True))
-            ranks = np.array([rank_of.get(id_, len(hits)) for id_ in ids.tolist()], np.int64)
-            order = ranks.argsort(kind="stable")
-            scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
-        return order[:k], 1 / (1 + scores[:k])
+    def _rank_one(self, query: Array, results: pa.Table, page: slice) -> tuple[Array, Array]:
+        ids, vectors = (arrow_column(results, name) for name in (self.id_column, self.vector_column))
+        assert ids is not None
+        if ids.null_count:
+            # A row with no id is not in the index, so it keeps its place.
+            places = np.flatnonzero(ids.is_valid().to_numpy())
+            order, relevance = np.arange(len(ids)), np.ones(len(ids), np.float32)
+            own, relevance[places] = self._rank_one(query, results.take(places), slice(None))
+            order[places] = places[own]
+            return order[page], np.minimum.accumulate(relevance)[page]
+        given = () if vectors is None else as_matrix(vectors, len(query), "candidate vectors")
+        order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings)  # type: ignore[arg-type, call-arg]
+        return order[page], 1 / (1 + scores[page])
+
+    def _embedding_function(self, results: pa.Table) -> Any:
+        described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)
+        return described and _parsed_function(described, self.vector_column)
 
     def _embed(self, text: str | None, results: pa.Table) -> Array:
-        described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)
-        function = described and _embedding_function(described, self.vector_column)
+        function = self._embedding_function(results)
         if not function or not text:
             raise InputError(
                 "LanceDB does not pass the query vector to a reranker, and there is no query text with an "
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
-        return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._index().dimension)
-
-
-def _wrapped(values: Array, kind: pa.DataType) -> pa.Array:
-    """A contiguous array of that very type as Arrow, without the inference that makes ``pa.array`` slow."""
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+        return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.index.dimension)
 
 
 @lru_cache(maxsize=8)
-def _embedding_function(described: bytes, column: str) -> Any:
+def _parsed_function(described: bytes, column: str) -> Any:
     """Results carry the table's schema metadata. The function is kept, since it may load a model."""
     configuration = get_registry().parse_functions({_FUNCTIONS_KEY: described}).get(column)
     return configuration and configuration.function

@@ -4,9 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.tables import missing_column
-from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, check_dimension
+from lpmt_adapters.support.columns import arrow_fields
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import arrow_width, as_matrix, check_dimension, missing_column
 
 ROW_ID = "_rowid"
 
@@ -17,15 +17,20 @@ _RECIPE = (
 )
 
 
+def sql_name(path: tuple[str, ...]) -> str:
+    """A column, or a field of a struct, as LanceDB's SQL names it."""
+    return ".".join("`" + part.replace("`", "``") + "`" for part in path)
+
+
 def pick_id_column(table: Any, given: str | None) -> str:
     """The column that was named, or ``id``, or else the row ids if they are stable."""
-    schema, name = table.schema, given or "id"
-    if name in schema.names:
-        kind = schema.field(name).type
+    fields, name = arrow_fields(table.schema), given or "id"
+    if name in fields:
+        kind = fields[name].type
         if not (pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.string_view())):
             raise InputError(f"Ids must be integers or strings, but the column {name!r} holds {kind}.")
         return name
-    missing = missing_column(name, schema.names, f"the table {table.name}")
+    missing = missing_column(name, fields, f"the table {table.name}")
     if name not in ("id", ROW_ID):
         raise missing
     try:
@@ -37,16 +42,23 @@ def pick_id_column(table: Any, given: str | None) -> str:
 
 
 def vector_dimension(table: Any, column: str) -> int:
-    what = f"values of the column {column!r}"
-    if (width := arrow_width(table.schema.field(column).type, what)) is not None:
+    what, (path, kind) = f"values of the column {column!r}", arrow_fields(table.schema)[column]
+    if pa.types.is_fixed_size_list(kind) and kind.value_type == pa.uint8():
+        raise InputError(
+            f"LanceDB searches the uint8 column {column!r} as packed bits under Hamming distance, which cannot be "
+            "reranked. Name a column of floats."
+        )
+    if (width := arrow_width(kind, what)) is not None:
         return check_dimension(width)
-    first = table.search().where(f"`{column}` IS NOT NULL").select([column]).limit(1).to_arrow()
+    first = table.search().where(f"{sql_name(path)} IS NOT NULL").select([column]).limit(1).to_arrow()
     return as_matrix(first[column], None, what)[0].shape[1]
 
 
 def indexed_metric(table: Any, column: str) -> str | None:
     """The metric of the column's vector index, if it has one."""
     names = [
-        index.name for index in table.list_indices() if [c.strip("`") for c in index.columns] == [column]
+        index.name
+        for index in table.list_indices()
+        if [c.replace("`", "") for c in index.columns] == [column]
     ]
     return next(filter(None, (table.index_stats(name).distance_type for name in names)), None)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import NO_IDS, as_ids
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import NO_IDS, Array, as_ids
 from lpmt_plugin.store import BATCH_ROWS, Rows
 
 _MODEL_KEY = b"lpmt:model"
@@ -30,7 +29,11 @@ def check(table: Any, name: str, model: str) -> None:
 
 
 def write(table: Any, id_column: str, name: str, model: str, vectors_of: Callable[[Array], Rows]) -> None:
-    """Add the column in one commit. One that this model wrote before is replaced if it is out of date."""
+    """Add the column in one commit. One that this model wrote before is replaced if it is out of date.
+
+    LanceDB fills a new column by position, so ``table`` must be a handle that stays on its version. A write by
+    someone else then makes the commit fail, where it would otherwise shift the vectors onto other rows.
+    """
     check(table, name, model)
 
     def column(ids: Array) -> pa.Array:

@@ -1,4 +1,8 @@
-"""Read-only connections, with errors that never repeat the address, since it may hold a password."""
+"""Read-only access that leaves nothing behind on a connection, so that it is safe behind a pooler.
+
+Each statement runs in a read-only transaction of its own that is rolled back, and none is prepared. Errors never
+repeat the address, since it may hold a password.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,19 +11,17 @@ from typing import Any
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool
 
-from lpmt_plugin.errors import InputError, StoreUnavailableError
+from lpmt_plugin import InputError, StoreUnavailableError
 
 _WAIT_SECONDS = 3
 _MOST_CONNECTIONS = 8
+_OPEN = TransactionStatus.INTRANS, TransactionStatus.INERROR
 
-_SESSION = {
-    "default_transaction_read_only": "on",
-    # Without these, an index returns only what its first pass finds: 40 rows, or fewer under a filter.
-    "hnsw.iterative_scan": "strict_order",
-    "ivfflat.iterative_scan": "relaxed_order",
-}
+# Without these, an index returns only what its first pass finds: 40 rows, or fewer under a filter.
+SEARCH_SETTINGS = ("hnsw.iterative_scan = strict_order", "ivfflat.iterative_scan = relaxed_order")
 
 
 def _parsed(address: str) -> dict[str, Any]:
@@ -37,11 +39,6 @@ def _parsed(address: str) -> dict[str, Any]:
     return {"connect_timeout": _WAIT_SECONDS, **fields}
 
 
-def _configure(connection: psycopg.Connection[Any]) -> None:
-    for name, value in _SESSION.items():
-        connection.execute("SELECT set_config($1, $2, false)", (name, value))
-
-
 class Database:
     """A pool that reconnects by itself. Placeholders are ``$1``, so a ``%`` in a user's filter stays as it is."""
 
@@ -52,8 +49,12 @@ class Database:
         except psycopg.Error as error:
             raise StoreUnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
         self._pool = ConnectionPool(
-            kwargs={**fields, "autocommit": True, "cursor_factory": psycopg.RawCursor},
-            configure=_configure,
+            kwargs={
+                **fields,
+                "autocommit": True,
+                "cursor_factory": psycopg.RawCursor,
+                "prepare_threshold": None,
+            },
             min_size=1,
             max_size=_MOST_CONNECTIONS,
             timeout=_WAIT_SECONDS,
@@ -65,7 +66,11 @@ class Database:
     def _connection(self) -> Iterator[psycopg.Connection[Any]]:
         try:
             with self._pool.connection() as connection:
-                yield connection
+                try:
+                    yield connection
+                finally:
+                    if connection.info.transaction_status in _OPEN:
+                        connection.execute("ROLLBACK")
         except psycopg.OperationalError as error:
             if not self._pool.closed:
                 self._pool.check()  # after a restart, the idle connections are all dead too
@@ -75,20 +80,31 @@ class Database:
                 f"PostgreSQL refused the query or its filter: {str(error).splitlines()[0]}"
             ) from None
 
-    def rows(self, statement: str | sql.Composed, values: Sequence[Any] = ()) -> list[Any]:
+    def status(self, statement: str) -> Any:
+        """The one row of a statement of this package's own that only asks the server about itself."""
         with self._connection() as connection:
-            # Binary results need the extended protocol, which also refuses a second statement.
-            return connection.execute(statement, values, binary=True).fetchall()
+            return connection.execute(statement).fetchone()
+
+    def rows(
+        self, statement: str | sql.Composed, values: Sequence[Any] = (), settings: Sequence[str] = ()
+    ) -> list[Any]:
+        """The rows of a statement, under ``settings`` that end with it. It takes one round trip."""
+        with self._connection() as connection:
+            # A pipeline uses the extended protocol, which refuses a second statement inside a filter.
+            with connection.pipeline():
+                connection.execute("BEGIN READ ONLY")
+                for setting in settings:
+                    connection.execute(f"SET LOCAL {setting}")
+                cursor = connection.execute(statement, values, binary=True)
+                connection.execute("ROLLBACK")
+            return cursor.fetchall()
 
     def batches(self, statement: sql.Composed, size: int) -> Iterator[list[Any]]:
         """The rows of one statement, and so of one snapshot, a batch at a time."""
-        with (
-            self._connection() as connection,
-            connection.transaction(),
-            connection.cursor("scan", binary=True) as cursor,
-        ):
-            cursor.execute(statement)
-            while batch := cursor.fetchmany(size):
+        with self._connection() as connection:
+            connection.execute("BEGIN READ ONLY")
+            connection.execute(sql.SQL("DECLARE scan NO SCROLL CURSOR FOR {}").format(statement), binary=True)
+            while batch := connection.execute(f"FETCH {size} FROM scan", binary=True).fetchall():
                 yield batch
 
     def close(self) -> None:

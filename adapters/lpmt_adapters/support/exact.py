@@ -1,33 +1,40 @@
 """Brute-force search, for stores that have none and for results that an approximate index leaves short."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, smallest
-from lpmt_plugin.inputs.ids import join_ids
-from lpmt_plugin.store import Metric, Rows
+from lpmt_plugin.extension import Array, join_ids, positions_in, smallest
+from lpmt_plugin.store import Matches, Metric, Rows, StoreView
 
 
-def exact_search(batches: Iterable[Rows], queries: Array, k: int, metric: Metric) -> list[Array]:
-    """The ids of each query's k nearest rows. Rows that cannot be searched are passed over."""
-    found: list[list[tuple[Array, Array]]] = [[] for _ in queries]
+def exact_search(batches: Iterable[Rows], query: Array, k: int, metric: Metric) -> Array:
+    """The ids of the k rows nearest to ``query`` (d,). Rows that cannot be searched are passed over."""
+    ids, keys = [], [np.empty(0)]
     for batch in batches:
         assert batch.vectors is not None
         vectors = batch.vectors.astype(np.result_type(batch.vectors, np.float32), copy=False)
         with np.errstate(all="ignore"):
-            lengths = np.sqrt(np.vecdot(vectors, vectors)) if metric == "cosine" else 1
-            for query, parts in zip(queries.astype(vectors.dtype), found, strict=True):
-                keys = (
-                    np.vecdot(gap := vectors - query, gap) if metric == "l2" else vectors @ query / -lengths
-                )
-                usable = np.isfinite(keys) if batch.nulls is None else np.isfinite(keys) & ~batch.nulls
-                best = np.flatnonzero(usable)
-                best = best[smallest(keys[best], k)]
-                parts.append((batch.ids[best], keys[best]))
-    return [_merged(parts, k) for parts in found]
+            if metric == "l2":
+                key = np.vecdot(gap := vectors - query.astype(vectors.dtype), gap)
+            else:
+                lengths = np.sqrt(np.vecdot(vectors, vectors)) if metric == "cosine" else 1
+                key = vectors @ query.astype(vectors.dtype) / -lengths
+        best = np.flatnonzero(np.isfinite(key) if batch.nulls is None else np.isfinite(key) & ~batch.nulls)
+        best = best[smallest(key[best], k)]
+        ids.append(batch.ids[best])
+        keys.append(key[best])
+    return join_ids(ids)[smallest(np.concatenate(keys), k)]
 
 
-def _merged(parts: list[tuple[Array, Array]], k: int) -> Array:
-    keys = np.concatenate([np.empty(0), *(keys for _, keys in parts)])
-    return join_ids([ids for ids, _ in parts])[smallest(keys, k)]
+def matches_of(
+    view: StoreView, ids: Array, columns: Sequence[str], vectors: bool, distances: Array | None = None
+) -> Matches:
+    """The result of a search that found only ``ids``, with whatever else was asked for."""
+    if not (columns or vectors):
+        return Matches(Rows(ids), distances)
+    found = view.fetch(ids, None, columns, vectors)
+    positions = positions_in(found.ids, ids)
+    return Matches(
+        found.take(positions[positions >= 0]), None if distances is None else distances[positions >= 0]
+    )

@@ -1,80 +1,58 @@
 """A store that is read whole from files, and read again when they change."""
 
+import copy
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError, StoreUnavailableError
-from lpmt_plugin.store import Condition, Rows, VectorStore
+from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.store import Store, StoreView
+
+_CLOCK_TICK_NS = 20_000_000
 
 
-class FileStore:
+class FileStore(Store):
     """Stands for ``load()``. While the files are missing or half written, the store is unavailable."""
 
-    def __init__(self, paths: Sequence[Path], load: Callable[[], VectorStore], **options: str) -> None:
+    def __init__(self, paths: Sequence[Path], load: Callable[[], Store], **options: str) -> None:
         for path in paths:
             if not path.is_file():
                 raise InputError(f"There is no file at {path}. Check the path.")
         self._paths, self._load, self._loading = paths, load, threading.Lock()
-        self._stamp, self._store = self._stamp_now(), load()
-        self._token = 0
-        self._fingerprint: str | None = None
-        self.metric, self.dimension = self._store.metric, self._store.dimension
-        self.convention = self._store.convention
-        self.options: Mapping[str, str] = {**self._store.options, **options}
+        stamp, store = self._stamp(), load()
+        self.metric, self.dimension, self.convention = store.metric, store.dimension, store.convention
+        self.options = {**store.options, **options}
+        self._loaded = stamp, self._view_of(store, stamp)
 
-    def _stamp_now(self) -> Hashable:
-        return tuple((each.st_ino, each.st_size, each.st_mtime_ns) for each in map(Path.stat, self._paths))
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loading": None, "_loaded": (None, None)}
 
-    def _current(self) -> VectorStore:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _loading=threading.Lock())
+
+    def _stamp(self) -> list[tuple[int, int, int]]:
+        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, self._paths)]
+
+    @staticmethod
+    def _view_of(store: Store, stamp: list[tuple[int, int, int]]) -> StoreView:
+        view = copy.copy(store.view())
+        # A second write within one tick of the file system's clock could leave the stamp as it is.
+        settled = all(abs(time.time_ns() - changed) > _CLOCK_TICK_NS for *_, changed in stamp)
+        view.version, view.durable = str(stamp) if settled else uuid4().hex, True
+        return view
+
+    def view(self) -> StoreView:
         try:
-            if self._stamp_now() != self._stamp:
+            if self._stamp() != self._loaded[0]:
                 with self._loading:
-                    if (stamp := self._stamp_now()) != self._stamp:
-                        store = self._reloaded()
-                        # A file that was saved again unchanged must not make the index look stale.
-                        if self._fingerprint is None or store.fingerprint() != self._fingerprint:
-                            self._token, self._fingerprint = self._token + 1, None
-                        self._store, self._stamp = store, stamp
+                    if (stamp := self._stamp()) != self._loaded[0]:
+                        store = self._load()
+                        if (store.metric, store.dimension) != (self.metric, self.dimension):
+                            raise InputError("it now holds vectors of another dimension or metric.")
+                        self._loaded = stamp, self._view_of(store, stamp)
         except (OSError, InputError) as error:
             raise StoreUnavailableError(f"{self._paths[0]} cannot be read now: {error}") from error
-        return self._store
-
-    def _reloaded(self) -> VectorStore:
-        store = self._load()
-        if (store.metric, store.dimension) != (self.metric, self.dimension):
-            raise InputError("it now holds vectors of another dimension or metric.")
-        return store
-
-    @property
-    def proximity_graph(self) -> Any:
-        return getattr(self._current(), "proximity_graph", None)
-
-    def count(self) -> int:
-        return self._current().count()
-
-    def token(self) -> Hashable:
-        self._current()
-        return self._token
-
-    def fingerprint(self) -> str | None:
-        self._current()
-        with self._loading:
-            self._fingerprint = self._fingerprint or self._store.fingerprint()
-            return self._fingerprint
-
-    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        return self._current().scan(columns)
-
-    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
-        return self._current().search(queries, k, where)
-
-    def fetch(
-        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
-    ) -> Rows:
-        return self._current().fetch(ids, where, columns, vectors)
-
-    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        return self._current().compile_filter(conditions)
+        return self._loaded[1]

@@ -1,17 +1,16 @@
 """Filters for stores that hold only ids and vectors: a predicate on the id, or a collection of ids."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpmt_adapters.support.exact import exact_search
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.store import Condition, Rows, VectorStore
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.store import Condition, Metric, Rows, StoreView
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -64,17 +63,27 @@ def passing(ids: Array, where: Any) -> Array:
     return ids if allowed is None else ids[allowed.mask(ids)]
 
 
-def search_allowed(store: VectorStore, queries: Array, k: int, allowed: IdFilter | None) -> list[Array]:
-    """Exact search of the rows that a filter allows."""
+class IdOnlyView(StoreView):
+    """The part of a view that all stores share which hold only integer ids and vectors, in memory."""
 
-    def batches() -> Iterator[Rows]:
+    durable = False
+
+    def compile_filter(self, conditions: Sequence[Condition]) -> IdFilter:
+        return compile_id_filter(conditions)
+
+    def id_filter(self, where: Any) -> Callable[[Array], Array] | None:
+        allowed = id_filter(where)
+        return allowed and allowed.mask
+
+    def search_exactly(self, query: Array, k: int, allowed: IdFilter | None, metric: Metric) -> Array:
+        """The ids of the nearest rows that a filter allows, by brute force."""
         if allowed is not None and allowed.few is not None:
-            yield store.fetch(allowed.few, vectors=True)
-            return
-        for batch in store.scan():
-            yield batch if allowed is None else batch._replace(nulls=_hidden(batch, allowed))
-
-    return exact_search(batches(), queries, k, store.metric)
+            return exact_search([self.fetch(allowed.few, vectors=True)], query, k, metric)
+        batches = (
+            batch if allowed is None else batch._replace(nulls=_hidden(batch, allowed))
+            for batch in self.scan()
+        )
+        return exact_search(batches, query, k, metric)
 
 
 def _hidden(batch: Rows, allowed: IdFilter) -> Array:

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from xxhash import xxh3_64
 
+from lpmt_plugin.building.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.label_files import KeyedTags, keyed_tags, names_a_file, read_labels
 from lpmt_plugin.inputs.tags import Tags, as_tags
-from lpmt_plugin.model.collection import Collection, Snapshot
+from lpmt_plugin.model.collection import Collection
 
 
 class LabelSource:
@@ -57,7 +57,7 @@ class LabelSource:
         return tags.take(snapshot.scan_positions)
 
     def _by_id(self, given: KeyedTags, collection: Collection) -> Tags:
-        rows = collection.ids.rows_of(parse_ids(given.ids, as_text=collection.ids.dtype == object))
+        rows = collection.rows_named(given.ids)
         found = np.flatnonzero(rows >= 0)
         self.unmatched = len(rows) - len(found)
         if len(found) == 0:

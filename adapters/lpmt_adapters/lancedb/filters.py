@@ -1,0 +1,56 @@
+"""Turns structured conditions into LanceDB's own filters. Values are only ever written by LanceDB's ``lit``."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+from lancedb.expr import Expr, col, lit
+
+from lpmt_adapters.lancedb.layout import sql_name
+from lpmt_adapters.support.columns import Field
+from lpmt_adapters.support.id_filters import COMPARISONS
+from lpmt_plugin import InputError
+from lpmt_plugin.store import Condition
+
+
+def compile_conditions(conditions: Sequence[Condition], fields: Mapping[str, Field]) -> Expr | str:
+    """An expression; or SQL if a condition is on a field of a struct, which an expression cannot name."""
+    try:
+        tests = [_test(fields[column], sign, value) for column, sign, value in conditions]
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"The filter's values cannot be used: {error}") from error
+    if all(isinstance(test, Expr) for test in tests):
+        return reduce(lambda left, right: left & right, tests) if tests else lit(True)  # type: ignore[operator]
+    return " AND ".join(f"({test if isinstance(test, str) else test.to_sql()})" for test in tests)
+
+
+def id_test(field: Field, ids: list[Any], as_expression: bool) -> Expr | str:
+    """The test for a list of ids. SQL is several times quicker to build than an expression."""
+    if as_expression or len(field.path) > 1 or not ids or isinstance(ids[0], str):
+        return _test(field, "in", ids)
+    return f"{sql_name(field.path)} IN ({','.join(map(str, ids))})"
+
+
+def _test(field: Field, sign: str, value: Any) -> Expr | str:
+    values = [_literal(each, field.type) for each in (value if sign == "in" else [value])]
+    if len(field.path) == 1:
+        return (
+            col(field.path[0]).isin(values)
+            if sign == "in"
+            else COMPARISONS[sign](col(field.path[0]), values[0])
+        )
+    operator = "IN" if sign == "in" else next(known for known in COMPARISONS if known == sign)
+    return (
+        f"{sql_name(field.path)} {operator} ({', '.join(each.to_sql() for each in values)})"
+        if values
+        else "false"
+    )
+
+
+def _literal(value: Any, kind: pa.DataType) -> Expr:
+    """SQL reads 19.99 beside a float32 column as the nearest float32, and an expression does not by itself."""
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if (is_number and pa.types.is_floating(kind)) or (isinstance(value, str) and pa.types.is_temporal(kind)):
+        return lit(float(value) if is_number else value).cast(kind)
+    return lit(value)

@@ -1,0 +1,133 @@
+"""Reads one version of a LanceDB table."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from lancedb.expr import Expr
+
+from lpmt_adapters.lancedb import fragments
+from lpmt_adapters.lancedb.failures import own_errors
+from lpmt_adapters.lancedb.filters import compile_conditions, id_test
+from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
+from lpmt_adapters.lancedb.layout import ROW_ID
+from lpmt_adapters.support.columns import Field, require_columns
+from lpmt_adapters.support.exact import exact_search, matches_of
+from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
+from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Metric, Rows, StoreView
+
+
+class Layout(NamedTuple):
+    """What stays the same from one version of the table to the next."""
+
+    holder: str  # how an error names the table
+    id_column: str
+    id_dtype: np.dtype[Any]
+    vector_column: str
+    dimension: int
+    metric: Metric
+
+
+class LanceDBView(StoreView):
+    def __init__(self, handle: Handle, tables: LocalTable | RemoteTable, layout: Layout) -> None:
+        self.handle, self._table, self._tables, self._layout = handle, handle.table, tables, layout
+        self._fields = {
+            **handle.fields,
+            **({ROW_ID: Field((ROW_ID,), pa.uint64())} if layout.id_column == ROW_ID else {}),
+        }
+        self.version = handle.manifest and handle.manifest.version
+        if not {layout.id_column, layout.vector_column} <= self._fields.keys():
+            raise StoreUnavailableError(f"The id or the vector column is no longer in {layout.holder}.")
+
+    def count(self) -> int:
+        with own_errors():
+            return self._table.count_rows()
+
+    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        return self._scan(None, columns)
+
+    def _scan(self, where: Any, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        with own_errors(where, self._table):
+            query = self._table.search().select(self._selection(columns, True)).limit(None)
+            batches = _filtered(query, where).to_batches(BATCH_ROWS)
+            yield self._rows(batches.schema.empty_table(), columns, vectors=True)
+            for batch in batches:
+                yield self._rows(pa.table(batch), columns, vectors=True)
+
+    def changes(self, since: str) -> Changes | None:
+        number, now, tables = since.partition(":")[0], self.handle.manifest, self._tables
+        if now is None or not isinstance(tables, LocalTable) or not number.isdigit():
+            return None
+        try:
+            before = fragments.Manifest.read(tables.versions, int(number))
+            old, new = before.fragments(), now.fragments()
+            if before.version != since or old is None or new is None:
+                return None
+            written, removed = fragments.difference(
+                old, new, lambda: tables.fixed(before.number), self._table, self._layout.id_column
+            )
+        except (OSError, ValueError, RuntimeError):
+            return None  # the old version was cleaned up
+        return Changes(self._scan(written) if written else (), removed)
+
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        layout = self._layout
+        kind = self._fields[layout.vector_column].type
+        if not (pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type)):
+            # LanceDB searches only fixed-size lists of floats.
+            return matches_of(
+                self, exact_search(self._scan(where), query, k, layout.metric), columns, vectors
+            )
+        with own_errors(where, self._table):
+            search = self._table.search(query, vector_column_name=layout.vector_column).distance_type(
+                layout.metric
+            )
+            # With no limit on them, further partitions of an IVF index are probed until k rows pass.
+            search = (
+                search.select([*self._selection(columns, vectors), "_distance"]).limit(k).maximum_nprobes(0)
+            )
+            found = _filtered(search, where).to_arrow()
+            if where is None and len(found) < k and len(found) < self._table.count_rows():
+                found = search.bypass_vector_index().to_arrow()  # many duplicates can cut off part of a graph
+            return Matches(self._rows(found, columns, vectors), found["_distance"].to_numpy())
+
+    def fetch(
+        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
+    ) -> Rows:
+        layout = self._layout
+        if columns is None:
+            columns = [name for name in self.handle.columns if name != layout.vector_column]
+        wanted = ids_of_type(ids, layout.id_dtype)[0].tolist()
+        with own_errors(where, self._table):
+            query = self._table.search().select(self._selection(columns, vectors)).limit(None)
+            query = query.where(id_test(self._fields[layout.id_column], wanted, isinstance(where, Expr)))
+            return self._rows(_filtered(query, where).to_arrow(), columns, vectors)
+
+    def compile_filter(self, conditions: Sequence[Condition]) -> Expr | str:
+        require_columns([column for column, _, _ in conditions], self._fields, self._layout.holder)
+        return compile_conditions(conditions, self._fields)
+
+    def _selection(self, columns: Sequence[str], vectors: bool) -> list[str]:
+        require_columns(columns, self._fields, self._layout.holder)
+        return list(
+            dict.fromkeys([self._layout.id_column, *columns, *[self._layout.vector_column] * vectors])
+        )
+
+    def _rows(self, found: pa.Table, columns: Sequence[str], vectors: bool) -> Rows:
+        layout, matrix, nulls = self._layout, None, None
+        if vectors:
+            what = f"vectors of the column {layout.vector_column!r}"
+            matrix, nulls = as_matrix(found[layout.vector_column], layout.dimension, what)
+        ids = as_ids(found[layout.id_column]).astype(layout.id_dtype, copy=False)
+        return Rows(ids, matrix, nulls, found.select(list(dict.fromkeys(columns))) if columns else None)
+
+
+def _filtered(query: Any, where: Any) -> Any:
+    if where is not None and not isinstance(where, str | Expr):
+        raise InputError(f'A LanceDB filter is SQL, such as "price < 20"; got {type(where).__name__}.')
+    # LanceDB joins two filters as text, so a comment at the end must not swallow the closing bracket.
+    return query if where is None else query.where(f"{where}\n" if isinstance(where, str) else where)

@@ -1,0 +1,153 @@
+"""Reads a PostgreSQL relation. Each call is a transaction of its own, so it may see rows newer than the version."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pgvector import Vector
+from psycopg.sql import SQL, Composable, Composed, Literal
+
+from lpmt_adapters.pgvector.database import SEARCH_SETTINGS, Database
+from lpmt_adapters.pgvector.layout import Layout
+from lpmt_adapters.support.id_filters import COMPARISONS
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import Array, canonical_uuids, ids_of_type, loose_table
+from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Rows, StoreView
+
+_NATIVE_TYPES = {
+    *("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "text", "varchar"),
+    *("date", "timestamp", "timestamptz", "json", "jsonb"),
+}
+"""Columns of other types come back as text."""
+
+_SIGNS = {sign: SQL(sign) for sign in (*COMPARISONS, "in")}
+
+
+class PgVectorView(StoreView):
+    """The version is the relation's files, then ``@``, then the server's set of finished transactions."""
+
+    def __init__(self, database: Database, layout: Layout, version: str | None) -> None:
+        self._database, self._layout, self.version = database, layout, version
+        self._id_dtype = np.dtype(np.int64 if layout.id_type == "int8" else object)
+
+    def count(self) -> int:
+        return self._database.rows(self._layout.sql("SELECT count(*) FROM {table}"))[0][0]
+
+    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        return self._scan(SQL("ORDER BY 1"), columns)
+
+    def _scan(self, clause: Composable, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        fields = self._fields(columns, True)
+        statement = self._layout.sql("SELECT {fields} FROM {table} {clause}", fields=fields, clause=clause)
+        for batch in self._database.batches(statement, BATCH_ROWS):
+            yield self._rows(batch, columns, True)
+
+    def changes(self, since: str) -> Changes | None:
+        """Every transaction that had not finished at ``since`` has an id of at least that snapshot's first number."""
+        (files, _, snapshot), (files_now, _, now) = (
+            since.rpartition("@"),
+            (self.version or "").rpartition("@"),
+        )
+        if not files or files != files_now:
+            return None
+        oldest = int(snapshot.partition(":")[0])
+        if not 0 <= int(now.partition(":")[0]) - oldest < 2**30:  # a row keeps only 32 bits of the id
+            return None
+        is_text = self._id_dtype == np.dtype(object)
+        joined = "convert_to({id_out}, 'UTF8') || '\\x00'::bytea" if is_text else "int8send({id_out})"
+        packed = (
+            self._database.rows(self._layout.sql(f"SELECT string_agg({joined}, '') FROM {{table}}"))[0][0]
+            or b""
+        )
+        ids = np.array(packed.decode().split("\0")[:-1], object) if is_text else np.frombuffer(packed, ">i8")
+        recent = SQL("WHERE age(xmin) <= age({}::xid)").format(Literal(str(oldest % 2**32)))
+        return Changes(self._scan(recent), remaining=ids.astype(self._id_dtype))
+
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        parts = {
+            "fields": self._fields(columns, vectors),
+            "distance": self._layout.distance,
+            "test": _test(where),
+        }
+        start = "SELECT {fields}, {distance} FROM {table} WHERE {vector} IS NOT NULL AND ({test}\n) ORDER BY {distance}"
+        arguments = [Vector(query).to_text(), k]
+        found = self._database.rows(
+            self._layout.sql(start + " LIMIT $2", **parts), arguments, SEARCH_SETTINGS
+        )
+        if len(found) < k:
+            # An iterative scan gives up after hnsw.max_scan_tuples. The sum keeps the planner off the index.
+            found = self._database.rows(self._layout.sql(start + " + 0 LIMIT $2", **parts), arguments)
+        # A zero vector's cosine distance is NaN.
+        found = sorted((row for row in found if row[-1] == row[-1]), key=lambda row: row[-1])
+        return Matches(self._rows(found, columns, vectors), np.array([row[-1] for row in found]))
+
+    def fetch(
+        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
+    ) -> Rows:
+        layout, wanted = self._layout, ids_of_type(ids, self._id_dtype)[0].tolist()
+        if layout.id_type != "int8":
+            wanted = (
+                canonical_uuids(wanted)
+                if layout.id_type == "uuid"
+                else [id_ for id_ in wanted if "\0" not in id_]
+            )
+        if columns is None:
+            columns = [name for name in layout.top_columns if name != layout.vector_column]
+        parts = {"fields": self._fields(columns, vectors), "kind": SQL(layout.id_type), "test": _test(where)}
+        statement = layout.sql(
+            "SELECT {fields} FROM {table} WHERE {id} = ANY($1::{kind}[]) AND ({test}\n)", **parts
+        )
+        return self._rows(self._database.rows(statement, [wanted]), columns, vectors)
+
+    def compile_filter(self, conditions: Sequence[Condition]) -> Composed:
+        """Values are quoted literals, which PostgreSQL types just as it does those in a filter written by hand."""
+        return SQL(" AND ").join([SQL("TRUE"), *(self._condition(*each) for each in conditions)])
+
+    def _condition(self, name: str, sign: str, value: Any) -> Composable:
+        column, values = self._layout.column(name), value if sign == "in" else [value]
+        if not len(values):
+            return SQL("FALSE")
+        literals: list[Composable] = [Literal(each) for each in values]
+        if column.in_json:
+            forms = ("to_jsonb({}::text)" if isinstance(each, str) else "to_jsonb({})" for each in values)
+            literals = [SQL(form).format(literal) for form, literal in zip(forms, literals, strict=True)]
+        test = SQL("{} {} ({})").format(column.sql, _SIGNS[sign], SQL(", ").join(literals))
+        if column.in_json and sign not in ("=", "in"):
+            # JSON orders values of different types, and null too, where SQL would not compare them.
+            return SQL("{} AND jsonb_typeof({}) = jsonb_typeof({})").format(test, column.sql, literals[0])
+        return test
+
+    def _fields(self, columns: Sequence[str], vectors: bool) -> Composable:
+        vector = "{extension}.vector_send({vector}::{extension}.vector)" if vectors else "NULL::bytea"
+        fields: list[Composable] = [self._layout.sql("{id_out}"), self._layout.sql(vector)]
+        for column in map(self._layout.column, columns):
+            as_text = "::text[]" if column.type.startswith("_") else "::text"
+            fields.append(column.sql + SQL("" if column.type.removeprefix("_") in _NATIVE_TYPES else as_text))
+        return SQL(", ").join(fields)
+
+    def _rows(self, found: list[Any], columns: Sequence[str], vectors: bool) -> Rows:
+        ids, dimension = [row[0] for row in found], self._layout.dimension
+        if None in ids:
+            raise InputError("An id is null. Give every row an id.")
+        cells = {name: [row[position] for row in found] for position, name in enumerate(columns, start=2)}
+        rows = Rows(np.array(ids, self._id_dtype), columns=loose_table(cells) if columns else None)
+        if not vectors:
+            return rows
+        # The wire form is a 4-byte header, then big-endian float32 values.
+        null = bytes(4 + 4 * dimension)
+        if odd := [row[0] for row in found if len(row[1] or null) != len(null)]:
+            raise InputError(
+                f"The vector of id {odd[0]!r} does not have dimension {dimension}, as the first has."
+            )
+        values = np.frombuffer(b"".join(row[1] or null for row in found), ">f4").reshape(-1, dimension + 1)
+        return rows._replace(
+            vectors=values[:, 1:].astype(np.float32), nulls=np.array([not row[1] for row in found], np.bool_)
+        )
+
+
+def _test(where: Any) -> Composable:
+    if where is not None and not isinstance(where, str | Composable):
+        raise InputError(f'A PostgreSQL filter is SQL, such as "price < 20"; got {type(where).__name__}.')
+    return where if isinstance(where, Composable) else SQL(where or "TRUE")

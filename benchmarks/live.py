@@ -1,0 +1,201 @@
+"""The case that applications have: a filter and a text column on each query, while rows are written."""
+
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import lancedb
+import numpy as np
+import psycopg
+
+from benchmarks.data import retrieval_set, unit
+from benchmarks.stores import add_indexes, arrow_rows, lance_table
+from benchmarks.tables import Tables, markdown
+from benchmarks.timing import median_microseconds, seconds
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_adapters.pgvector import PgVectorStore
+from lpmt_plugin import Searcher, reindex
+from lpmt_plugin._util.arrays import Array
+
+ROWS, TEXT = 50_000, "x" * 250
+FILTERS: dict[str, Callable[[int], str | None]] = {
+    "no filter": lambda tenant: None,
+    "half pass": lambda tenant: "tenant < 500",
+    "2% pass": lambda tenant: "tenant < 20",
+    "0.1% pass": lambda tenant: "tenant = 7",
+    "2%, a new tenant each query": lambda tenant: (
+        f"tenant >= {tenant % 980} AND tenant < {tenant % 980 + 20}"
+    ),
+    "0.1%, a new tenant each query": lambda tenant: f"tenant = {tenant}",
+}
+STATES = ("unchanged", "after writes", "while written five times a second")
+
+
+def text_like_rows(first: int, count: int) -> tuple[Array, Array, Array]:
+    """Ids, vectors and tenants. Each vector mixes a banking77 sentence with another of its intent, and some noise."""
+    data, random = retrieval_set("banking77"), np.random.default_rng(first)
+    assert data.classes is not None
+    order = np.argsort(data.classes, kind="stable")
+    places = random.integers(len(order) - 20, size=count)
+    mixed = data.gallery[order[places]] + 0.5 * data.gallery[order[places + random.integers(20, size=count)]]
+    vectors = unit(mixed + 0.3 * unit(random.normal(size=mixed.shape)))
+    return np.arange(first, first + count), vectors, random.integers(1000, size=count)
+
+
+def _write_lancedb(address: str, ids: Array, vectors: Array, tenants: Array) -> None:
+    table = lancedb.connect(address).open_table("rows")
+    table.add(arrow_rows(vectors, ids, tenant=tenants, text=[TEXT] * len(ids)))
+
+
+def _write_postgres(address: str, ids: Array, vectors: Array, tenants: Array) -> None:
+    with (
+        psycopg.connect(address) as connection,
+        connection.cursor().copy("COPY lpmt_live FROM STDIN") as copy,
+    ):
+        for id_, vector, tenant in zip(ids.tolist(), vectors.tolist(), tenants.tolist(), strict=True):
+            copy.write_row([id_, str(vector), tenant, TEXT])
+
+
+def _keep_writing(write: Callable[..., None], address: str, started: Any, stop: Any) -> None:
+    rows = text_like_rows(2 * ROWS, 10_000)
+    for first in itertools.count(0, 5):
+        began = time.monotonic()
+        write(address, *(each[first : first + 5] for each in rows))
+        started.set()
+        if stop.wait(max(0.2 - (time.monotonic() - began), 0)):
+            return
+
+
+@contextmanager
+def _another_process_writing(write: Callable[..., None], address: str) -> Iterator[None]:
+    context = get_context("spawn")
+    started, stop = context.Event(), context.Event()
+    writer = context.Process(target=_keep_writing, args=(write, address, started, stop))
+    writer.start()
+    try:
+        started.wait()
+        yield
+    finally:
+        stop.set()
+        writer.join()
+
+
+def _ratios(plain: Callable[[Array, str | None], object], searcher: Searcher) -> list[str]:
+    queries, cells = retrieval_set("banking77").queries[:100], []
+    for where in FILTERS.values():
+        tenants = itertools.cycle(np.random.default_rng(0).permutation(1000).tolist())
+        calls = [
+            lambda query, where=where, tenants=tenants: plain(query, where(next(tenants))),
+            lambda query, where=where, tenants=tenants: searcher.search(
+                query, 10, where(next(tenants)), columns=["text"]
+            ).to_arrow(),
+        ]
+        before, after = median_microseconds(calls, queries, 2)
+        cells.append(f"**{after / before:.2f}** of {before / 1000:.1f} ms")
+    return cells
+
+
+def _three_states(
+    plain: Callable[[Array, str | None], object],
+    searcher: Searcher,
+    write: Callable[..., None],
+    address: str,
+    change: Callable[[], object],
+) -> str:
+    columns = [_ratios(plain, searcher)]
+    for first in range(ROWS, ROWS + 500, 100):
+        write(address, *text_like_rows(first, 100))
+    change()
+    columns.append(_ratios(plain, searcher))
+    with _another_process_writing(write, address):
+        columns.append(_ratios(plain, searcher))
+    return markdown(("filter", *STATES), zip(FILTERS, *columns, strict=True))
+
+
+def _lancedb(folder: Path) -> Tables:
+    ids, vectors, tenants = text_like_rows(0, ROWS)
+    add_indexes(lance_table(folder, vectors, ids, tenant=tenants, text=[TEXT] * ROWS))
+    # Like the searcher, the plain search has to see other processes' writes.
+    table = lancedb.connect(folder, read_consistency_interval=timedelta(seconds=0.2)).open_table("rows")
+    reindex(store := LanceDBStore(table), folder / "index")
+    searcher = Searcher(store, folder / "index")
+
+    def plain(query: Array, where: str | None) -> object:
+        search = (
+            table.search(query, vector_column_name="vector").select(["id", "text", "_distance"]).limit(10)
+        )
+        return (search if where is None else search.where(where)).to_arrow()
+
+    def change() -> None:
+        table.checkout_latest()
+        table.delete("id % 500 = 3")
+
+    yield "live_lancedb", _three_states(plain, searcher, _write_lancedb, str(folder), change)
+
+    table.optimize()
+    reindex(store, folder / "index", compact=True)
+    waits = []
+    for number, count in enumerate((1, 100, 10_000, 100_000)):
+        _write_lancedb(str(folder), *text_like_rows((3 + number) * ROWS, count))
+        table.checkout_latest()
+        pairs = [
+            (
+                seconds(lambda query=query: searcher.search(query, columns=["text"])),
+                seconds(lambda query=query: plain(query, None)),
+            )
+            for query in vectors[:30]
+        ]
+        waits.append([f"{count:,}", *(1000 * np.max(pairs, axis=0)), 1000 * np.median(pairs, axis=0)[1]])
+        searcher.catch_up()
+    header = (
+        "rows written at once",
+        "slowest of the next 30 queries, ms",
+        "slowest plain search",
+        "median plain search",
+    )
+    yield "live_waits", markdown(header, waits, 0)
+
+
+def _postgres(address: str, folder: Path) -> str:
+    with psycopg.connect(address, autocommit=True) as connection:
+        connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
+        connection.execute(
+            "CREATE TABLE lpmt_live (id bigint PRIMARY KEY, vector vector(384), tenant int, text text)"
+        )
+        try:
+            _write_postgres(address, *text_like_rows(0, ROWS))
+            connection.execute("SET maintenance_work_mem = '1GB'; SET hnsw.iterative_scan = strict_order")
+            connection.execute("CREATE INDEX ON lpmt_live USING hnsw (vector vector_cosine_ops)")
+            connection.execute("CREATE INDEX ON lpmt_live (tenant); ANALYZE lpmt_live")
+
+            def plain(query: Array, where: str | None) -> object:
+                statement = (
+                    f"SELECT id, text FROM lpmt_live WHERE {where or 'TRUE'} ORDER BY vector <=> %s LIMIT 10"
+                )
+                return connection.execute(statement, [str(query.tolist())], prepare=False).fetchall()
+
+            with closing(PgVectorStore(address, "lpmt_live")) as store:
+                reindex(store, folder)
+                return _three_states(
+                    plain,
+                    Searcher(store, folder),
+                    _write_postgres,
+                    address,
+                    lambda: connection.execute("DELETE FROM lpmt_live WHERE id % 500 = 3"),
+                )
+        finally:
+            connection.execute("DROP TABLE lpmt_live")
+
+
+def tables() -> Tables:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _lancedb(Path(folder))
+        if address := os.environ.get("LPMT_TEST_POSTGRES"):
+            yield "live_pgvector", _postgres(address, Path(folder, "pgvector"))

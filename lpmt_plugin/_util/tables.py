@@ -1,0 +1,49 @@
+"""A matrix in two parts: the rows of an index's base, then those of its delta. Neither part is ever copied."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.jit import inlined_kernel, prefetch, view_kernel
+
+Table: TypeAlias = tuple[Array, Array]
+
+_VALUES_PER_CACHE_LINE = 16
+
+
+def table(base: Array, delta: Array | None = None) -> Table:
+    """Join two matrices of one type and width. Without ``delta``, the second part is empty."""
+    return frozen(base), frozen(base[:0] if delta is None else delta)
+
+
+def take(parts: Table, rows: Array) -> Array:
+    """A copy of the given rows."""
+    base, delta = parts
+    if len(delta) == 0:
+        return base[rows]
+    out, added = np.empty((len(rows), *base.shape[1:]), base.dtype), rows >= len(base)
+    out[~added], out[added] = base[rows[~added]], delta[rows[added] - len(base)]
+    return out
+
+
+@view_kernel
+def row_of(parts: Table, row: int) -> Array:
+    """One row. The number is checked, since it may have been read from a damaged file."""
+    matrix, position = parts[0], np.int64(row)
+    if position >= len(matrix):
+        matrix, position = parts[1], position - len(matrix)
+        if position >= len(matrix):
+            raise IndexError("a node number lies outside the graph")
+    return matrix[np.uintp(position)]
+
+
+@inlined_kernel
+def prefetch_from(parts: Table, row: int) -> None:
+    """Start loading a row of 4-byte values into the cache."""
+    matrix, position = parts[0], np.int64(row)
+    if position >= len(matrix):
+        matrix, position = parts[1], position - len(matrix)
+    width = matrix.shape[1]
+    for column in range(0, width, _VALUES_PER_CACHE_LINE):
+        prefetch(matrix, position * width + column)

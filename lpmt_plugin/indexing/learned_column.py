@@ -1,0 +1,40 @@
+"""The ``write_column`` option of a job: a column of the store that holds the learned vectors."""
+
+from typing import Any
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.tables import take
+from lpmt_plugin.errors import InputError, store_errors
+from lpmt_plugin.model.contents import Contents, Learned
+from lpmt_plugin.store import Rows, WritesVectorColumns
+
+
+class LearnedColumn:
+    """With no ``name``, there is nothing to approve or write."""
+
+    def __init__(self, store: Any, name: str | None) -> None:
+        if name is not None and not isinstance(store, WritesVectorColumns):
+            raise InputError(
+                "This store cannot hold the learned vectors. write_column needs a LanceDB table."
+            )
+        self._store: WritesVectorColumns = store
+        self.name = name
+
+    @store_errors()
+    def approve(self, learned: Learned | None) -> None:
+        """Refuse a column that could not be written, before the costly stages begin."""
+        if self.name is not None:
+            if learned is None:
+                raise InputError("write_column stores the learned vectors, so it needs labels.")
+            self._store.check_vector_column(self.name, learned.encoder.digest())
+
+    @store_errors()
+    def write(self, contents: Contents) -> None:
+        assert self.name is not None
+        assert contents.learned is not None
+
+        def vectors_of(ids: Array) -> Rows:
+            rows = contents.rows_of(ids)
+            return Rows(ids, take(contents.live_graph.vectors, contents.nodes_of(rows.clip(0))), rows < 0)
+
+        self._store.write_vector_column(self.name, contents.learned.encoder.digest(), vectors_of)

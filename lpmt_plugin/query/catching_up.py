@@ -1,0 +1,175 @@
+"""Keeps a searcher's delta in step with its store, on a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.building.delta import apply_difference, delta_limit
+from lpmt_plugin.building.difference import find_difference
+from lpmt_plugin.errors import LPMTError
+from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.store import Changes, Rows, Store, StoreView
+
+QUERY_WAIT = 0.05
+"""The seconds after the start of a catch-up for which queries wait for it. Later ones check their rows instead."""
+
+_RECORD_SHARE = 0.25
+"""The share of the time that may be spent reading a store's record of changes. Scans have ``scan_share``."""
+
+_SAVED_SECONDS = 10.0
+"""How much idle time counts towards those shares, so that each of several writes in a row is seen at once."""
+
+_THREAD = "lpmt-catch-up"
+
+_warmed_id_types: set[str] = set()
+
+_log = logging.getLogger("lpmt_plugin")
+
+
+class Snapshot(NamedTuple):
+    """An index with its delta, and the version of the store whose rows it holds, if that is known."""
+
+    walker: Walker
+    version: str | None
+
+
+class _StoppedError(Exception):
+    """The process is ending."""
+
+
+class LiveIndex:
+    """One generation of an index, followed by the writes to its store. It is safe to share between threads."""
+
+    def __init__(self, store: Store, walker: Walker, version: str | None) -> None:
+        self._store, self.snapshot = store, Snapshot(walker, version)
+        self._starting, self._running = threading.Lock(), threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._started = self._allowed_from = -np.inf
+        self._full = False
+        self.has_unindexed_rows = False
+        """Set by a query that met such a row. For a store with no versions, that is the only sign of a write."""
+
+    def at(self, view: StoreView, scan_share: float, wait: float = QUERY_WAIT) -> tuple[Walker, bool]:
+        """The newest snapshot's walker, and whether it holds exactly the rows of ``view``."""
+        walker, version = self.snapshot
+        if version is not None and version == view.version:
+            return walker, True
+        # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
+        if view.version is not None or self.has_unindexed_rows or walker.contents.learned is not None:
+            deadline = time.monotonic() + wait
+            # A catch-up that was already under way may have read an older version.
+            for _ in range(2):
+                thread = self._start_if_allowed(view, scan_share)
+                if thread is not None and (view.version is not None or wait > QUERY_WAIT):
+                    thread.join(max(min(self._started + wait, deadline) - time.monotonic(), 0))
+                walker, version = self.snapshot
+                if version == view.version or thread is None or thread.is_alive():
+                    break
+        return walker, version is not None and version == view.version
+
+    def _start_if_allowed(self, view: StoreView, scan_share: float) -> threading.Thread | None:
+        with self._starting:
+            if self._thread is None or not self._thread.is_alive():
+                if (
+                    self._full
+                    or time.monotonic() < self._allowed_from
+                    or (view.version is None and scan_share == 0)
+                ):
+                    return None
+                self._started = time.monotonic()
+                # It is no daemon, since a store's native code may crash if the process ends under it.
+                self._thread = threading.Thread(
+                    target=self._run, args=(scan_share,), name=_THREAD, daemon=False
+                )
+                self._thread.start()
+            return self._thread
+
+    def _run(self, scan_share: float) -> None:
+        try:
+            self.catch_up(scan_share)
+        except Exception as error:  # no caller is there to raise it to, and the next attempt may succeed
+            self._allowed_from = max(self._allowed_from, time.monotonic() + 1)
+            reason = str(error) if isinstance(error, LPMTError) else repr(error)
+            _log.warning("Catching up with the store failed, and will be tried again. %s", reason)
+
+    def catch_up(self, scan_share: float) -> None:
+        """Take up the store's latest version, however long that takes."""
+        with self._running:
+            started, view, (walker, version) = time.monotonic(), self._store.view(), self.snapshot
+            if self._full or (version is not None and version == view.version):
+                return
+            self.has_unindexed_rows = False
+            changes = None if version is None or view.version is None else view.changes(version)
+            share = scan_share if changes is None or changes.remaining is not None else _RECORD_SHARE
+            if share == 0 and (view.durable or version is not None):
+                self._allowed_from = time.monotonic() + 1
+                return
+            contents = walker.contents
+            room = delta_limit(contents) - len(contents.delta.ids)
+            try:
+                if changes is not None and view.count() - len(contents) > room + sum(
+                    contents.collection.skipped
+                ):
+                    self._give_up()  # the count shows it, so the rows need not be read
+                    return
+                batches = _until_exit(view.scan() if changes is None else changes.written)
+                source = batches if changes is None else changes._replace(written=batches)
+                difference = find_difference(contents, source, room)
+                saved = 0 if view.version is None else _SAVED_SECONDS
+                spent = (time.monotonic() - started) / (share or 1)
+                self._allowed_from = max(self._allowed_from, started - saved) + spent
+                if difference.ids is None:
+                    self._give_up()
+                    return
+                updated = apply_difference(contents, difference, lambda *_: _stop_if_exiting())
+            except _StoppedError:
+                return
+            walker = walker if updated is contents else Walker(updated, walker)
+            updated.eligible  # noqa: B018 - worked out here, so that no query pays for it
+            self.snapshot = Snapshot(walker, view.version)
+
+    def _give_up(self) -> None:
+        self._full = True
+        _log.warning(
+            "The rows written since the index was built pass the delta's limit of %d. Results stay right, but "
+            "queries are slower and new rows are not reranked. Run reindex.",
+            delta_limit(self.snapshot.walker.contents),
+        )
+
+
+def _stop_if_exiting() -> None:
+    if all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threading.enumerate()):
+        raise _StoppedError
+
+
+def _until_exit(batches: Iterable[Rows]) -> Iterator[Rows]:
+    for batch in batches:
+        _stop_if_exiting()
+        yield batch
+
+
+def warm_up(walker: Walker, view: StoreView) -> None:
+    """Pay the costs of a first use now, so that no query waits for them.
+
+    One search makes the store load its own index, and shows at once if it cannot search. Once a process, one row is
+    also added to a copy of the delta, which compiles the kernels for that.
+    """
+    contents = walker.contents
+    if len(contents) == 0:
+        return
+    space, vectors = contents.collection.space, contents.collection.vectors
+    view.search(space.restore(vectors[0]), 1)
+    if delta_limit(contents) and contents.collection.ids.kind not in _warmed_id_types:
+        moved, ids = (
+            vectors[:2].mean(axis=0, keepdims=True) + np.float32(1e-3),
+            contents.ids_of(contents.live_rows()[:1]),
+        )
+        difference = find_difference(
+            contents, Changes([Rows(ids, space.restore(moved / np.linalg.norm(moved)))]), 1
+        )
+        Walker(apply_difference(contents, difference, lambda *_: None))
+        _warmed_id_types.add(contents.collection.ids.kind)

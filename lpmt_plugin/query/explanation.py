@@ -1,0 +1,77 @@
+"""Says how each row of a page was reached."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.hits import Explanation, Hop
+from lpmt_plugin.manifold.live_graph import LiveGraph
+from lpmt_plugin.manifold.members import rows_of_nodes
+from lpmt_plugin.manifold.walk import FROM_QUERY
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.verification import PASSES, UNKNOWN, Verifier, source_distances
+from lpmt_plugin.query.walker import Query, Scratch
+
+Chain: TypeAlias = list[tuple[int, float]]
+"""The node and the cost of each hop."""
+
+
+@reports_damage
+def chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
+    """The hops by which the walk in ``scratch`` reached a node."""
+    hops = Chain()
+    while (parent := int(scratch.walk.parent[node])) != FROM_QUERY:
+        if len(hops) > scratch.walk.touched_count[0]:
+            raise IndexError("the links lead in a circle")
+        offsets, targets, costs = (
+            graph.links if max(node, parent) < len(graph.vectors[0]) else graph.added_links
+        )
+        links = slice(offsets[parent], offsets[parent + 1])
+        hops.append((node, float(costs[links][targets[links] == node][0])))
+        node = parent
+    attached = scratch.attachment
+    hops.append((node, float(attached.link_costs[attached.near.tolist().index(node)])))
+    return hops[::-1]
+
+
+def explanations(
+    contents: Contents,
+    query: Query,
+    ids: Array,
+    chains: list[Chain],
+    plain_ranks: Array,
+    verifier: Verifier | None,
+) -> list[Explanation]:
+    """One for each row of a page, given its chain."""
+    names = _visible_ids(
+        contents, query, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier
+    )
+    return [
+        Explanation(
+            id_,
+            rank,
+            plain_rank,
+            tuple(Hop(id_ if node == chain[-1][0] else names.get(node), cost) for node, cost in chain),
+        )
+        for rank, (id_, plain_rank, chain) in enumerate(
+            zip(ids.tolist(), plain_ranks.tolist(), chains, strict=True), 1
+        )
+    ]
+
+
+def _visible_ids(
+    contents: Contents, query: Query, nodes: list[int], verifier: Verifier | None
+) -> dict[int, int | str]:
+    """The id of each node's first row, if that row exists and is known to pass the filter."""
+    rows, _ = reports_damage(rows_of_nodes)(
+        contents.eligible, np.array(nodes), np.zeros(len(nodes), np.float32), 1
+    )
+    if verifier is not None:
+        distances = source_distances(contents, query, rows)
+        unknown = rows[verifier.known(rows, distances) == UNKNOWN]
+        if len(unknown) and verifier.fetches_left + (verifier.proposed is None) > 0:
+            verifier.fetch(unknown)
+        rows = rows[verifier.known(rows, distances) == PASSES]
+    return dict(zip(contents.nodes_of(rows).tolist(), contents.ids_of(rows).tolist(), strict=True))

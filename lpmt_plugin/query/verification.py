@@ -1,0 +1,208 @@
+"""The only caller of a store during a query. It makes at most three calls, and usually one.
+
+When the index is current and there is no filter, the store is asked only for the page's columns. Otherwise one
+search proposes a few dozen rows with their columns. A row that is nearer than that search's last hit, and was not
+returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.inputs.columns import joined_tables, take_rows
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
+from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.candidates import Candidates, match
+from lpmt_plugin.query.stream import Ranked
+from lpmt_plugin.query.walker import Query
+from lpmt_plugin.store import Rows, StoreView
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+FAILS, PASSES, UNKNOWN = range(3)
+"""What is known of a row: whether it exists, is unchanged and passes the filter."""
+
+MOST_CALLS = 3
+
+_FIRST_TIER = 48
+_FIRST_LEARNED_TIER = 256
+"""With ILIA, the store's order says less about which rows are best."""
+
+_SELECTIVE_FAILURES, _SELECTIVE_RATIO = 64, 16
+"""A filter counts as selective once the walk has met 64 failing rows, and 16 more for each that passed."""
+
+
+class Request(NamedTuple):
+    """The checked arguments of a search that concern the store."""
+
+    wanted: int  # the rows up to the end of the page, and the excluded ones
+    where: Any
+    columns: Sequence[str]
+    candidates: int
+
+
+class Verifier:
+    """What the store has said during one query.
+
+    Args:
+        vector: the query (d,) as the caller gave it.
+        current: whether the index holds exactly the view's rows. If not, rows are compared by their vectors.
+        plain: whether the store's own order is the answer.
+    """
+
+    def __init__(
+        self,
+        view: StoreView,
+        contents: Contents,
+        vector: Array,
+        query: Query,
+        request: Request,
+        current: bool,
+        plain: bool,
+    ) -> None:
+        self._view, self._contents, self._vector, self._query = view, contents, vector, query
+        self._request, self._current, self._plain = request, current, plain
+        self._parts: list[Rows] = []
+        self._verdicts: dict[int, int] = {}
+        self._radius = 0.0
+        self.first_tier = NO_IDS
+        """The indexed rows among the first hits of the store's search, ascending."""
+        self.is_selective = False
+        self._id_filter = view.id_filter(request.where) if current and request.where is not None else None
+        self.calls = 0
+        self.proposed: Candidates | None = None
+        self.reported: Array | None = None
+        """The store's own distance for each row that its search returned."""
+        self.checks_rows = not current or request.where is not None
+        if (
+            plain
+            or not current
+            or (self.checks_rows and self._id_filter is None and contents.learned is None)
+        ):
+            self.propose()
+
+    @property
+    def fetches_left(self) -> int:
+        """One call is kept for the search, until that is made."""
+        return MOST_CALLS - self.calls - (self.proposed is None)
+
+    def starts(self) -> Array:
+        """Nodes near the query, for an index that has no quick search of its own."""
+        if self._request.where is None:
+            rows = self.propose().rows
+        else:
+            self.calls += 1
+            rows = self._contents.rows_of(self._view.search(self._store_query(), _FIRST_TIER).rows.ids)
+        return self._contents.nodes_of(rows[rows >= 0][:_FIRST_TIER])
+
+    def propose(self) -> Candidates:
+        """The store's nearest rows that pass the filter. Their number doubles in tiers, so that pages agree."""
+        if self.proposed is not None:
+            return self.proposed
+        request, learned = self._request, self._contents.learned is not None
+        first = max(
+            request.candidates, _FIRST_LEARNED_TIER if learned and request.where is not None else _FIRST_TIER
+        )
+        size = first
+        while 2 * size < 3 * request.wanted:
+            size *= 2
+        size = request.wanted if self._plain and self._current else size
+        self.calls += 1
+        found, self.reported = self._view.search(
+            self._store_query(), size, request.where, request.columns, not self._current
+        )
+        self._parts.append(found)
+        proposed = match(self._contents, self._query, found)
+        # Without vectors, a row that the index lacks was written after the view's version was read.
+        if self._current and proposed.rows.min(initial=0) < 0:
+            proposed = proposed.pick(np.flatnonzero(proposed.rows >= 0))
+        tiers = np.frexp(proposed.positions // first)[1] if learned else proposed.positions
+        self.proposed = proposed._replace(tiers=tiers)
+        self._record(NO_IDS if self._current else self._contents.rows_of(found.ids), proposed.rows)
+        self._radius = _radius(proposed.distances, len(found.ids) < size)
+        self.first_tier = np.sort(proposed.rows[(proposed.positions < first) & (proposed.rows >= 0)])
+        return self.proposed
+
+    def _store_query(self) -> Array:
+        return self._contents.collection.space.for_store(self._vector)
+
+    def _record(self, asked: Array, passed: Array) -> None:
+        """Of the rows that were ``asked`` about, only those that ``passed`` do. Earlier verdicts stand."""
+        self._verdicts = {
+            **dict.fromkeys(asked.tolist(), FAILS),
+            **dict.fromkeys(passed.tolist(), PASSES),
+            **self._verdicts,
+        }
+
+    def known(self, rows: Array, distances: Array) -> Array:
+        """The verdict on each row, with no call. ``distances`` are from the query, in the store's space."""
+        if not self.checks_rows:
+            return np.full(len(rows), PASSES)
+        if self._id_filter is not None:
+            return self._id_filter(self._contents.ids_of(rows)).astype(np.int8)
+        verdict, radius = self._verdicts.get, self._radius
+        pairs = zip(rows.tolist(), distances.tolist(), strict=True)
+        return np.array(
+            [verdict(row, FAILS if distance < radius else UNKNOWN) for row, distance in pairs], np.int8
+        )
+
+    def verdicts(self, ranked: Ranked) -> Array:
+        """``known`` for the first rows of a query's order.
+
+        Once the filter has proved selective, the walk ranks only the store's first tier. Any other row would seldom
+        pass, and asking about it would cost nearly every query a second call.
+        """
+        if self._contents.learned is not None:
+            return self.known(ranked.rows, source_distances(self._contents, self._query, ranked.rows))
+        verdicts = self.known(ranked.rows, ranked.distances)
+        if self.proposed is not None and len(verdicts) > _SELECTIVE_FAILURES:
+            reached = np.where(verdicts == FAILS, 1, -_SELECTIVE_RATIO).cumsum() >= _SELECTIVE_FAILURES
+            self.is_selective = bool(reached[start := reached.argmax()])
+            if self.is_selective:
+                first_tier = set(self.first_tier.tolist())
+                verdicts[start:] = [row in first_tier for row in ranked.rows[start:].tolist()]
+        return verdicts
+
+    def fetch(self, rows: Array) -> None:
+        """Ask the store about rows whose verdict is unknown."""
+        self.calls += 1
+        request = self._request
+        found = self._view.fetch(
+            self._contents.ids_of(rows), request.where, request.columns, not self._current
+        )
+        self._parts.append(found)
+        self._record(rows, match(self._contents, self._query, found).rows)
+
+    def columns(self, ids: Array) -> "tuple[pa.Table, Array]":
+        """The requested columns of the page's rows, and the mask of the rows that the store still has."""
+        positions = self._positions(ids) if self._parts else np.full(len(ids), -1)
+        if not self._parts or -1 in positions.tolist():
+            self.calls += 1
+            self._parts.append(self._view.fetch(ids[positions < 0], columns=self._request.columns))
+            positions = self._positions(ids)
+        present = positions >= 0
+        return take_rows(joined_tables([part.columns for part in self._parts]), positions[present]), present
+
+    def _positions(self, ids: Array) -> Array:
+        parts = self._parts
+        return positions_in(parts[0].ids if len(parts) == 1 else join_ids([part.ids for part in parts]), ids)
+
+
+def _radius(distances: Array, complete: bool) -> float:
+    """The distance within which a search returned every passing row. An approximate index misorders its last hits."""
+    return (
+        np.inf
+        if complete
+        else float(distances[-3:].min(initial=np.inf if len(distances) else 0)) * (1 - 1e-5)
+    )
+
+
+@reports_damage
+def source_distances(contents: Contents, query: Query, rows: Array) -> Array:
+    """The distance of each row from the query, in the store's space."""
+    return distances_to(contents.vectors, query.source, contents.nodes_of(rows))

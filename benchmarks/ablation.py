@@ -31,15 +31,16 @@ VARIANTS: dict[str, tuple[BuildSettings | None, QuerySettings | None]] = {
 def _without_walk(data: RetrievalSet) -> list[Array]:
     """The nearest 1,000 rows, each scored as if the query linked to it directly."""
     index, plain = Index.build(data.gallery), plain_order(data.gallery, data.queries)
-    walker, settings, share = index._engine.walker, index.settings, index.query_settings.plain_weight
+    walker, settings, share = index._walker, index.settings, index.query_settings.plain_weight
     graph, link_cost, scratch = walker.graph, walker.state_settings.link_cost, walker.borrow()
     heads = []
     for query, rows in zip(data.queries, plain[:, :1000], strict=True):
-        nodes, transport = walker.members.row_nodes[rows], np.empty(len(rows), np.float32)
-        own = walker.attach(scratch, query, nodes[:20])
+        nodes, transport = walker.contents.nodes_of(rows), np.empty(len(rows), np.float32)
+        walker.place(scratch, query, nodes[:20])
+        own = scratch.attachment
         relaxed_costs(
             graph.vectors,
-            scratch.transport,
+            scratch.workspace.transport,
             own.state_nodes,
             own.state_mass,
             graph.state_nodes,

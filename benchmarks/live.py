@@ -24,7 +24,7 @@ from lpmt_adapters.pgvector import PgVectorStore
 from lpmt_plugin import Searcher, reindex
 from lpmt_plugin._util.arrays import Array
 
-ROWS, TEXT = 50_000, "x" * 250
+ROWS = 50_000
 FILTERS: dict[str, Callable[[int], str | None]] = {
     "no filter": lambda tenant: None,
     "half pass": lambda tenant: "tenant < 500",
@@ -49,9 +49,15 @@ def text_like_rows(first: int, count: int) -> tuple[Array, Array, Array]:
     return np.arange(first, first + count), vectors, random.integers(1000, size=count)
 
 
+def texts(ids: Array) -> list[str]:
+    """250 random letters for each row."""
+    letters = np.random.default_rng(ids[0]).integers(ord("a"), ord("z") + 1, (len(ids), 250), np.uint8)
+    return [row.tobytes().decode() for row in letters]
+
+
 def _write_lancedb(address: str, ids: Array, vectors: Array, tenants: Array) -> None:
     table = lancedb.connect(address).open_table("rows")
-    table.add(arrow_rows(vectors, ids, tenant=tenants, text=[TEXT] * len(ids)))
+    table.add(arrow_rows(vectors, ids, tenant=tenants, text=texts(ids)))
 
 
 def _write_postgres(address: str, ids: Array, vectors: Array, tenants: Array) -> None:
@@ -59,8 +65,10 @@ def _write_postgres(address: str, ids: Array, vectors: Array, tenants: Array) ->
         psycopg.connect(address) as connection,
         connection.cursor().copy("COPY lpmt_live FROM STDIN") as copy,
     ):
-        for id_, vector, tenant in zip(ids.tolist(), vectors.tolist(), tenants.tolist(), strict=True):
-            copy.write_row([id_, str(vector), tenant, TEXT])
+        for id_, vector, tenant, text in zip(
+            ids.tolist(), vectors.tolist(), tenants.tolist(), texts(ids), strict=True
+        ):
+            copy.write_row([id_, str(vector), tenant, text])
 
 
 def _keep_writing(write: Callable[..., None], address: str, started: Any, stop: Any) -> None:
@@ -121,7 +129,7 @@ def _three_states(
 
 def _lancedb(folder: Path) -> Tables:
     ids, vectors, tenants = text_like_rows(0, ROWS)
-    add_indexes(lance_table(folder, vectors, ids, tenant=tenants, text=[TEXT] * ROWS))
+    add_indexes(lance_table(folder, vectors, ids, tenant=tenants, text=texts(ids)))
     # Like the searcher, the plain search has to see other processes' writes.
     table = lancedb.connect(folder, read_consistency_interval=timedelta(seconds=0.2)).open_table("rows")
     reindex(store := LanceDBStore(table), folder / "index")

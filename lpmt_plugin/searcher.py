@@ -25,9 +25,6 @@ from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 
-_OPENING_WAIT = 2.0
-"""The seconds for which a new searcher waits for its first catch-up."""
-
 _WHOLE_INDEX = Scope()
 
 
@@ -81,7 +78,7 @@ class Searcher:
             self._current = GenerationWatcher(self._given, self._bind).current
         opened, own, live = self._current()
         warm_up(opened._walker, view := own.view())
-        live.at(view, opened.query_settings.scan_share, _OPENING_WAIT)
+        live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(type(self), settings=self._settings), (self.store, self._given)

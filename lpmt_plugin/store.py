@@ -59,7 +59,7 @@ class Rows(NamedTuple):
         arrays = (None if array is None else array[positions] for array in (self.vectors, self.nulls))
         return Rows(
             self.ids[positions], *arrays, None if self.columns is None else self.columns.take(positions)
-        )  # type: ignore[arg-type, call-arg]
+        )  # type: ignore[call-arg]
 
 
 class Matches(NamedTuple):

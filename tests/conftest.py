@@ -14,6 +14,7 @@ from qdrant_client import QdrantClient, models
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
+from lpmt_plugin.query import catching_up
 from tests.support import Shop, clusters, fill_postgres, hnsw_index
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
@@ -33,6 +34,13 @@ def data():
 @pytest.fixture(scope="session")
 def index(data):
     return Index.build(data.vectors)
+
+
+@pytest.fixture
+def patient_queries(monkeypatch):
+    """Queries wait for every catch-up, so that no result depends on the machine's speed."""
+    for name in ("QUERY_WAIT", "_SAVED_SECONDS"):
+        monkeypatch.setattr(catching_up, name, 600)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import stores
+from lpmt_plugin.store import Store
 
 ROOT = Path(__file__).parent.parent
 LPMT = [sys.executable, "-m", "lpmt_plugin"]
@@ -89,3 +90,25 @@ def fill_postgres(connection, ids, vectors):
     with connection.cursor().copy("COPY items FROM STDIN") as copy:
         for id_, vector in zip(ids.tolist(), vectors.tolist(), strict=True):
             copy.write_row([id_, str(vector)])
+
+
+class Recorded(Store):
+    """A real store that lists the calls made to its views."""
+
+    def __init__(self, store):
+        self.inner, self.calls = store, []
+        self.metric, self.dimension, self.convention = store.metric, store.dimension, store.convention
+        self.options = store.options
+
+    def view(self):
+        return _RecordedView(self.inner.view(), self.calls)
+
+
+class _RecordedView:
+    def __init__(self, view, calls):
+        self._view, self._calls = view, calls
+
+    def __getattr__(self, name):
+        if name in ("search", "fetch", "scan", "changes"):
+            self._calls.append(name)
+        return getattr(self._view, name)

@@ -52,7 +52,9 @@ def test_another_package_adds_a_store(tmp_path, data):
             sys.executable, "-m", "lpmt_plugin", "reindex", "rows.npz", "--index", "i", cwd=tmp_path
         ).stdout
     )
-    assert "21 passed" in run(sys.executable, "-m", "pytest", "test_my_store.py", cwd=tmp_path).stdout
+    result = run(sys.executable, "-m", "pytest", "-v", "test_my_store.py", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert "test_reranked_search[cosine] PASSED" in result.stdout
 
 
 @pytest.mark.parametrize("name", ["lancedb", "hnswlib", "tagged", "faiss", "qdrant", "pgvector"])
@@ -88,8 +90,12 @@ def test_the_docs_name_every_default_public_name_and_file():
     assert rows.keys() == defaults.keys()
     assert [name for name, value in defaults.items() if f" {value} |" not in rows[name]] == []
     assert [name for name in lpmt_plugin.__all__ if f"`{name}" not in text_of("docs/reference.md")] == []
-    files = (ROOT / "tests/storage/fixtures/format-1/ilia").rglob("*.npy")
-    assert [file.stem for file in files if f"`{file.stem}`" not in text_of("docs/format.md")] == []
+    files = (ROOT / "tests/storage/fixtures").glob("*/ilia/*/*.npy")
+    assert [
+        file.stem
+        for file in files
+        if f"`{file.stem.removeprefix('delta_')}`" not in text_of("docs/format.md")
+    ] == []
 
 
 def test_links_lead_somewhere_and_ci_runs_the_readmes_test_command():

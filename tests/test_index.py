@@ -130,19 +130,15 @@ def test_the_published_preset_ranks_by_class(data):
     )
 
 
-def test_an_unknown_candidate_is_ranked_about_where_it_would_be_if_indexed(index, data):
+def test_an_unknown_candidate_keeps_its_plain_place(data):
     unknown = np.arange(600) % 20 == 0
     partial = Index.build(data.vectors[~unknown], np.flatnonzero(~unknown))
-    moves = []
     for query in data.queries:
         ids = cosine_order(data.vectors, query)[:100]
-        outside, inside = (
-            partial.rerank(query, ids, candidate_vectors=data.vectors[ids]),
-            index.rerank(query, ids),
-        )
-        moves += (np.argsort(outside.ids) - np.argsort(inside.ids))[unknown[np.sort(ids)]].tolist()
-    assert abs(np.mean(moves)) < 5
-    assert np.median(np.abs(moves)) < 12
+        hits = partial.rerank(query, ids[::-1], candidate_vectors=data.vectors[ids[::-1]])
+        assert hits.ids[unknown[ids]].tolist() == ids[unknown[ids]].tolist()
+        assert hits.ids[:20].tolist() != ids[:20].tolist()
+        assert (np.diff(hits.distances) >= 0).all()
     with pytest.raises(InputError, match="does not know the id 20"):
         partial.rerank(data.queries[0], [1, 20])
 

@@ -40,3 +40,10 @@ def test_a_searching_process_loads_no_heavy_library():
     loaded = set(run(sys.executable, "-c", code).stdout.split())
     assert "numba" in loaded
     assert not loaded & {"sklearn", "ot", "lancedb", "pyarrow", "matplotlib"}
+
+
+def test_adapters_import_only_public_names():
+    public = ("lpmt_plugin.extension.", "lpmt_plugin.store.", "lpmt_plugin.settings.")
+    for file in (ROOT / "adapters").rglob("*.py"):
+        core = [name for name in imported_by(file) if name.startswith("lpmt_plugin.")]
+        assert not [name for name in core if name.count(".") > 1 and not name.startswith(public)], file

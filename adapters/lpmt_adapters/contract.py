@@ -1,14 +1,20 @@
 """The tests that every store must pass. Subclass ``StoreContract`` in a pytest file, as adapters/README.md shows."""
 
+import operator
+import pickle
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.spatial.distance import cdist
 
-from lpmt_plugin import InputError, LPMTError, Searcher, VectorStore, reindex
+from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, VectorStore, reindex
 from lpmt_plugin.extension import Array
 from lpmt_plugin.store import Condition
 
@@ -16,6 +22,67 @@ _random = np.random.default_rng(0)
 _centres = _random.normal(size=(6, 16))
 _points = (_centres[_random.integers(6, size=306)] + 0.6 * _random.normal(size=(306, 16))).astype(np.float32)
 IDS = 7 + 3 * np.arange(300)
+
+
+_steps = _random.integers(-3, 9, size=300).tolist()
+
+
+def _column(values: list[Any], kind: pa.DataType | None = None) -> pa.Array:
+    """Every seventh value is null."""
+    return pa.array([None if row % 7 == 6 else value for row, value in enumerate(values)], kind)
+
+
+COLUMNS = pa.table(
+    {
+        "small": _column(_steps, pa.int16()),
+        "large": _column([step * 2**58 + 1 for step in _steps]),
+        "single": _column([round(step + 0.99, 2) for step in _steps], pa.float32()),
+        "double": _column([step / 10 for step in _steps]),
+        "exact": _column([Decimal(step) / 10 for step in _steps], pa.decimal128(6, 2)),
+        "flag": _column([step > 2 for step in _steps]),
+        "word": _column([f"it's \\{step} é%" for step in _steps]),
+        "day": _column([date(2024, 2, 27) + timedelta(step) for step in _steps]),
+        "moment": _column([datetime(2024, 2, 27, 12) + timedelta(hours=step) for step in _steps]),
+        "metadata": pa.StructArray.from_arrays(
+            [_column([f"k'{step}" for step in _steps]), _column(_steps)], ["kind", "size"]
+        ),
+    }
+)
+"""The other values of the rows, for a store that has columns."""
+
+_SIGNS = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_CELLS = {
+    name: [float(f"{cell:.2f}") if name == "single" and cell else cell for cell in cells]
+    for name, cells in COLUMNS.flatten().to_pydict().items()
+}
+
+
+def _as_json(value: Any) -> Any:
+    """A value as a request or the command line would carry it."""
+    return (
+        value.isoformat()
+        if isinstance(value, date)
+        else float(value)
+        if isinstance(value, Decimal)
+        else value
+    )
+
+
+def _conditions(names: list[str]) -> Iterator[Condition]:
+    """Each operator on each column, with values that occur in it."""
+    random = np.random.default_rng(1)
+    for name in names:
+        held = [_as_json(cell) for cell in _CELLS[name] if cell is not None]
+        for sign in (*_SIGNS, "in"):
+            values = [held[position] for position in random.integers(len(held), size=3)]
+            yield Condition(name, sign, values if sign == "in" else values[0])  # type: ignore[arg-type]
 
 
 def _data(metric: str) -> tuple[Array, Array]:
@@ -39,10 +106,12 @@ def _nearest(metric: str, k: int, among: Array = IDS) -> list[list[int]]:
 
 
 class StoreContract:
-    """Implement ``create``, and for a store that can change, ``delete`` and ``upsert``."""
+    """Implement ``create``; for a store that can change, ``delete`` and ``upsert``; and ``create_with_columns``."""
 
     metrics = ("cosine", "l2", "dot")
     can_change = True
+    has_versions: bool | None = None
+    """Whether the store can show that it was written. If given, it is checked."""
 
     def create(self, folder: Path, ids: Array, vectors: Array, metric: str) -> Any:
         """A real store of these rows, with an id column named ``id``, that finds their neighbours exactly."""
@@ -53,6 +122,20 @@ class StoreContract:
 
     def upsert(self, store: Any, ids: Array, vectors: Array) -> None:
         raise NotImplementedError
+
+    def create_with_columns(self, folder: Path, ids: Array, vectors: Array, columns: pa.Table) -> Any:
+        """``create`` under cosine, with further columns; None for a store that has none."""
+        return None
+
+    def own_rows(self, store: Any, condition: Condition) -> list[int] | None:
+        """The ids that the store's own filter gives for a condition; None if the store has no such filter.
+
+        By default it is worked out in Python, where a null passes no test.
+        """
+        name, sign, value = condition
+        test = (lambda cell, values: cell in values) if sign == "in" else _SIGNS[sign]
+        cells = zip(IDS.tolist(), _CELLS[name], strict=True)
+        return [id_ for id_, cell in cells if cell is not None and test(_as_json(cell), value)]
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "metric" in metafunc.fixturenames:
@@ -65,10 +148,55 @@ class StoreContract:
         if hasattr(store, "close"):
             store.close()
 
+    @pytest.fixture
+    def wide_store(self, tmp_path: Path) -> Any:
+        store = self.create_with_columns(tmp_path, IDS, _data("cosine")[0], COLUMNS)
+        if store is None:
+            pytest.skip("this store has no columns")
+        yield store
+        if hasattr(store, "close"):
+            store.close()
+
+    def test_a_structured_filter_selects_what_the_stores_own_does(self, wide_store: Any) -> None:
+        query, partial_answers = _data("cosine")[1][:1], 0
+        for condition in _conditions(list(_CELLS)):
+            if (expected := self.own_rows(wide_store, condition)) is not None:
+                where = wide_store.compile_filter([condition])
+                assert sorted(wide_store.fetch(IDS, where).ids.tolist()) == sorted(expected), condition
+                assert sorted(wide_store.search(query, 300, where)[0].tolist()) == sorted(expected), condition
+                partial_answers += 0 < len(expected) < 250
+        assert partial_answers > 20
+
+    def test_columns_and_labels_come_with_their_rows(self, wide_store: Any, tmp_path: Path) -> None:
+        names, query = ["metadata.kind", "small", "word"], _data("cosine")[1][0]
+        report = reindex(
+            wide_store, tmp_path / "labelled", labels="metadata.kind", query_settings=QuerySettings()
+        )
+        assert report.labelled_rows == 300 - COLUMNS["word"].null_count
+        reindex(wide_store, tmp_path / "index")
+        for where in (None, wide_store.compile_filter([Condition("metadata.size", ">", 2)])):
+            hits = Searcher(wide_store, tmp_path / "index").search(query, 60, where, columns=names)
+            rows = np.searchsorted(IDS, hits.ids.astype(np.int64))
+            assert len(hits) == 60
+            assert [hit.columns for hit in hits] == [
+                {name: _CELLS[name][row] for name in names} for row in rows
+            ]
+            assert pickle.loads(pickle.dumps(hits)) == hits
+
+    def test_plain_order_is_the_stores_own(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
+        queries = _data(metric)[1]
+        reindex(store, tmp_path / "index", query_settings=QuerySettings(plain_weight=1))
+        found = Searcher(store, tmp_path / "index").search_batch(queries, 10)
+        assert [hits.ids.tolist() for hits in found] == _nearest(metric, 10)
+        columns = np.searchsorted(IDS, _nearest(metric, 10))
+        expected = np.take_along_axis(_distances(metric, store.convention), columns, axis=1)
+        np.testing.assert_allclose([hits.plain_distances for hits in found], expected, rtol=1e-4, atol=1e-5)
+
     def test_describes_itself(self, store: VectorStore, metric: str) -> None:
         assert isinstance(store, VectorStore)
         assert (store.metric, store.dimension, store.count()) == (metric, 16, 300)
-        assert (store.token(), store.fingerprint()) == (store.token(), store.fingerprint())
+        if self.has_versions is not None:
+            assert (store.token() is not None) == self.has_versions
 
     def test_scan_and_fetch_give_each_id_its_vector(self, store: VectorStore, metric: str) -> None:
         asked = np.array([*IDS[::-7], -1, 8, 2**62])
@@ -135,10 +263,12 @@ class StoreContract:
             pytest.skip("this store never changes")
         queries = _data(metric)[1]
         reindex(store, tmp_path / "index")
-        searcher, token = Searcher(store, tmp_path / "index"), store.token()
+        searcher, token, fingerprint = Searcher(store, tmp_path / "index"), store.token(), store.fingerprint()
         gone = searcher.search(queries[0], 30).ids.astype(np.int64)
         self.delete(store, gone)
-        assert token is None or store.token() != token
+        # A store either shows every write, or never claims to be unchanged.
+        assert store.token() is None if token is None else store.token() not in (None, token)
+        assert fingerprint is None or store.fingerprint() != fingerprint
         moved = np.setdiff1d(IDS, gone)[0]
         self.upsert(store, np.array([5000, moved]), queries[1:3])
         page = searcher.search(queries[0], 30).ids.tolist()

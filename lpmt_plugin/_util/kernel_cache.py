@@ -62,7 +62,7 @@ class _Locator(caching._CacheLocator):
 
 
 class _Serializer(caching.CompileResultCacheImpl):
-    _locator_classes: ClassVar[list[type]] = [_Locator]  # type: ignore[misc]
+    _locator_classes: ClassVar[Any] = [_Locator]  # type: ignore[misc]
 
 
 class KernelCache(caching.FunctionCache):

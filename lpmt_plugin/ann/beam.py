@@ -79,12 +79,12 @@ def _admit(
 
 @kernel
 def _admit_all(vectors: Array, query: Array, fresh: Array, beam: Array) -> int:
-    size = np.intp(0)
+    size = 0
     for first in range(0, len(vectors), _BURST):
         count = min(_BURST, len(vectors) - first)
         for position in range(count):
             fresh[position] = first + position
-        size = _admit(vectors, query, fresh, count, beam, size, np.intp(0))[0]
+        size = _admit(vectors, query, fresh, count, beam, np.intp(size), np.intp(0))[0]
     return size
 
 

@@ -51,8 +51,9 @@ def find_difference(
     changed, times_read = np.zeros_like(gone), np.zeros(len(gone), np.uint8)
     ids, vectors = [contents.delta.ids[:0]], [contents.delta.vectors[:0]]
     written = nulls = unusable = 0
+    batches: Iterable[Rows] = changes.written if isinstance(changes, Changes) else changes
     shares_vectors, known_hashes = False, None
-    for batch in changes.written if isinstance(changes, Changes) else changes:
+    for batch in batches:
         prepared, verdicts = contents.collection.space.prepare_rows(batch, strict)
         rows, usable = contents.rows_of(batch.ids), verdicts == USABLE
         same = contents.unchanged(rows, prepared, verdicts)

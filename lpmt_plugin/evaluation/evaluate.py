@@ -87,7 +87,7 @@ def evaluate(
     rankers: dict[str, Ranker] = {}
     latencies = {}
     for (alone, reranked), encoder in encoders.items():
-        view, learned = store.view(), encoder and Learned(encoder, "")
+        view, learned = store.view(), None if encoder is None else Learned(encoder, "")
         contents = build_contents(
             trial.gallery,
             settings,

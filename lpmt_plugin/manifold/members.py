@@ -90,7 +90,7 @@ def rows_of_nodes(eligible: Eligible, nodes: Array, distances: Array, most: int)
 
 @checked_kernel
 def _push_each(eligible: Eligible, nodes: Array, distances: Array, most: int, heap: Array) -> int:
-    size = np.intp(0)
+    size = 0
     for i in range(len(nodes)):
-        size = push_rows(eligible, nodes[i], distances[i], most, heap, size)
+        size = push_rows(eligible, nodes[i], distances[i], most, heap, np.intp(size))
     return size

@@ -48,7 +48,7 @@ class Waiting(NamedTuple):
 
 
 @inlined_kernel
-def _score(blend: Blend, path: np.float32, distance: np.float32) -> float:
+def _score(blend: Blend, path: np.float32, distance: np.float32) -> np.floating:
     return blend.walk_weight * path ** np.float32(1 / blend.exponent) + blend.distance_weight * distance
 
 

@@ -17,6 +17,9 @@ from lpmt_plugin.store import Changes, Rows, Store, StoreView
 QUERY_WAIT = 0.05
 """The seconds after the start of a catch-up for which queries wait for it. Later ones check their rows instead."""
 
+_OPENING_WAIT = 2.0
+"""The same for a searcher that is being opened."""
+
 _RECORD_SHARE = 0.25
 """The share of the time that may be spent reading a store's record of changes. Scans have ``scan_share``."""
 
@@ -49,22 +52,23 @@ class LiveIndex:
         self._starting, self._running = threading.Lock(), threading.Lock()
         self._thread: threading.Thread | None = None
         self._started = self._allowed_from = -np.inf
-        self._full = False
+        self._full = self._needs_scan = False
         self.has_unindexed_rows = False
         """Set by a query that met such a row. For a store with no versions, that is the only sign of a write."""
 
-    def at(self, view: StoreView, scan_share: float, wait: float = QUERY_WAIT) -> tuple[Walker, bool]:
+    def at(self, view: StoreView, scan_share: float, opening: bool = False) -> tuple[Walker, bool]:
         """The newest snapshot's walker, and whether it holds exactly the rows of ``view``."""
         walker, version = self.snapshot
         if version is not None and version == view.version:
             return walker, True
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
         if view.version is not None or self.has_unindexed_rows or walker.contents.learned is not None:
+            wait = _OPENING_WAIT if opening else QUERY_WAIT
             deadline = time.monotonic() + wait
             # A catch-up that was already under way may have read an older version.
             for _ in range(2):
                 thread = self._start_if_allowed(view, scan_share)
-                if thread is not None and (view.version is not None or wait > QUERY_WAIT):
+                if thread is not None and (view.version is not None or opening):
                     thread.join(max(min(self._started + wait, deadline) - time.monotonic(), 0))
                 walker, version = self.snapshot
                 if version == view.version or thread is None or thread.is_alive():
@@ -72,13 +76,11 @@ class LiveIndex:
         return walker, version is not None and version == view.version
 
     def _start_if_allowed(self, view: StoreView, scan_share: float) -> threading.Thread | None:
+        if scan_share == 0 and (view.version is None or self._needs_scan):
+            return None
         with self._starting:
             if self._thread is None or not self._thread.is_alive():
-                if (
-                    self._full
-                    or time.monotonic() < self._allowed_from
-                    or (view.version is None and scan_share == 0)
-                ):
+                if self._full or time.monotonic() < self._allowed_from:
                     return None
                 self._started = time.monotonic()
                 # It is no daemon, since a store's native code may crash if the process ends under it.
@@ -105,8 +107,9 @@ class LiveIndex:
             self.has_unindexed_rows = False
             changes = None if version is None or view.version is None else view.changes(version)
             share = scan_share if changes is None or changes.remaining is not None else _RECORD_SHARE
-            if share == 0 and (view.durable or version is not None):
-                self._allowed_from = time.monotonic() + 1
+            # Even with no share, a store in memory is scanned once, or it could never be trusted.
+            self._needs_scan = share == 0 and (view.durable or version is not None)
+            if self._needs_scan:
                 return
             contents = walker.contents
             room = delta_limit(contents) - len(contents.delta.ids)

@@ -4,7 +4,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.query.stream import Ranked, Stream
-from lpmt_plugin.query.verification import FAILS, PASSES, UNKNOWN, Verifier
+from lpmt_plugin.query.verification import FAILS, PASSES, SAMPLED_ROWS, UNKNOWN, Verifier
 
 MOST_FAILURES = 1024
 """After this many rows have failed, the store's own filtered search is the cheaper way to fill a page."""
@@ -21,8 +21,10 @@ def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | 
 
     if verifier is None or not verifier.checks_rows:
         return first(k)
+    if (rows := verifier.first_tier_if_selective(sample := stream.first(SAMPLED_ROWS))) is not None:
+        return _first_among(stream, len(sample.rows), set(rows.tolist()).difference(excluded.tolist()), k)
     deepest = k + MOST_FAILURES
-    depth = min(3 * k + 80, deepest)
+    depth = min(max(3 * k, SAMPLED_ROWS), deepest)
     while True:
         ranked = first(depth)
         verdicts = verifier.verdicts(ranked)
@@ -33,14 +35,20 @@ def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | 
         unknown = np.flatnonzero(verdicts[:end] == UNKNOWN)
         if deep_enough and len(unknown) == 0:
             return ranked.pick(passed[passed < end])
-        if verifier.is_selective and len(unknown) == 0:
-            # Only the rows of the store's first tier can pass from here on.
-            stream.restrict(verifier.first_tier, MOST_FAILURES)
-            later = first(depth + len(verifier.first_tier))
-            return later.pick(np.flatnonzero(verifier.verdicts(later) == PASSES)[:k])
         share = (len(passed) + 1) / (len(passed) + len(failed) + 2)
         # The last fetch has to settle the page, so it waits until the walk is certainly deep enough.
-        if deep_enough or (verifier.fetches_left > 1 and len(passed) + 0.7 * share * len(unknown) >= k):
+        looks_enough = verifier.fetches_left > 1 and len(passed) + 0.7 * share * len(unknown) >= k
+        if deep_enough or looks_enough:
             verifier.fetch(ranked.rows[unknown])
         else:
-            depth = min(2 * depth, deepest)
+            depth = min(max(2 * depth, int(1.3 * k / share)), deepest)
+
+
+def _first_among(stream: Stream, depth: int, allowed: set[int], k: int) -> Ranked:
+    """The first k of the ``allowed`` rows, from a stream that has so far given ``depth`` rows of any kind."""
+    stream.restrict(np.fromiter(allowed, np.int64, len(allowed)), MOST_FAILURES)
+    while True:
+        ranked = stream.first(depth := depth + k)
+        kept = np.flatnonzero([row in allowed for row in ranked.rows.tolist()])
+        if len(kept) >= k or len(ranked.rows) < depth:
+            return ranked.pick(kept[:k])

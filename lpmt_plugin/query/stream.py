@@ -87,12 +87,10 @@ class Stream:
 
     def _walk(self, depth: int) -> None:
         assert self._scratch is not None
-        out, found = (
-            (np.empty(depth, np.int64), np.empty(depth, np.float32), np.empty(depth, np.float32)),
-            self.walked,
-        )
-        for array, known in zip(out, self._ranked, strict=True) if found else ():
-            array[:found] = known
+        found = self.walked
+        out = np.empty(depth, np.int64), np.empty(depth, np.float32), np.empty(depth, np.float32)
+        if found:
+            out[0][:found], out[1][:found], out[2][:found] = self._ranked
         try:
             found = _next_rows(
                 self._walker.graph, self._eligible, *self._scratch[1:], *self._arguments, found, out

@@ -29,12 +29,14 @@ FAILS, PASSES, UNKNOWN = range(3)
 
 MOST_CALLS = 3
 
-_FIRST_TIER = 48
+_FIRST_TIER = 40
 _FIRST_LEARNED_TIER = 256
 """With ILIA, the store's order says less about which rows are best."""
 
-_SELECTIVE_FAILURES, _SELECTIVE_RATIO = 64, 16
-"""A filter counts as selective once the walk has met 64 failing rows, and 16 more for each that passed."""
+SAMPLED_ROWS = 64
+"""The first rows of the walk show whether a filter is selective: at least 32 fail, and 12 for each that passes."""
+
+_FEWEST_FAILURES, _FAILURES_PER_PASS = 32, 12
 
 
 class Request(NamedTuple):
@@ -70,9 +72,7 @@ class Verifier:
         self._parts: list[Rows] = []
         self._verdicts: dict[int, int] = {}
         self._radius = 0.0
-        self.first_tier = NO_IDS
-        """The indexed rows among the first hits of the store's search, ascending."""
-        self.is_selective = False
+        self._first_size = self._found = 0
         self._id_filter = view.id_filter(request.where) if current and request.where is not None else None
         self.calls = 0
         self.proposed: Candidates | None = None
@@ -125,7 +125,7 @@ class Verifier:
         self.proposed = proposed._replace(tiers=tiers)
         self._record(NO_IDS if self._current else self._contents.rows_of(found.ids), proposed.rows)
         self._radius = _radius(proposed.distances, len(found.ids) < size)
-        self.first_tier = np.sort(proposed.rows[(proposed.positions < first) & (proposed.rows >= 0)])
+        self._first_size, self._found = first, len(found.ids)
         return self.proposed
 
     def _store_query(self) -> Array:
@@ -152,21 +152,29 @@ class Verifier:
         )
 
     def verdicts(self, ranked: Ranked) -> Array:
-        """``known`` for the first rows of a query's order.
+        """``known`` for the first rows of a query's order."""
+        learned = self._contents.learned is not None
+        return self.known(
+            ranked.rows,
+            source_distances(self._contents, self._query, ranked.rows) if learned else ranked.distances,
+        )
 
-        Once the filter has proved selective, the walk ranks only the store's first tier. Any other row would seldom
-        pass, and asking about it would cost nearly every query a second call.
+    def first_tier_if_selective(self, sample: Ranked) -> Array | None:
+        """The indexed rows of the store's first tier, if the walk's first rows show that few rows pass.
+
+        The walk then ranks those alone. Any other row would seldom pass, and asking about it would cost a second
+        call. Only the first tier is looked at, so that every page of a query gets the same answer.
         """
-        if self._contents.learned is not None:
-            return self.known(ranked.rows, source_distances(self._contents, self._query, ranked.rows))
-        verdicts = self.known(ranked.rows, ranked.distances)
-        if self.proposed is not None and len(verdicts) > _SELECTIVE_FAILURES:
-            reached = np.where(verdicts == FAILS, 1, -_SELECTIVE_RATIO).cumsum() >= _SELECTIVE_FAILURES
-            self.is_selective = bool(reached[start := reached.argmax()])
-            if self.is_selective:
-                first_tier = set(self.first_tier.tolist())
-                verdicts[start:] = [row in first_tier for row in ranked.rows[start:].tolist()]
-        return verdicts
+        if self.proposed is None or self._contents.learned is not None:
+            return None
+        first = self.proposed.positions < self._first_size
+        rows, radius = (
+            self.proposed.rows[first],
+            _radius(self.proposed.distances[first], self._found < self._first_size),
+        )
+        passes = len(set(rows.tolist()).intersection(sample.rows.tolist()))
+        failures = np.count_nonzero(sample.distances < radius) - passes
+        return rows[rows >= 0] if failures >= max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes) else None
 
     def fetch(self, rows: Array) -> None:
         """Ask the store about rows whose verdict is unknown."""

@@ -1,3 +1,5 @@
+import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import hnswlib
@@ -12,6 +14,8 @@ from tests.support import hnsw_index
 
 
 class TestContract(StoreContract):
+    has_versions = True
+
     def create(self, folder, ids, vectors, metric):
         index = hnsw_index(vectors, ids, "ip" if metric == "dot" else metric)
         index.set_ef(300)
@@ -84,9 +88,8 @@ def test_a_file_gives_its_dimension_and_space_and_is_read_again_when_it_changes(
     assert (store.metric, store.dimension) == (space, 16)
     reindex(store, tmp_path / "index")
     searcher = Searcher(store, tmp_path / "index")
-    token = store.token()
     index.save_index(str(file))
-    assert store.token() == token
+    assert reindex(store, tmp_path / "index").action == "unchanged"
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(StoreUnavailableError, match="truncated"):
         searcher.search(data.vectors[3])
@@ -111,3 +114,35 @@ def test_mistakes_are_named(reranked, data, tmp_path):
     for message, call in mistakes.items():
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_replacing_deleted_rows_loses_no_label(data, tmp_path):
+    def index():
+        own = hnswlib.Index("l2", 16)
+        own.init_index(600, allow_replace_deleted=True)
+        own.add_items(data.vectors, num_threads=1)
+        own.set_ef(64)
+        return own
+
+    moved = data.vectors + 0.01
+    for name, through_the_hook in (("hook", True), ("direct", False)):
+        reindex(store := HnswlibStore(index()), tmp_path / name)
+        hook = RerankedIndex(store, tmp_path / name)
+        writer = hook if through_the_hook else store.index
+        for label in (*range(10), 100):
+            writer.mark_deleted(label)
+        writer.add_items(moved[:10], np.arange(10), num_threads=1, replace_deleted=True)
+        writer.add_items(moved[200:201], [200], replace_deleted=True)
+        hook.sync()
+        assert hook.knn_query(moved[:10])[0].ravel().tolist() == list(range(10))
+        report = reindex(store, tmp_path / name)
+        assert (report.rows, report.changed, report.deleted) == (599, 11, 1)
+
+
+def test_the_hook_is_copied_and_pickled_like_the_index_it_stands_for(data, tmp_path):
+    reindex(store := HnswlibStore(hnsw_index(data.vectors)), tmp_path)
+    hook = RerankedIndex(store, tmp_path, scores=True)
+    for twin in (pickle.loads(pickle.dumps(hook)), copy.deepcopy(hook)):
+        np.testing.assert_array_equal(twin.knn_query(data.queries, 5), hook.knn_query(data.queries, 5))
+        twin.mark_deleted(3)
+        assert (twin.knn_query(data.vectors[3])[0] != 3) & (hook.knn_query(data.vectors[3])[0] == 3)

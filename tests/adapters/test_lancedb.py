@@ -29,6 +29,8 @@ AWKWARD = [
 
 
 class TestContract(StoreContract):
+    has_versions = True
+
     def create(self, folder, ids, vectors, metric):
         return LanceDBStore(lance_table(folder / "db", vectors, ids), metric=metric)
 

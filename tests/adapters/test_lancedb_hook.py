@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 
 import lancedb
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from lancedb.embeddings import TextEmbeddingFunction, register
 from lancedb.pydantic import LanceModel, Vector
 
-from benchmarks.stores import arrow_rows
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Index, InputError, reindex
 from tests.support import clusters
@@ -75,8 +76,47 @@ def test_new_changed_and_repeated_rows_are_ranked_from_their_vectors(shop, data)
         900,
     ]
     assert plain(shop.table, queries[1]).rerank(*hook.bind(queries[1])).to_arrow()["id"][0].as_py() == 4
-    with pytest.raises(InputError, match="does not know the id 900"):
-        plain(shop.table, queries[0]).select(["id", "_distance"]).rerank(*hook.bind(queries[0])).to_arrow()
+    without_vectors = plain(shop.table, queries[0]).select(["id", "_distance"])
+    assert without_vectors.rerank(*hook.bind(queries[0])).to_arrow()["id"][:2].to_pylist() == [900, 900]
+
+
+def test_no_write_makes_the_hook_raise_and_new_rows_keep_their_places(shop, data):
+    hook, query = LPMTReranker(shop.path), data.queries[0]
+    near = data.vectors[plain(shop.table, query).to_arrow()["id"].to_numpy()[[3, 8, 20]]] + 1e-3
+    shop.table.add(arrow_rows(near, [900, None, 901]))
+    for columns in (["id"], ["id", "vector"]):
+        before = plain(shop.table, query).select([*columns, "_distance"]).to_arrow()["id"].to_pylist()
+        after = plain(shop.table, query).select([*columns, "_distance"]).rerank(*hook.bind(query)).to_arrow()
+        assert [after["id"].to_pylist().index(id_) for id_ in (900, None, 901)] == [
+            before.index(id_) for id_ in (900, None, 901)
+        ]
+        assert after["id"].to_pylist() != before
+        assert (np.diff(after["_relevance_score"]) <= 0).all()
+
+
+def test_pages_of_vector_hybrid_full_text_and_multivector_searches(data, tmp_path):
+    table = lance_table(tmp_path, data.vectors, text=[f"kind{label}" for label in data.classes])
+    table.create_index("text", config=lancedb.index.FTS())
+    reindex(LanceDBStore(table, metric="cosine"), path := tmp_path / "index")
+    query, text = data.vectors[3], f"kind{data.classes[3]}"
+    whole, top = LPMTReranker(path), pickle.loads(pickle.dumps(LPMTReranker(path, top_k=10)))
+
+    def ids(search):
+        return search.to_arrow()["id"].to_pylist()
+
+    pages = [ids(plain(table, query).rerank(*top.bind(query, offset=offset))) for offset in (0, 10, 20)]
+    assert [id_ for page in pages for id_ in page] == ids(plain(table, query).rerank(*whole.bind(query)))[:30]
+
+    def hybrid(hook, offset):
+        search = table.search(query_type="hybrid").vector(query).text(text).limit(100).offset(offset)
+        return ids(search.rerank(*hook.bind(query)))
+
+    for offset in (0, 5, 10):
+        assert hybrid(top, offset) == hybrid(whole, offset)[:10]
+    assert ids(table.search(text, query_type="fts").limit(200).rerank(top.bind(query)[0]))[0] == 3
+    twice = [plain(table, query).with_row_id(True)] * 2
+    merged = top.bind(query)[0].rerank_multivector(twice, None, deduplicate=True)
+    assert merged["id"].to_pylist() == pages[0]
 
 
 def test_text_and_hybrid_queries(tmp_path):

@@ -15,6 +15,8 @@ from tests.support import clusters, fill_postgres
 
 
 class TestContract(StoreContract):
+    has_versions = True
+
     @pytest.fixture(autouse=True)
     def _database(self, postgres):
         self.postgres = postgres

@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
-from lpmt_plugin.ann.repair import repair_neighbors
 from sklearn.neighbors import NearestNeighbors
 
 from lpmt_plugin._util.arrays import frozen
 from lpmt_plugin._util.executor import Executor
-from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
+from lpmt_plugin.ann.beam import SearchGraph, search_all
 from lpmt_plugin.ann.hnsw import build_hnsw_graph
 from lpmt_plugin.ann.neighbors import find_neighbors
-from lpmt_plugin.ann.search_graph import narrowest_beam, search_every_row
+from lpmt_plugin.ann.search_graph import LENT_BEAM_WIDTHS, narrowest_beam, new_graph, search_every_row
 from tests.support import large
 
 POINTS = frozen(large().vectors)
@@ -25,18 +24,16 @@ def test_small_sets_are_exact_even_in_a_tight_far_cluster():
     assert recall(vectors, find_neighbors(vectors, 16, Executor()).nodes) == 1
 
 
+def test_large_sets_are_nearly_exact():
+    assert recall(POINTS, find_neighbors(POINTS, 16, Executor()).nodes) > 0.995
+
+
 @pytest.mark.parametrize("shards", [1, 3])
-def test_large_sets_are_nearly_exact(shards):
+def test_a_graph_built_in_shards_is_searched_as_one(shards):
     executor = Executor()
     executor.shards = shards
-    assert recall(POINTS, find_neighbors(POINTS, 16, executor).nodes) > 0.995
-
-
-def test_repair_keeps_up_with_added_and_deleted_rows():
-    before, after = POINTS[:8800], POINTS[200:]
-    new_node = np.where(np.arange(8800) < 200, MISSING, np.arange(8800) - 200).astype(np.uint32)
-    repaired = repair_neighbors(after, find_neighbors(before, 16, Executor()).nodes, new_node, 16, Executor())
-    assert recall(after, repaired.nodes) > 0.995
+    neighbors, _ = search_every_row(POINTS, new_graph(POINTS, 64, executor), 24, 16, executor)
+    assert recall(POINTS, neighbors.nodes) > 0.995
 
 
 def lost_rows(vectors, search_graph):
@@ -45,7 +42,7 @@ def lost_rows(vectors, search_graph):
     ).tolist()
 
 
-def test_a_survey_makes_cut_off_rows_reachable():
+def test_searching_for_every_row_makes_cut_off_rows_reachable():
     graph = build_hnsw_graph(POINTS, 1, 48)
     cut_off = np.setdiff1d(np.arange(0, len(POINTS), 90), graph.entry)
     graph.links.data[np.isin(graph.links.indices, cut_off)] = False
@@ -63,5 +60,5 @@ def test_mending_one_search_leads_no_other_astray(count):
 
 
 def test_a_graph_that_is_hard_to_search_is_not_trusted():
-    assert narrowest_beam(NOISE, build_hnsw_graph(NOISE, 1, 32), Executor()) is None
-    assert narrowest_beam(POINTS, build_hnsw_graph(POINTS, 1, 32), Executor()) == 24
+    assert narrowest_beam(NOISE, build_hnsw_graph(NOISE, 1, 32), LENT_BEAM_WIDTHS, Executor()) is None
+    assert narrowest_beam(POINTS, build_hnsw_graph(POINTS, 1, 32), LENT_BEAM_WIDTHS, Executor()) == 24

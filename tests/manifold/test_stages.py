@@ -96,14 +96,8 @@ def test_exact_transport_is_the_linear_programme_and_bounds_the_relaxed(built):
     graph = built.graph
     for row in range(0, ROWS, 15):
         targets = graph.neighbors[row, :10]
-        ours = exact_costs(
-            graph.vectors,
-            graph.state_nodes[row],
-            graph.state_mass[row],
-            graph.state_nodes,
-            graph.state_mass,
-            targets,
-        )
+        live, state = built.index._contents.live_graph, (graph.state_nodes[row], graph.state_mass[row])
+        ours = exact_costs(live.vectors, *state, live.state_nodes, live.state_mass, targets)
         expected = [
             dense.exact_transport(built.states[row], built.states[other], built.distances)
             for other in targets
@@ -116,7 +110,9 @@ def test_exact_transport_is_the_linear_programme_and_bounds_the_relaxed(built):
 def test_a_query_scores_as_by_dijkstra_on_the_dense_graph(built, exponent, weight):
     settings = QuerySettings(hop_exponent=exponent, plain_weight=weight, walk_budget=1000)
     for query in clusters(ROWS, classes=3, spread=1.2).queries[:6]:
-        away = cdist(built.index._engine.prepare(query[None]).indexed, built.graph.vectors)[0]
+        away = cdist(
+            built.index._contents.collection.space.prepare_queries(query[None]), built.graph.vectors
+        )[0]
         state = dense.query_state(away, built.distances, built.local, 6, 16, 4, 2, 16)
         near, costs = np.argsort(away)[:10], np.pad(built.costs, (0, 1))
         transport = np.array(

@@ -17,15 +17,17 @@ from lpmt_plugin import Index, QuerySettings, reindex
 from tests.support import clusters, same_hits
 
 VECTORS, CLASSES, QUERIES, _ = clusters(150)
-OLD, NEW = ArrayStore(VECTORS[:120]), ArrayStore(VECTORS)
-
-
-def job(path):
-    reindex(NEW, path, labels=CLASSES, query_settings=QuerySettings(), threads=1)
+NEW = ArrayStore(VECTORS)
+JOBS = {
+    "first": {"labels": CLASSES, "query_settings": QuerySettings()},
+    "refit": {"labels": CLASSES, "query_settings": QuerySettings()},
+    "delta": {},
+    "compaction": {"compact": True},
+}
 
 
 def answer(path):
-    return Index.load(path, verify=True).rerank(QUERIES[0], range(100))
+    return Index.load(path, verify=True).rerank(QUERIES[0], range(100), 150, expand=True)
 
 
 def die_at(number, path):
@@ -46,13 +48,18 @@ def die_at(number, path):
     sys.addaudithook(audit)
 
 
-def main(folder, has_previous):
-    template, path = folder / "template", folder / "index"
+def main(folder, kind):
+    def job(path):
+        reindex(NEW, path, threads=1, **JOBS[kind])
+
+    template, path, has_previous = folder / "template", folder / "index", kind != "first"
     template.mkdir()
-    for _ in range(2 * has_previous):  # two generations, so that the job has one to prune
-        reindex(OLD, template, rebuild=True, labels=CLASSES[:120] % 2, threads=1)
-    job(folder / "finished")
-    allowed = [answer(folder / "finished"), *([answer(template)] if has_previous else [])]
+    if has_previous:  # a base and two deltas, so that the job has a generation to prune
+        reindex(ArrayStore(VECTORS[:130]), template, labels=CLASSES[:130] % 2, threads=1)
+        for rows in (135, 140):
+            reindex(ArrayStore(VECTORS[:rows]), template, threads=1)
+    job(finished := shutil.copytree(template, folder / "finished"))
+    allowed = [answer(finished), *([answer(template)] if has_previous else [])]
     for number in count():
         shutil.rmtree(path, ignore_errors=True)
         shutil.copytree(template, path)
@@ -67,10 +74,10 @@ def main(folder, has_previous):
             assert any(same_hits(answer(path), each) for each in allowed)
         job(path)
         assert same_hits(answer(path), allowed[0])
-        assert len(list(path.glob("generation-*"))) == 1 + has_previous
+        assert len(list(path.glob("generation-*"))) == len(list(finished.glob("generation-*")))
         assert not (path / "manifest.next").exists()
 
 
 if __name__ == "__main__":
     with threadpool_limits(1):
-        main(Path(sys.argv[1]), int(sys.argv[2]))
+        main(Path(sys.argv[1]), sys.argv[2])

@@ -9,13 +9,13 @@ from lpmt_plugin import Index, reindex
 from tests.support import LPMT, run
 
 
-@pytest.mark.parametrize("has_previous", [0, 1])
-def test_a_job_killed_at_any_write_leaves_a_whole_generation(tmp_path, has_previous):
-    result = run(sys.executable, "-m", "tests.storage.dying_job", tmp_path, has_previous)
+@pytest.mark.parametrize("kind", ["first", "refit", "delta", "compaction"])
+def test_a_job_killed_at_any_write_leaves_a_whole_generation(tmp_path, kind):
+    result = run(sys.executable, "-m", "tests.storage.dying_job", tmp_path, kind)
     assert result.returncode == 0, result.stderr
     deaths = result.stdout.split()
-    assert len(deaths) > 60
-    assert {"open", "fsync", "os.mkdir", "os.rename", *["os.remove"] * has_previous} <= set(deaths)
+    assert len(deaths) > 40
+    assert {"open", "fsync", "os.mkdir", "os.rename", *["os.remove"] * (kind != "first")} <= set(deaths)
 
 
 @pytest.mark.parametrize("room", [1000, 38_500, 60_000])

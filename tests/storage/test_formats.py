@@ -34,6 +34,11 @@ def test_an_index(folder, name, tmp_path):
     store = ArrayStore(expected["vectors"][:55], IDS[name][:55], index.metric)
     report = reindex(store, shutil.copytree(folder / name, tmp_path / "index"))
     assert (report.added, report.changed, report.deleted) == (0, 0, 5)
+    assert report.delta_rows >= 5
+    refreshed = Index.load(tmp_path / "index", verify=True)
+    assert set(refreshed.rerank(expected["queries"][0], IDS[name][:1], 60, expand=True).ids) == set(
+        IDS[name][:55]
+    )
 
 
 def test_a_saved_model(folder):

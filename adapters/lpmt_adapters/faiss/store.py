@@ -221,7 +221,7 @@ def _load(paths: Sequence[Path], metric: str | None) -> Store:
         # FAISS's message begins with a C++ function and its place in the source.
         reason = re.sub(r"^Error in .*? at \S+:\d+: ", "", " ".join(str(error).split()))
         raise InputError(
-            f"Cannot read {paths[0]} as a FAISS index: {reason:.300}. It may be truncated, or lack a file that it "
-            f"names. If it is an hnswlib file, name it as hnswlib:{paths[0]}."
+            f"Cannot read {paths[0]} as a FAISS index: {reason:.300}. It may be truncated, be another kind of file, "
+            f"or lack a file that it names. If it is an hnswlib file, name it as hnswlib:{paths[0]}."
         ) from error
     return FaissStore(index, load_npy(paths[1]) if paths[1:] else None, metric=metric)

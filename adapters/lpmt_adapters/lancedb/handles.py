@@ -30,7 +30,10 @@ class Handle(NamedTuple):
             )
         schema = table.schema
         return Handle(
-            table, arrow_fields(schema), schema.names, versions and Manifest.read(versions, table.version)
+            table,
+            arrow_fields(schema),
+            schema.names,
+            Manifest.read(versions, table.version) if versions else None,
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.data import RetrievalSet, retrieval_set, unit
+from benchmarks.live import text_like_rows
 from benchmarks.scoring import REPORTED, reranked, score
 from benchmarks.stores import arrow_rows, hnsw_index, lance_table
 from benchmarks.tables import Tables, markdown
@@ -23,7 +24,7 @@ from lpmt_plugin.model.contents import Contents
 
 
 def graph_recall(index: Index) -> float:
-    """The share of the true neighbours that the graph lists, over 1,000 rows."""
+    """The share of the true neighbours that the base's graph lists, over 1,000 rows."""
     graph = index._contents.graph
     rows = evenly_spaced(len(graph.vectors), 1000)
     true = exact_neighbors(graph.vectors, rows, graph.neighbors.shape[1], Executor()).nodes
@@ -59,6 +60,28 @@ def _builds(name: str, gallery: Array, folder: Path) -> Iterator[list[str]]:
     yield compared(f"{name}, from LanceDB", baseline, from_lancedb, "s", 1.2)
 
 
+REFRESH = ("rows", "build", "refresh after 50 new rows", "ratio", "growth of the folder")
+
+
+def refresh_costs(name: str, vectors: Array, folder: Path) -> list[str]:
+    """Build an index of a LanceDB table with all but the last 50 rows, then add those and refresh it."""
+
+    def size() -> int:
+        return sum(file.stat().st_size for file in (folder / "index").rglob("*"))
+
+    store = LanceDBStore(table := lance_table(folder, vectors[:-50]), metric="cosine")
+    built, before = reindex(store, folder / "index").seconds, size()
+    table.add(arrow_rows(vectors[-50:], np.arange(len(vectors) - 50, len(vectors))))
+    refreshed = reindex(store, folder / "index").seconds
+    return [
+        name,
+        f"{built:.1f} s",
+        f"{refreshed:.2f} s",
+        f"{refreshed / built:.3f}",
+        f"{size() / before - 1:.2%}",
+    ]
+
+
 def _quality(name: str, data: RetrievalSet, index: Index) -> list[object]:
     return [name, f"{graph_recall(index):.3f}", *score(data, reranked(data, index))]
 
@@ -81,24 +104,15 @@ def tables() -> Tables:
         data, random = sets["fashion60k"], np.random.default_rng(0)
         store = LanceDBStore(table := lance_table(folder, data.gallery), metric="cosine")
         reindex(store, folder / "refreshed")
-        refreshes, builds = [], []
-        for turn in range(20):
+        for _ in range(15):
             churn(table, data.gallery, random)
-            refreshes.append(reindex(store, folder / "refreshed").seconds)
-            if turn % 4 == 3:
-                builds.append(reindex(store, folder / "fresh", rebuild=True).seconds)
-        times.append(
-            compared(
-                "fashion60k, a refresh after 1% changed against a build",
-                np.median(builds),
-                np.median(refreshes),
-                "s",
-                0.6,
-            )
-        )
+            assert reindex(store, folder / "refreshed").delta_rows
+        reindex(store, folder / "fresh")
         quality += [
-            _quality(f"fashion60k after 20 rounds of 1%, {name}", data, Index.load(folder / name))
+            _quality(f"fashion60k after 15 rounds that moved 1%, {name}", data, Index.load(folder / name))
             for name in ("fresh", "refreshed")
         ]
+        refreshes = [refresh_costs("50,000 × 384", text_like_rows(0, 50_050)[1], folder / "refresh")]
+    yield "refresh", markdown(REFRESH, refreshes)
     yield "building", markdown(("case", "baseline", "`reindex`", *COMPARISON[3:]), times)
     yield "graphs", markdown(("graph", "recall", *REPORTED), quality, 2)

@@ -1,7 +1,6 @@
 """ILIA through ``Searcher`` on reuters in LanceDB, and what fitting and encoding cost."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +47,7 @@ def reuters_scores(labelled_share: float, plain: bool = False) -> list[float]:
 
 
 def _new_row_shares(name: str) -> list[float]:
-    """With a tenth of the rows added after the job: their share of the top 10 with no scan, with one, and refreshed."""
+    """With a tenth of the rows added after the job: their share of the top 10 in the delta, and once compacted."""
     stored = multilabel_set(name)
     order = np.random.default_rng(0).permutation(np.flatnonzero(stored["x"].any(axis=1)))
     vectors, labels = unit(stored["x"])[order], stored["Y"][order]
@@ -63,13 +62,13 @@ def _new_row_shares(name: str) -> list[float]:
         store.table.add(arrow_rows(vectors[indexed:], np.arange(indexed, len(vectors))))
         searcher = Searcher(store, path)
 
-        def share(**changes: float) -> float:
-            found = searcher.search_batch(queries, settings=replace(searcher.index.query_settings, **changes))
-            return 100 * float(np.mean([hits.ids >= indexed for hits in found]))
+        def share() -> float:
+            searcher.catch_up()
+            return 100 * float(np.mean([hits.ids >= indexed for hits in searcher.search_batch(queries)]))
 
-        between_jobs = [share(scan_share=0), share()]
-        reindex(store, path)
-        return [*between_jobs, share()]
+        in_the_delta = share()
+        reindex(store, path, compact=True)
+        return [in_the_delta, share()]
 
 
 def _costs() -> list[list[str]]:
@@ -110,4 +109,4 @@ def tables() -> Tables:
     rows = [[name, *reuters_scores(*case)] for name, case in cases.items()]
     yield "ilia_search", markdown(("search", "nDCG@10", "near-duplicate first", "θ"), rows, 3)
     rows = [[name, *_new_row_shares(name)] for name in ("reuters", "arts", "scene")]
-    yield "ilia_new_rows", markdown(("set", "with `scan_share` 0", "by default", "after a refresh"), rows, 1)
+    yield "ilia_new_rows", markdown(("set", "in the delta", "after compaction"), rows, 1)

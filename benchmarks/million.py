@@ -13,9 +13,9 @@ from typing import Any
 import hnswlib
 import numpy as np
 
-from benchmarks.building import graph_recall
+from benchmarks.building import REFRESH, graph_recall, refresh_costs
 from benchmarks.fashion import million
-from benchmarks.speed import hnswlib_queries
+from benchmarks.speed import hnswlib_queries, least_ef
 from benchmarks.stores import hnsw_index, lance_table
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import COMPARISON, compared, median_microseconds, peak_memory, seconds
@@ -49,8 +49,8 @@ def _measure(
     built[0].save_index(str(folder / "rows.hnsw"))
     figures, ratios = {}, []
     for store, file, target in (("hnswlib", "rows.hnsw", 0.8), ("LanceDB", "rows.lance", 1.2)):
-        builds = np.array([_apart(_build, folder / file) for _ in range(3)])
-        took, (resident, private) = np.median(builds[:, 0]), builds[:, 1:].max(axis=0)
+        builds = np.array([_apart(_build, folder / file) for _ in range(2)])
+        took, (resident, private) = np.mean(builds[:, 0]), builds[:, 1:].max(axis=0)
         path = folder / f"{file}.lpmt"
         newest = max(path.glob("generation-*"))
         ratios.append(compared(f"{name}, `reindex` from {store}", baseline, took, "s", target))
@@ -66,7 +66,7 @@ def _measure(
             f"from {store}: graph recall, %": 100 * graph_recall(Index.load(path)),
         }
     searcher = Searcher(HnswlibStore(built[0]), path := folder / "rows.hnsw.lpmt")
-    ratios += hnswlib_queries(name, searcher, built[0], queries)
+    ratios += hnswlib_queries(name, searcher, built[0], queries, least_ef(built[0], rows, queries))
     index, candidates = Index.load(path), built[0].knn_query(queries, 20)[0]
     openings = [
         seconds(lambda: run([sys.executable, "-c", _OPEN_AND_ASK, path], check=True)) for _ in range(5)
@@ -92,6 +92,9 @@ def tables() -> Tables:
             [partial(each, k=k) for each in (rerank_small, rerank_large)],
         )
         small[name], large[name] = median_microseconds(calls, range(len(queries)))
+    with tempfile.TemporaryDirectory() as folder:
+        refresh_costs("", rows[:1000], Path(folder, "to load the kernels"))
+        yield "million_refresh", markdown(REFRESH, [refresh_costs("1,000,000 × 128", rows, Path(folder))])
     yield "million_ratios", markdown(COMPARISON, ratios)
     growth = [
         [

@@ -1,30 +1,40 @@
 """Query time against each store's own search."""
 
+import copy
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.data import retrieval_set
-from benchmarks.stores import add_indexes, arrow_rows, hnsw_index, lance_table
+from benchmarks.data import retrieval_set, unit
+from benchmarks.stores import add_indexes, hnsw_index, lance_table
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import COMPARISON, compared, median_microseconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Searcher, reindex
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.ann.neighbors import recall
 
 
-def hnswlib_queries(name: str, searcher: Searcher, hnsw: Any, queries: Array) -> Iterator[list[str]]:
-    """Both sides use one index at ef = max(64, k)."""
-    for k, target in ((10, 1.6), (100, 1.5), (1000, 1.5)):
-        hnsw.set_ef(max(64, k))
+def least_ef(hnsw: Any, gallery: Array, queries: Array) -> int:
+    """The least ef, in steps of 4, at which hnswlib finds 99.5% of the ten nearest rows."""
+    true = np.array([np.argpartition(-gallery @ query, 10)[:10] for query in queries[:300]])
+    for ef in range(12, 512, 4):
+        hnsw.set_ef(ef)
+        if recall(true, hnsw.knn_query(queries[:300], 10)[0]) >= 0.995:
+            break
+    return ef
+
+
+def hnswlib_queries(name: str, searcher: Searcher, hnsw: Any, queries: Array, ef: int) -> Iterator[list[str]]:
+    for k in (10, 100, 1000):
+        hnsw.set_ef(max(ef, k))
         calls = [lambda query, k=k: hnsw.knn_query(query, k, 1), lambda query, k=k: searcher.search(query, k)]
-        plain, ours = median_microseconds(calls, queries)
-        yield compared(f"{name}, k = {k:,}", plain, ours, "µs", target)
-    hnsw.set_ef(64)
+        yield compared(f"{name}, k = {k:,}, ef = {max(ef, k):,}", *median_microseconds(calls, queries), "µs")
+    hnsw.set_ef(ef)
 
 
 def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
@@ -32,68 +42,62 @@ def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
     store = HnswlibStore(hnsw := hnsw_index(gallery))
     reindex(store, folder)
     searcher = Searcher(store, folder)
-    yield from hnswlib_queries(name, searcher, hnsw, queries)
+    yield from hnswlib_queries(name, searcher, hnsw, queries, least_ef(hnsw, gallery, queries))
 
-    def row(case: str, k: int, where: Any = None, count: int = 300) -> list[str]:
-        calls = [
-            lambda query: hnsw.knn_query(query, k, 1, where),
-            lambda query: searcher.search(query, k, where),
-        ]
-        plain, ours = median_microseconds(calls, queries[:count], 3)
-        return compared(f"{name}, k = {k:,}, {case}", plain, ours, "µs")
+    def tenth(id_: int) -> bool:
+        return id_ % 10 == 0
 
-    yield row("ef left at 64", 1000, count=1000)
+    calls = [
+        lambda query: hnsw.knn_query(query, 10, 1, tenth),
+        lambda query: searcher.search(query, 10, tenth),
+    ]
+    yield compared(
+        f"{name}, k = 10, a filter that passes a tenth", *median_microseconds(calls, queries[:300]), "µs"
+    )
     batches = [
         lambda _, threads=threads: searcher.search_batch(queries, 100, threads=threads) for threads in (1, 2)
     ]
     one, two = (1e6 * len(queries) / time for time in median_microseconds(batches, range(3)))
-    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second", "≥ 1.7")
-    yield row("a filter that passes a tenth", 10, lambda id_: id_ % 10 == 0)
-    store.add_items(queries[-100:], len(gallery) + np.arange(100))
-    yield row("stale", 10)
+    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second")
+
+    written = Searcher(HnswlibStore(copy.deepcopy(hnsw)), folder)
+    added = gallery[::100] + 0.3 * unit(np.random.default_rng(0).normal(size=gallery[::100].shape))
+    written.store.add_items(added, len(gallery) + np.arange(len(added)))
+    written.catch_up()
+    before, after = median_microseconds([searcher.search, written.search], queries)
+    yield compared(
+        f"{name}, k = 10, after 1% of the rows were added against before", before, after, "µs", 1.5
+    )
 
 
 def _lancedb(folder: Path) -> Iterator[list[str]]:
     gallery, queries, *_ = retrieval_set("fashion60k")
-    table = lance_table(folder, gallery, price=np.arange(len(gallery)) % 100)
+    table = lance_table(folder, gallery)
     add_indexes(table)
     reindex(store := LanceDBStore(table), folder / "index")
-    searcher, hook = Searcher(store, folder / "index"), LPMTReranker(folder / "index")
+    searcher, hook = Searcher(store, folder / "index"), LPMTReranker(folder / "index", top_k=10)
 
-    def plain(query: Array, k: int, columns: list[str] | None = None, where: str | None = None) -> Any:
-        search = (
+    def plain(query: Array, k: int, columns: list[str] | None = None) -> Any:
+        return (
             table.search(query, vector_column_name="vector")
             .limit(k)
             .select(["id", *(columns or []), "_distance"])
         )
-        return search if where is None else search.where(where)
 
-    def searcher_row(case: str, k: int, target: float | str = "", **options: Any) -> list[str]:
-        calls = [
-            lambda query: plain(query, k, **options).to_arrow(),
-            lambda query: searcher.search(query, k, **options),
-        ]
-        before, after = median_microseconds(calls, queries[:200], 3)
-        return compared(f"`Searcher`, k = {k}{case}", before, after, "µs", target)
+    def row(
+        case: str, k: int, ours: Callable[[Array], object], columns: list[str] | None = None
+    ) -> list[str]:
+        calls = [lambda query: plain(query, k, columns).to_arrow(), ours]
+        return compared(case, *median_microseconds(calls, queries[:200], 3), "µs")
 
-    def hook_row(case: str, k: int, columns: list[str] | None) -> list[str]:
-        calls = [
-            lambda query: plain(query, k, columns).to_arrow(),
-            lambda query: plain(query, k, columns).rerank(*hook.bind(query)).to_arrow(),
-        ]
-        before, after = median_microseconds(calls, queries[:200], 3)
-        return compared(f"hook, k = {k}{case}", before, after, "µs", "" if case else 1.3)
+    def hooked(limit: int, columns: list[str] | None = None) -> Callable[[Array], object]:
+        return lambda query: plain(query, limit, columns).rerank(*hook.bind(query)).to_arrow()
 
     for k in (10, 100):
-        yield from (
-            searcher_row("", k, 1.3),
-            hook_row("", k, None),
-            hook_row(", with vectors", k, ["vector"]),
-        )
-    yield searcher_row(", with a column", 10, columns=["price"])
-    yield searcher_row(", a filter that passes a tenth", 10, where="price < 10")
-    table.add(arrow_rows(queries[-100:], len(gallery) + np.arange(100), price=np.arange(100)))
-    yield searcher_row(", stale", 10)
+        yield row(f"`Searcher`, k = {k}, ids only", k, lambda query, k=k: searcher.search(query, k))
+    yield row("hook, the best 10 of 100 rows, against a search for 10", 10, hooked(100))
+    yield row("the same with vectors selected", 10, hooked(100, ["vector"]), ["vector"])
+    yield row("hook, the best 10 of 100 rows, against a search for 100", 100, hooked(100))
 
 
 def tables() -> Tables:

@@ -112,6 +112,14 @@ class StoreView(ABC):
     durable: bool = True
     """Whether equal versions prove equal rows in any process. If not, a job or a new searcher scans the rows."""
 
+    @property
+    def lossy_search(self) -> bool:
+        """Whether ``search`` often misses near rows, as with product quantisation or few probes.
+
+        If it does, a row's absence from a result says nothing about the filter, and queries fetch to find out.
+        """
+        return False
+
     @abstractmethod
     def count(self) -> int:
         """About how many rows there are."""
@@ -252,3 +260,12 @@ class WritesVectorColumns(Protocol):
 
     def write_vector_column(self, name: str, model: str, vectors_of: Callable[[Array], Rows]) -> None:
         """Fill the column from ``vectors_of(ids)``, which gives a vector or a null for each id."""
+
+
+def check_store(store: object) -> None:
+    """Refuse a bare table or index where an adapter is needed."""
+    if not (hasattr(store, "scan") and hasattr(store, "fingerprint")):
+        raise InputError(
+            f"Expected a store, but got {type(store).__name__}. Wrap it in an adapter first, "
+            "such as LanceDBStore(table) or HnswlibStore(index)."
+        )

@@ -112,3 +112,14 @@ class _RecordedView:
         if name in ("search", "fetch", "scan", "changes"):
             self._calls.append(name)
         return getattr(self._view, name)
+
+
+def handwritten_sql(condition, prefix=""):
+    """A condition as a person would write it in SQL. ``prefix`` gives the type of a text literal."""
+
+    def literal(value):
+        text = str(value).replace("'", "''")
+        return f"{prefix}'{text.replace('T', ' ') if prefix else text}'" if isinstance(value, str) else text
+
+    column, sign, value = condition
+    return f"{column} {sign} ({', '.join(map(literal, value if sign == 'in' else [value]))})"

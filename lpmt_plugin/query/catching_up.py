@@ -114,9 +114,9 @@ class LiveIndex:
             contents = walker.contents
             room = delta_limit(contents) - len(contents.delta.ids)
             try:
-                if changes is not None and view.count() - len(contents) > room + sum(
-                    contents.collection.skipped
-                ):
+                # A store in memory may count the slots of deleted rows, and is quick to read anyway.
+                skipped = sum(contents.collection.skipped)
+                if changes is not None and view.durable and view.count() - skipped - len(contents) > room:
                     self._give_up()  # the count shows it, so the rows need not be read
                     return
                 batches = _until_exit(view.scan() if changes is None else changes.written)
@@ -137,10 +137,12 @@ class LiveIndex:
 
     def _give_up(self) -> None:
         self._full = True
+        limit = delta_limit(self.snapshot.walker.contents)
         _log.warning(
-            "The rows written since the index was built pass the delta's limit of %d. Results stay right, but "
-            "queries are slower and new rows are not reranked. Run reindex.",
-            delta_limit(self.snapshot.walker.contents),
+            "%s Results stay right, but queries are slower and new rows are not reranked. Run reindex.",
+            f"The rows written since the index was built pass the delta's limit of {limit:,}."
+            if limit
+            else "The index has too few rows to take up new ones.",
         )
 
 

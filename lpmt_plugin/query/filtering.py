@@ -9,6 +9,9 @@ from lpmt_plugin.query.verification import FAILS, PASSES, SAMPLED_ROWS, UNKNOWN,
 MOST_FAILURES = 1024
 """After this many rows have failed, the store's own filtered search is the cheaper way to fill a page."""
 
+_FEWEST_WORTH_WALKING = 2
+"""A walk that is expected to meet fewer passing rows than this could not reorder them."""
+
 
 def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | None) -> Ranked:
     """The first k rows of the stream that are not ``excluded`` and that pass, or those before the walk gives up."""
@@ -21,8 +24,11 @@ def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | 
 
     if verifier is None or not verifier.checks_rows:
         return first(k)
-    if (rows := verifier.first_tier_if_selective(sample := stream.first(SAMPLED_ROWS))) is not None:
-        return _first_among(stream, len(sample.rows), set(rows.tolist()).difference(excluded.tolist()), k)
+    if (selective := verifier.first_tier_if_selective(sample := stream.first(SAMPLED_ROWS))) is not None:
+        allowed, share = set(selective[0].tolist()).difference(excluded.tolist()), selective[1]
+        if share * MOST_FAILURES < _FEWEST_WORTH_WALKING:
+            return sample.pick(np.flatnonzero([row in allowed for row in sample.rows.tolist()])[:k])
+        return _first_among(stream, len(sample.rows), allowed, k)
     deepest = k + MOST_FAILURES
     depth = min(max(3 * k, SAMPLED_ROWS), deepest)
     while True:

@@ -2,7 +2,8 @@
 
 When the index is current and there is no filter, the store is asked only for the page's columns. Otherwise one
 search proposes a few dozen rows with their columns. A row that is nearer than that search's last hit, and was not
-returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch.
+returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch. For a store
+whose search is lossy the radius is 0.
 """
 
 from collections.abc import Sequence
@@ -29,14 +30,16 @@ FAILS, PASSES, UNKNOWN = range(3)
 
 MOST_CALLS = 3
 
-_FIRST_TIER = 40
+_FIRST_TIER = 48
 _FIRST_LEARNED_TIER = 256
 """With ILIA, the store's order says less about which rows are best."""
 
 SAMPLED_ROWS = 64
-"""The first rows of the walk show whether a filter is selective: at least 32 fail, and 12 for each that passes."""
+"""The first rows of the walk show whether a filter is selective: at least 32 fail, and 20 for each that passes."""
 
-_FEWEST_FAILURES, _FAILURES_PER_PASS = 32, 12
+_FEWEST_FAILURES, _FAILURES_PER_PASS = 32, 20
+_SPREAD_NODES = 16
+"""How many nodes from all over the graph show what share of it lies within a radius."""
 
 
 class Request(NamedTuple):
@@ -111,7 +114,8 @@ class Verifier:
         size = first
         while 2 * size < 3 * request.wanted:
             size *= 2
-        size = request.wanted if self._plain and self._current else size
+        if self._plain and self._current:
+            size = request.wanted + self._contents.collection.skipped.zero_vectors
         self.calls += 1
         found, self.reported = self._view.search(
             self._store_query(), size, request.where, request.columns, not self._current
@@ -121,12 +125,24 @@ class Verifier:
         # Without vectors, a row that the index lacks was written after the view's version was read.
         if self._current and proposed.rows.min(initial=0) < 0:
             proposed = proposed.pick(np.flatnonzero(proposed.rows >= 0))
+        if not self._plain and (ties := proposed.distances[1:] == proposed.distances[:-1]).any():
+            # A store orders equal distances differently from one limit to the next.
+            runs = np.append(0, np.cumsum(~ties))
+            by_id = np.argsort(proposed.ids, kind="stable")
+            order = by_id[np.argsort(runs[by_id], kind="stable")]
+            proposed = proposed.pick(order)._replace(positions=proposed.positions)
         tiers = np.frexp(proposed.positions // first)[1] if learned else proposed.positions
         self.proposed = proposed._replace(tiers=tiers)
         self._record(NO_IDS if self._current else self._contents.rows_of(found.ids), proposed.rows)
-        self._radius = _radius(proposed.distances, len(found.ids) < size)
+        self._radius = self._radius_of(proposed.distances, len(found.ids) < size)
         self._first_size, self._found = first, len(found.ids)
         return self.proposed
+
+    def _radius_of(self, distances: Array, complete: bool) -> float:
+        """The distance within which a search returned every passing row."""
+        if complete or len(distances) == 0 or self._view.lossy_search:
+            return np.inf if complete else 0.0
+        return float(distances[-3:].min()) * (1 - 1e-5)  # an approximate index misorders its last hits
 
     def _store_query(self) -> Array:
         return self._contents.collection.space.for_store(self._vector)
@@ -159,8 +175,9 @@ class Verifier:
             source_distances(self._contents, self._query, ranked.rows) if learned else ranked.distances,
         )
 
-    def first_tier_if_selective(self, sample: Ranked) -> Array | None:
-        """The indexed rows of the store's first tier, if the walk's first rows show that few rows pass.
+    def first_tier_if_selective(self, sample: Ranked) -> tuple[Array, float] | None:
+        """The indexed rows of the store's first tier, and an estimate of the share of all rows that pass, if the
+        walk's first rows show that few do.
 
         The walk then ranks those alone. Any other row would seldom pass, and asking about it would cost a second
         call. Only the first tier is looked at, so that every page of a query gets the same answer.
@@ -170,11 +187,16 @@ class Verifier:
         first = self.proposed.positions < self._first_size
         rows, radius = (
             self.proposed.rows[first],
-            _radius(self.proposed.distances[first], self._found < self._first_size),
+            self._radius_of(self.proposed.distances[first], self._found < self._first_size),
         )
         passes = len(set(rows.tolist()).intersection(sample.rows.tolist()))
         failures = np.count_nonzero(sample.distances < radius) - passes
-        return rows[rows >= 0] if failures >= max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes) else None
+        if failures < max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes):
+            return None
+        nodes = len(self._contents.graph.vectors)
+        spread = np.arange(0, nodes, nodes // _SPREAD_NODES or 1, dtype=np.uint32)
+        within = np.count_nonzero(distances_to(self._contents.vectors, self._query.source, spread) < radius)
+        return rows[rows >= 0], len(rows) * len(spread) / (max(within, 1) * len(self._contents))
 
     def fetch(self, rows: Array) -> None:
         """Ask the store about rows whose verdict is unknown."""
@@ -199,15 +221,6 @@ class Verifier:
     def _positions(self, ids: Array) -> Array:
         parts = self._parts
         return positions_in(parts[0].ids if len(parts) == 1 else join_ids([part.ids for part in parts]), ids)
-
-
-def _radius(distances: Array, complete: bool) -> float:
-    """The distance within which a search returned every passing row. An approximate index misorders its last hits."""
-    return (
-        np.inf
-        if complete
-        else float(distances[-3:].min(initial=np.inf if len(distances) else 0)) * (1 - 1e-5)
-    )
 
 
 @reports_damage

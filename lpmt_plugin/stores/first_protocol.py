@@ -7,9 +7,19 @@ from uuid import uuid4
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin.errors import InputError, store_errors
+from lpmt_plugin.errors import store_errors
 from lpmt_plugin.inputs.ids import as_ids, positions_in
-from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Rows, Store, StoreView, VectorStore
+from lpmt_plugin.store import (
+    BATCH_ROWS,
+    Changes,
+    Condition,
+    Matches,
+    Rows,
+    Store,
+    StoreView,
+    VectorStore,
+    check_store,
+)
 
 _METHODS = ("count", "token", "fingerprint", "scan", "search", "fetch", "compile_filter")
 
@@ -20,11 +30,7 @@ def as_store(store: Store | VectorStore) -> Store:
         getattr(getattr(store, name), "__func__", None) is getattr(Store, name) for name in _METHODS
     ):
         return store
-    if not (hasattr(store, "scan") and hasattr(store, "fingerprint")):
-        raise InputError(
-            f"Expected a store, but got {type(store).__name__}. Wrap it in an adapter first, "
-            "such as LanceDBStore(table) or HnswlibStore(index)."
-        )
+    check_store(store)
     return _Wrapper(store)
 
 
@@ -66,6 +72,11 @@ class _Version(str):
 class _View(StoreView):
     def __init__(self, store: Any, token: Hashable | None, version: str | None) -> None:
         self._store, self.token, self.version = store, token, version
+
+    @property
+    def lossy_search(self) -> bool:
+        """The first protocol promises nothing about recall."""
+        return True
 
     @store_errors()
     def count(self) -> int:

@@ -15,6 +15,9 @@ class TestInMemory(StoreContract):
     def create(self, folder, ids, vectors, metric):
         return ArrayStore(vectors, ids, metric)
 
+    def create_with_columns(self, folder, ids, vectors, columns):
+        return ArrayStore(vectors, ids, columns=columns)
+
 
 class TestParquet(StoreContract):
     can_change, metrics = False, ("l2",)

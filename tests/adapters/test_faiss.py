@@ -1,10 +1,12 @@
+from contextlib import nullcontext
+
 import faiss
 import numpy as np
 import pytest
 
 from lpmt_adapters.contract import StoreContract
 from lpmt_adapters.faiss import FaissStore, open_store
-from lpmt_plugin import InputError, Searcher, reindex
+from lpmt_plugin import InputError, QuerySettings, Searcher, reindex
 from lpmt_plugin.store import StoreOptions
 
 
@@ -85,3 +87,59 @@ def test_original_vectors_stay_with_their_ids_through_a_write(data):
 def test_duplicate_ids_are_refused(data):
     with pytest.raises(InputError, match="duplicate"):
         FaissStore(faiss_index("IDMap,Flat", data.vectors[:2], np.array([3, 3])))
+
+
+def split_index(kind, vectors):
+    if kind == "replicas":
+        index, parts = faiss.IndexReplicas(16), [faiss_index("IVF8,Flat", vectors)] * 2
+        parts[1] = faiss.clone_index(parts[0])
+    elif kind == "shards":
+        index, parts = faiss.IndexShards(16), [faiss_index("Flat", part) for part in np.split(vectors, 2)]
+    else:
+        index = faiss.IndexShards(16, False, False)
+        parts = [faiss_index("IDMap,Flat", vectors[start::2], np.arange(start, 600, 2)) for start in range(2)]
+    for part in parts:
+        (index.addIndex if kind == "replicas" else index.add_shard)(part)
+    return index
+
+
+COMPOSED = [
+    *("L2norm,Flat", "IDMap,L2norm,HNSW8", "L2norm,IVF8,SQ8", "RR16,Flat", "PCA8,IVF8,Flat", "OPQ4,PQ4x4"),
+    *("IDMap,IVF32,PQ8x4fs,RFlat", "L2norm,SQ4,RFlat", "shards", "shards with ids", "replicas"),
+]
+
+
+@pytest.mark.parametrize("kind", COMPOSED)
+def test_plain_order_is_the_indexs_own_however_it_is_composed(data, tmp_path, kind):
+    vectors = data.vectors * np.random.default_rng(0).uniform(0.5, 2, (600, 1)).astype(np.float32)
+    ids = np.arange(600) if "IDMap" in kind else None
+    index = faiss_index(kind, vectors, ids) if "," in kind else split_index(kind, vectors)
+    reindex(store := FaissStore(index, vectors if "," in kind else None), tmp_path)
+    assert store.metric == ("cosine" if "L2norm" in kind and "RFlat" not in kind else "l2")
+    searcher = Searcher(store, tmp_path)
+    for query in vectors[:5]:
+        hits, (distances, own) = (
+            searcher.search(query, 3, settings=QuerySettings(plain_weight=1)),
+            index.search(query[None], 3),
+        )
+        assert (hits.ids.tolist(), hits.plain_distances.tolist()) == (own[0].tolist(), distances[0].tolist())
+    assert searcher.search(vectors[301]).ids[0] == 301
+    assert len(set(store.search(vectors[:1], 300, lambda id_: id_ % 2 == 0)[0])) == 300
+
+
+@pytest.mark.parametrize("kind", ["PCAW8,Flat", "PCA8,L2norm,Flat", "LSH"])
+def test_an_index_that_ranks_by_another_distance_is_refused(data, kind):
+    with pytest.raises(InputError, match=r"changes their distances|neither L2"):
+        FaissStore(faiss_index(kind, data.vectors), data.vectors)
+
+
+@pytest.mark.parametrize("announced", [False, True])
+def test_a_flat_index_that_renumbers_its_rows(data, tmp_path, announced, patient_queries):
+    reindex(store := FaissStore(faiss_index("Flat", data.vectors)), tmp_path)
+    searcher = Searcher(store, tmp_path)
+    before = searcher.search(data.vectors[300], exclude=[0]).ids
+    with store.writing() if announced else nullcontext():
+        store.index.remove_ids(np.array([0]))
+        store.index.add(-data.vectors[300:301])
+    assert searcher.search(data.vectors[300]).ids.tolist() == (before - 1).tolist()
+    assert reindex(store, tmp_path).changed == 600

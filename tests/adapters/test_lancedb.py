@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.contract import StoreContract
-from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import Condition
-from tests.support import clusters
+from tests.support import clusters, handwritten_sql
 
 AWKWARD = [
     "o'brien",
@@ -33,6 +33,15 @@ class TestContract(StoreContract):
 
     def create(self, folder, ids, vectors, metric):
         return LanceDBStore(lance_table(folder / "db", vectors, ids), metric=metric)
+
+    def create_with_columns(self, folder, ids, vectors, columns):
+        named = dict(zip(columns.column_names, columns.columns, strict=True))
+        return LanceDBStore(lance_table(folder / "db", vectors, ids, **named), metric="cosine")
+
+    def own_rows(self, store, condition):
+        prefix = {"day": "date ", "moment": "timestamp "}.get(condition.column, "")
+        rows = store.table.search().where(handwritten_sql(condition, prefix)).limit(None).to_arrow()
+        return rows["id"].to_pylist()
 
     def delete(self, store, ids):
         store.table.delete(f"id IN {tuple(ids.tolist())}")
@@ -153,3 +162,76 @@ def test_mistakes_are_named(shop, tmp_path, data):
         with pytest.raises(InputError, match=message):
             call()
     assert np.array_equal(shop.table.to_arrow()["vector"].to_pylist(), data.vectors)
+
+
+def test_fields_of_structs_serve_as_ids_and_vectors(tmp_path, data):
+    rows = arrow_rows(data.vectors)
+    table = lancedb.connect(tmp_path).create_table("rows", pa.table({"item": rows.to_struct_array()}))
+    reindex(store := LanceDBStore(table, "item.id", "item.vector"), tmp_path / "index")
+    searcher, hook = Searcher(store, tmp_path / "index"), LPMTReranker(tmp_path / "index")
+    table.add(pa.table({"item": arrow_rows(data.queries[:1], [900]).to_struct_array()}))
+    assert searcher.search(data.queries[0], 3, "item.id > 5", columns=["item.id"])[0].columns == {
+        "item.id": 900
+    }
+    found = table.search(data.vectors[4], vector_column_name="item.vector").rerank(
+        *hook.bind(data.vectors[4])
+    )
+    assert found.to_list()[0]["item"]["id"] == 4
+
+
+def test_a_column_that_is_rewritten_in_place_is_seen(tmp_path, data, patient_queries):
+    table = lance_table(tmp_path, data.vectors, price=np.zeros(600))
+    table.create_index("id", config=lancedb.index.BTree())
+    reindex(store := LanceDBStore(table), tmp_path / "index")
+    searcher = Searcher(store, tmp_path / "index")
+    table.merge_insert("id").when_matched_update_all().execute(arrow_rows(data.queries[:1], [8]))
+    assert searcher.search(data.queries[0])[0][::2][:2] == (8, 0)
+
+
+def test_packed_bits_and_a_write_buffer_are_refused_with_the_cause(tmp_path, data):
+    with pytest.raises(InputError, match="Hamming"):
+        LanceDBStore(lance_table(tmp_path / "bits", np.packbits(data.vectors > 0, axis=1)))
+    rows = arrow_rows(data.vectors)
+    keyed = rows.cast(rows.schema.set(0, pa.field("id", pa.int64(), nullable=False)))
+    (table := lancedb.connect(tmp_path).create_table("rows", keyed)).set_unenforced_primary_key("id")
+    store = LanceDBStore(table)
+    table.enable_rte(lancedb.RTEWriteSpec.unsharded())
+    with pytest.raises(InputError, match="enable_rte"):
+        reindex(store, tmp_path / "index")
+
+
+@pytest.mark.parametrize(
+    "where", ["price = 'Not found: (IO) object store'", "1 / (price - 50) > 0", "price <"]
+)
+def test_a_filter_that_fails_is_the_callers_mistake_whatever_it_says(shop, data, where):
+    with pytest.raises(InputError, match="filter"):
+        Searcher(shop.store, shop.path).search(data.queries[0], 10, where)
+
+
+def test_renamed_columns_repeated_ids_and_null_ids_are_followed(tmp_path, data, patient_queries):
+    other = data.vectors.copy()
+    other[:20] = data.queries[:20]
+    table = lance_table(tmp_path, data.vectors, other=arrow_rows(other)["vector"])
+    reindex(store := LanceDBStore(table), tmp_path / "index")
+    searcher = Searcher(store, tmp_path / "index")
+    table.add(arrow_rows(data.queries[20:22], [107, None]))
+    assert searcher.search(data.queries[20]).ids[0] == 107
+    assert len(searcher.search(data.queries[21], 10, "true")) == 10
+    table.delete("other IS NULL")
+    assert searcher.search(data.vectors[107]).ids[0] == 107
+    table.alter_columns({"path": "vector", "rename": "old"})
+    table.alter_columns({"path": "other", "rename": "vector"})
+    assert [hits.ids[0] for hits in searcher.search_batch(data.queries[:20])] == list(range(20))
+
+
+def test_a_lossy_index_costs_a_filtered_query_none_of_its_rows(tmp_path):
+    vectors, _, queries, _ = clusters(3000)
+    (table := lance_table(tmp_path, vectors)).create_index(
+        "vector", config=lancedb.index.IvfPq(num_sub_vectors=2)
+    )
+    reindex(store := LanceDBStore(table), tmp_path / "index")
+    searcher = Searcher(store, tmp_path / "index")
+    for query in queries[:5]:
+        pages = [searcher.search(query, 20, "id % 2 = 0", offset=offset).ids for offset in range(0, 100, 20)]
+        everything = searcher.search(query, 400).ids
+        assert np.concatenate(pages).tolist() == everything[everything % 2 == 0][:100].tolist()

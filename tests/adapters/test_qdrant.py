@@ -1,12 +1,19 @@
+import socket
 import uuid
+from contextlib import ExitStack
+from datetime import date
+from decimal import Decimal
 
+import numpy as np
 import pytest
 from qdrant_client import QdrantClient, models
 
-from lpmt_adapters.contract import StoreContract
+from lpmt_adapters.contract import IDS, StoreContract
 from lpmt_adapters.qdrant import QdrantStore
-from lpmt_plugin import InputError, Searcher, reindex
+from lpmt_adapters.qdrant.calls import call
+from lpmt_plugin import InputError, QuerySettings, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import Condition
+from tests.adapters.qdrant_server import serving
 
 DISTANCES = {"cosine": "Cosine", "l2": "Euclid", "dot": "Dot"}
 
@@ -25,6 +32,100 @@ class TestContract(StoreContract):
 
     def upsert(self, store, ids, vectors):
         store.client.upsert("rows", models.Batch(ids=ids.tolist(), vectors=vectors.tolist()))
+
+
+class TestOnTheEngine(StoreContract):
+    """The real client against Qdrant's own engine, under a strict mode that allows 100 rows a call."""
+
+    has_versions = False
+
+    @pytest.fixture(autouse=True)
+    def _servers(self):
+        with ExitStack() as self.servers:
+            yield
+
+    def create(self, folder, ids, vectors, metric, payloads=None):
+        self.collection, client = self.servers.enter_context(serving(folder / "shard", 16, DISTANCES[metric]))
+        self.collection.upsert(ids.tolist(), vectors, payloads)
+        return QdrantStore(client, "rows")
+
+    def create_with_columns(self, folder, ids, vectors, columns):
+        def as_json(value):
+            if isinstance(value, date):
+                return value.isoformat()
+            return round(float(value), 2) if isinstance(value, float | Decimal) else value
+
+        payloads = [{name: as_json(value) for name, value in row.items()} for row in columns.to_pylist()]
+        return self.create(folder, ids, vectors, "cosine", payloads)
+
+    def own_rows(self, store, condition):
+        """Qdrant's "not" passes a missing value, it does not order text, and its ranges are of floats."""
+        if condition.column == "flag":
+            return None  # the engine's Python binding takes a boolean for an integer
+        if condition.operator == "!=":
+            return sorted(set(IDS.tolist()) - set(self.own_rows(store, condition._replace(operator="="))))
+        unordered = condition.column in ("word", "metadata.kind", "large")
+        return (
+            None
+            if unordered and condition.operator not in ("=", "in")
+            else super().own_rows(store, condition)
+        )
+
+    def delete(self, store, ids):
+        self.collection.delete(ids.tolist())
+
+    def upsert(self, store, ids, vectors):
+        self.collection.upsert(ids.tolist(), vectors)
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_any_spelling_of_a_uuid_is_that_uuid(data, tmp_path, local):
+    ids = [uuid.UUID(int=2**127 + number) for number in range(600)]
+    with serving(tmp_path / "shard", 16, "Cosine") as (collection, client):
+        collection.upsert([id_.hex for id_ in ids], data.vectors)
+        if local:
+            (client := QdrantClient(":memory:")).create_collection(
+                "rows", models.VectorParams(size=16, distance="Cosine")
+            )
+            client.upsert("rows", models.Batch(ids=[id_.hex for id_ in ids], vectors=data.vectors.tolist()))
+        store = QdrantStore(client, "rows")
+        labels = {id_.hex.upper() if row % 2 else id_.urn: data.classes[row] for row, id_ in enumerate(ids)}
+        assert reindex(store, tmp_path / "index", labels=labels).labelled_rows == 600
+        searcher = Searcher(store, tmp_path / "index", settings=QuerySettings(scan_share=0))
+        for spelling in (ids[10].hex, str(ids[10]).upper(), ids[10]):
+            assert ids[10] not in map(uuid.UUID, searcher.search(data.vectors[10], exclude=[spelling]).ids)
+            assert ids[10] not in map(uuid.UUID, searcher.search_by_id(spelling).ids)
+
+
+def test_a_rate_limit_is_retried_within_bounds_and_other_failures_are_classed(data, tmp_path):
+    with serving(tmp_path / "shard", 16, "Cosine", most_values=20) as (collection, client):
+        collection.upsert(list(range(600)), data.vectors)
+        store = QdrantStore(client, "rows")
+        assert len(store.fetch(np.arange(600), models.Filter(must=[])).ids) == 600
+        collection.failures = [(429, {"Retry-After": "0"})] * 3
+        assert store.count() == 600
+        for failures in (
+            [(429, {"Retry-After": "0"})] * 4,
+            [(429, {"Retry-After": "60"})],
+            [(429, {})],
+            [(503, {})],
+        ):
+            collection.failures = failures
+            with pytest.raises(StoreUnavailableError):
+                store.count()
+        with pytest.raises(InputError, match="size limit"):
+            store.search(data.queries[:1], 5, store.compile_filter([Condition("id", "in", list(range(21)))]))
+
+
+def test_a_grpc_failure_is_the_stores():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        client = QdrantClient(
+            "127.0.0.1", port=port, grpc_port=port, prefer_grpc=True, check_compatibility=False
+        )
+        with pytest.raises(StoreUnavailableError):
+            call(client.count, "rows")
 
 
 def test_uuids_named_vectors_payloads_and_filters(data, tmp_path):

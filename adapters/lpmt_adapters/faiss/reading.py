@@ -107,7 +107,7 @@ def last_row(index: Any) -> bytes:
     if isinstance(index, faiss.IndexPreTransform):
         return last_row(index.index)
     return (
-        index.reconstruct(index.ntotal - 1).tobytes()
+        np.asarray(index.reconstruct(index.ntotal - 1)).tobytes()
         if index.ntotal and isinstance(index, faiss.IndexFlat)
         else b""
     )

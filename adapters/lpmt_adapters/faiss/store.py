@@ -137,6 +137,11 @@ class _View(IdOnlyView):
     def __init__(self, store: FaissStore, version: str) -> None:
         self._store, self._index, self._lock, self.version = store, store.index, store._lock, version
 
+    @property
+    def lossy_search(self) -> bool:
+        """Only a flat index is exact, and a fetch from memory costs little."""
+        return True
+
     def count(self) -> int:
         return self._index.ntotal
 

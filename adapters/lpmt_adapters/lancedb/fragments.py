@@ -18,8 +18,8 @@ from lpmt_plugin.extension import Array, as_ids
 
 _FOOTER = struct.Struct("<q4x4s")
 _ADDRESS = "_rowaddr"
-# Field numbers in Lance's table.proto: of a manifest's fragments, and of a fragment's number and data files.
-_FRAGMENTS, _NUMBER, _FILES = 2, 1, 2
+# Field numbers in Lance's table.proto: of a manifest's schema and fragments, and of a fragment's number and data files.
+_SCHEMA, _FRAGMENTS, _NUMBER, _FILES = 1, 2, 1, 2
 
 
 class Manifest(NamedTuple):
@@ -46,13 +46,14 @@ class Manifest(NamedTuple):
         counts_down = self.path.stem != str(self.number)
         return self.path.with_stem(f"{2**64 - 2 - self.number:020}" if counts_down else str(self.number + 1))
 
-    def fragments(self) -> set[bytes] | None:
-        """Each fragment's record; None if the file is not laid out as expected."""
+    def parts(self) -> tuple[list[bytes], set[bytes]]:
+        """The record of each field of the schema, and of each fragment."""
         position, magic = _FOOTER.unpack(self.content[-_FOOTER.size :])
         if magic != b"LANC":
-            return None
+            raise ValueError("The manifest is not laid out as expected.")
         (size,) = struct.unpack_from("<I", self.content, position)
-        return set(_values(self.content[position + 4 : position + 4 + size], _FRAGMENTS))
+        message = self.content[position + 4 : position + 4 + size]
+        return _values(message, _SCHEMA), set(_values(message, _FRAGMENTS))
 
 
 def _values(message: bytes, number: int) -> list[Any]:

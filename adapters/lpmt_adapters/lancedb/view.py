@@ -1,6 +1,8 @@
 """Reads one version of a LanceDB table."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from lpmt_adapters.lancedb import fragments
 from lpmt_adapters.lancedb.failures import own_errors
 from lpmt_adapters.lancedb.filters import compile_conditions, id_test
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
-from lpmt_adapters.lancedb.layout import ROW_ID
+from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
 from lpmt_adapters.support.columns import Field, require_columns
 from lpmt_adapters.support.exact import exact_search, matches_of
 from lpmt_plugin import InputError, StoreUnavailableError
@@ -41,6 +43,16 @@ class LanceDBView(StoreView):
         if not {layout.id_column, layout.vector_column} <= self._fields.keys():
             raise StoreUnavailableError(f"The id or the vector column is no longer in {layout.holder}.")
 
+    @property
+    def _has_id(self) -> str:
+        return f"{sql_name(self._fields[self._layout.id_column].path)} IS NOT NULL"
+
+    @cached_property
+    def lossy_search(self) -> bool:
+        with own_errors():
+            kinds = [each.index_type.lower() for each in self._table.list_indices()]
+        return any("ivf" in kind and ("hnsw" not in kind or "pq" in kind) for kind in kinds)
+
     def count(self) -> int:
         with own_errors():
             return self._table.count_rows()
@@ -62,15 +74,22 @@ class LanceDBView(StoreView):
             return None
         try:
             before = fragments.Manifest.read(tables.versions, int(number))
-            old, new = before.fragments(), now.fragments()
-            if before.version != since or old is None or new is None:
+            (old_schema, old), (schema, new) = before.parts(), now.parts()
+            # Renaming columns changes the vectors and no fragment.
+            if before.version != since or old_schema != schema:
                 return None
             written, removed = fragments.difference(
                 old, new, lambda: tables.fixed(before.number), self._table, self._layout.id_column
             )
         except (OSError, ValueError, RuntimeError):
             return None  # the old version was cleaned up
-        return Changes(self._scan(written) if written else (), removed)
+        # Another row may have a removed row's id. After a compaction, which removes all, they are read anyway.
+        twins = (
+            [self.fetch(removed, vectors=True)] if removed is not None and 0 < len(removed) <= 1024 else []
+        )
+        return Changes(
+            chain(twins, self._scan(f"({written}) AND {self._has_id}") if written else ()), removed
+        )
 
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
@@ -91,6 +110,8 @@ class LanceDBView(StoreView):
                 search.select([*self._selection(columns, vectors), "_distance"]).limit(k).maximum_nprobes(0)
             )
             found = _filtered(search, where).to_arrow()
+            if found[layout.id_column].null_count:
+                found = search.where(self._has_id).to_arrow()
             if where is None and len(found) < k and len(found) < self._table.count_rows():
                 found = search.bypass_vector_index().to_arrow()  # many duplicates can cut off part of a graph
             return Matches(self._rows(found, columns, vectors), found["_distance"].to_numpy())

@@ -30,6 +30,10 @@ class PgVectorView(StoreView):
         self._database, self._layout, self.version = database, layout, version
         self._id_dtype = np.dtype(np.int64 if layout.id_type == "int8" else object)
 
+    @property
+    def lossy_search(self) -> bool:
+        return self._layout.has_ivfflat
+
     def count(self) -> int:
         return self._database.rows(self._layout.sql("SELECT count(*) FROM {table}"))[0][0]
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import timedelta
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -149,24 +150,30 @@ def _lancedb(folder: Path) -> Tables:
 
     table.optimize()
     reindex(store, folder / "index", compact=True)
-    waits = []
+    waits, waited, live = [], list[float](), searcher._current().live
+    at = live.at
+
+    def timed_wait(*arguments: Any) -> Any:
+        started, snapshot = time.perf_counter(), at(*arguments)
+        waited.append(time.perf_counter() - started)
+        return snapshot
+
+    live.at = timed_wait  # type: ignore[method-assign, assignment]
     for number, count in enumerate((1, 100, 10_000, 100_000)):
         _write_lancedb(str(folder), *text_like_rows((3 + number) * ROWS, count))
         table.checkout_latest()
+        waited.clear()
         pairs = [
-            (
-                seconds(lambda query=query: searcher.search(query, columns=["text"])),
-                seconds(lambda query=query: plain(query, None)),
-            )
+            (seconds(partial(searcher.search, query, columns=["text"])), seconds(partial(plain, query, None)))
             for query in vectors[:30]
         ]
-        waits.append([f"{count:,}", *(1000 * np.max(pairs, axis=0)), 1000 * np.median(pairs, axis=0)[1]])
+        waits.append([f"{count:,}", 1000 * max(waited), *(1000 * np.max(pairs, axis=0))])
         searcher.catch_up()
     header = (
         "rows written at once",
-        "slowest of the next 30 queries, ms",
+        "longest wait, ms",
+        "slowest of the next 30 queries",
         "slowest plain search",
-        "median plain search",
     )
     yield "live_waits", markdown(header, waits, 0)
 

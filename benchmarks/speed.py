@@ -58,7 +58,7 @@ def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
         lambda _, threads=threads: searcher.search_batch(queries, 100, threads=threads) for threads in (1, 2)
     ]
     one, two = (1e6 * len(queries) / time for time in median_microseconds(batches, range(3)))
-    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second")
+    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second", "≥ 1.7")
 
     written = Searcher(HnswlibStore(copy.deepcopy(hnsw)), folder)
     added = gallery[::100] + 0.3 * unit(np.random.default_rng(0).normal(size=gallery[::100].shape))

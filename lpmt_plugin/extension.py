@@ -91,17 +91,17 @@ class ResultOrder:
         return self._current()._contents.source.options
 
     def __call__(
-        self, query: Array, results: Rows, settings: QuerySettings | None = None
+        self, query: Array, results: Rows, settings: QuerySettings | None = None, k: int | None = None
     ) -> tuple[Array, Array]:
-        """The positions of ``results`` from best to worst, and their ascending scores.
+        """The positions of the best k of ``results``, or of all, and their ascending scores.
 
         ``results`` are in the store's order, with or without vectors. A row that the index does not know keeps its
         place. Rows that repeat an id stay together, and a row whose vector cannot be searched goes last.
         """
         check_kinds(None, settings)
         index = self._current()
-        hits = index._rank(index._walker.prepare(query[None])[0], results, None, settings)
+        hits = index._rank(index._walker.prepare(query[None])[0], results, k, settings)
         ranks = positions_in(hits.ids, results.ids)
         ranks[ranks < 0] = len(hits)
-        order = ranks.argsort(kind="stable")
+        order = ranks.argsort(kind="stable")[:k]
         return order, np.append(hits.distances, np.float32(np.inf))[ranks[order]]

@@ -106,7 +106,7 @@ class QuerySettings:
             dimension.
         plain_weight: θ, the share of the plain distance in the score. 1 gives plain order.
         guard: whether a row that is clearly the nearest keeps first place.
-        candidates: the fewest rows that a ``Searcher`` asks for when it searches the store. It asks for 48 anyway.
+        candidates: the fewest rows that a ``Searcher`` asks for when it searches the store. It asks for 40 anyway.
         walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
         scan_share: the share of time that a ``Searcher`` may spend scanning a store that keeps no record of its
             changes. With 0, new rows of such a store keep their plain places until the next ``reindex``.

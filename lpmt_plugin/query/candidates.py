@@ -27,6 +27,14 @@ class Candidates(NamedTuple):
     def pick(self, which: Array) -> "Candidates":
         return Candidates(*(field[which] for field in self))
 
+    def with_ties_by_id(self) -> "Candidates":
+        """A store orders equal distances differently from one limit to the next, which would break paging."""
+        differs = self.distances[1:] != self.distances[:-1]
+        if differs.all():
+            return self
+        by_id, runs = np.argsort(self.ids, kind="stable"), np.append(0, np.cumsum(differs))
+        return self.pick(by_id[np.argsort(runs[by_id], kind="stable")])._replace(positions=self.positions)
+
 
 @reports_damage
 def match(contents: Contents, query: Query, given: Rows, strict: bool = False) -> Candidates:

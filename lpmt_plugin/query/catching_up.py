@@ -14,7 +14,7 @@ from lpmt_plugin.errors import LPMTError
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.store import Changes, Rows, Store, StoreView
 
-QUERY_WAIT = 0.05
+QUERY_WAIT = 0.04
 """The seconds after the start of a catch-up for which queries wait for it. Later ones check their rows instead."""
 
 _OPENING_WAIT = 2.0

@@ -4,10 +4,13 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.query.stream import Ranked, Stream
-from lpmt_plugin.query.verification import FAILS, PASSES, SAMPLED_ROWS, UNKNOWN, Verifier
+from lpmt_plugin.query.verification import FAILS, PASSES, UNKNOWN, Verifier
 
 MOST_FAILURES = 1024
 """After this many rows have failed, the store's own filtered search is the cheaper way to fill a page."""
+
+_SAMPLED_ROWS, _FEWEST_FAILURES, _FAILURES_PER_PASS = 64, 32, 20
+"""A filter is selective if, of the walk's first 64 rows, at least 32 fail, and 20 for each that passes."""
 
 _FEWEST_WORTH_WALKING = 2
 """A walk that is expected to meet fewer passing rows than this could not reorder them."""
@@ -24,13 +27,10 @@ def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | 
 
     if verifier is None or not verifier.checks_rows:
         return first(k)
-    if (selective := verifier.first_tier_if_selective(sample := stream.first(SAMPLED_ROWS))) is not None:
-        allowed, share = set(selective[0].tolist()).difference(excluded.tolist()), selective[1]
-        if share * MOST_FAILURES < _FEWEST_WORTH_WALKING:
-            return sample.pick(np.flatnonzero([row in allowed for row in sample.rows.tolist()])[:k])
-        return _first_among(stream, len(sample.rows), allowed, k)
+    if (tier := verifier.first_tier()) is not None and _is_selective(stream.first(_SAMPLED_ROWS), *tier):
+        return _first_of_the_tier(stream, *tier, excluded, k)
     deepest = k + MOST_FAILURES
-    depth = min(max(3 * k, SAMPLED_ROWS), deepest)
+    depth = min(max(3 * k, _SAMPLED_ROWS), deepest)
     while True:
         ranked = first(depth)
         verdicts = verifier.verdicts(ranked)
@@ -50,11 +50,24 @@ def first_passing(stream: Stream, k: int, excluded: Array, verifier: Verifier | 
             depth = min(max(2 * depth, int(1.3 * k / share)), deepest)
 
 
-def _first_among(stream: Stream, depth: int, allowed: set[int], k: int) -> Ranked:
-    """The first k of the ``allowed`` rows, from a stream that has so far given ``depth`` rows of any kind."""
-    stream.restrict(np.fromiter(allowed, np.int64, len(allowed)), MOST_FAILURES)
+def _is_selective(sample: Ranked, passing: Array, radius: float) -> bool:
+    """Whether few of the sampled rows pass, given all the ``passing`` rows within a radius."""
+    passes = len(set(passing.tolist()).intersection(sample.rows.tolist()))
+    failures = int(np.count_nonzero(sample.distances < radius)) - passes
+    return failures >= max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes)
+
+
+def _first_of_the_tier(stream: Stream, passing: Array, radius: float, excluded: Array, k: int) -> Ranked:
+    """Under a selective filter, the walk ranks only the rows that the store proposed first.
+
+    Any other row would seldom pass, and asking about it would cost a second call.
+    """
+    allowed, depth = set(passing.tolist()).difference(excluded.tolist()), _SAMPLED_ROWS
+    goes_on = MOST_FAILURES * len(passing) >= _FEWEST_WORTH_WALKING * stream.rows_within(radius)
+    if goes_on:
+        stream.restrict(np.fromiter(allowed, np.int64, len(allowed)), MOST_FAILURES)
     while True:
-        ranked = stream.first(depth := depth + k)
+        ranked = stream.first(depth := depth + k * goes_on)
         kept = np.flatnonzero([row in allowed for row in ranked.rows.tolist()])
-        if len(kept) >= k or len(ranked.rows) < depth:
+        if len(kept) >= k or len(ranked.rows) < depth or not goes_on:
             return ranked.pick(kept[:k])

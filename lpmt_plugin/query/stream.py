@@ -18,6 +18,8 @@ UNLIMITED = 2**62
 _FIRST_TIER, _WIDEST_BEAM = 32, 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""
 
+_SPREAD_NODES = 16
+
 _next_rows = undispatched(next_rows)
 
 
@@ -84,6 +86,15 @@ class Stream:
         blend, query, (_, most) = self._arguments
         self._arguments = blend, query, (budget, most)
         self._eligible = Eligible.of(rows, self._walker.contents.nodes_of(rows))
+
+    def rows_within(self, radius: float) -> float:
+        """About how many rows lie within a distance of the query, judged from a few nodes all over the graph."""
+        contents, nodes = self._walker.contents, self._walker.graph.nodes
+        spread = np.arange(0, nodes, nodes // _SPREAD_NODES or 1, dtype=np.uint32)
+        within = np.count_nonzero(
+            distances_to(self._walker.graph.vectors, self._arguments[1], spread) < radius
+        )
+        return len(contents) * max(int(within), 1) / len(spread)
 
     def _walk(self, depth: int) -> None:
         assert self._scratch is not None

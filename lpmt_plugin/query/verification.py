@@ -2,8 +2,8 @@
 
 When the index is current and there is no filter, the store is asked only for the page's columns. Otherwise one
 search proposes a few dozen rows with their columns. A row that is nearer than that search's last hit, and was not
-returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch. For a store
-whose search is lossy the radius is 0.
+returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch. For a store whose search is
+lossy, the radius is 0.
 """
 
 from collections.abc import Sequence
@@ -30,16 +30,9 @@ FAILS, PASSES, UNKNOWN = range(3)
 
 MOST_CALLS = 3
 
-_FIRST_TIER = 48
+_FIRST_TIER = 40
 _FIRST_LEARNED_TIER = 256
 """With ILIA, the store's order says less about which rows are best."""
-
-SAMPLED_ROWS = 64
-"""The first rows of the walk show whether a filter is selective: at least 32 fail, and 20 for each that passes."""
-
-_FEWEST_FAILURES, _FAILURES_PER_PASS = 32, 20
-_SPREAD_NODES = 16
-"""How many nodes from all over the graph show what share of it lies within a radius."""
 
 
 class Request(NamedTuple):
@@ -125,12 +118,7 @@ class Verifier:
         # Without vectors, a row that the index lacks was written after the view's version was read.
         if self._current and proposed.rows.min(initial=0) < 0:
             proposed = proposed.pick(np.flatnonzero(proposed.rows >= 0))
-        if not self._plain and (ties := proposed.distances[1:] == proposed.distances[:-1]).any():
-            # A store orders equal distances differently from one limit to the next.
-            runs = np.append(0, np.cumsum(~ties))
-            by_id = np.argsort(proposed.ids, kind="stable")
-            order = by_id[np.argsort(runs[by_id], kind="stable")]
-            proposed = proposed.pick(order)._replace(positions=proposed.positions)
+        proposed = proposed if self._plain else proposed.with_ties_by_id()
         tiers = np.frexp(proposed.positions // first)[1] if learned else proposed.positions
         self.proposed = proposed._replace(tiers=tiers)
         self._record(NO_IDS if self._current else self._contents.rows_of(found.ids), proposed.rows)
@@ -175,28 +163,16 @@ class Verifier:
             source_distances(self._contents, self._query, ranked.rows) if learned else ranked.distances,
         )
 
-    def first_tier_if_selective(self, sample: Ranked) -> tuple[Array, float] | None:
-        """The indexed rows of the store's first tier, and an estimate of the share of all rows that pass, if the
-        walk's first rows show that few do.
+    def first_tier(self) -> tuple[Array, float] | None:
+        """The indexed rows among the search's first hits, and their radius. Both are the same for every page.
 
-        The walk then ranks those alone. Any other row would seldom pass, and asking about it would cost a second
-        call. Only the first tier is looked at, so that every page of a query gets the same answer.
+        None if there was no search, or if it was not in the graph's space.
         """
         if self.proposed is None or self._contents.learned is not None:
             return None
         first = self.proposed.positions < self._first_size
-        rows, radius = (
-            self.proposed.rows[first],
-            self._radius_of(self.proposed.distances[first], self._found < self._first_size),
-        )
-        passes = len(set(rows.tolist()).intersection(sample.rows.tolist()))
-        failures = np.count_nonzero(sample.distances < radius) - passes
-        if failures < max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes):
-            return None
-        nodes = len(self._contents.graph.vectors)
-        spread = np.arange(0, nodes, nodes // _SPREAD_NODES or 1, dtype=np.uint32)
-        within = np.count_nonzero(distances_to(self._contents.vectors, self._query.source, spread) < radius)
-        return rows[rows >= 0], len(rows) * len(spread) / (max(within, 1) * len(self._contents))
+        radius = self._radius_of(self.proposed.distances[first], self._found < self._first_size)
+        return self.proposed.rows[first & (self.proposed.rows >= 0)], radius
 
     def fetch(self, rows: Array) -> None:
         """Ask the store about rows whose verdict is unknown."""

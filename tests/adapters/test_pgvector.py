@@ -155,7 +155,8 @@ def pooled(postgres):
         (folder := Path(name)).chmod(0o777)
         (folder / "pool.ini").write_text(
             f"[databases]\npooled = host={server.host} port={server.port} dbname={postgres.name} user={server.user}\n"
-            f"[pgbouncer]\nunix_socket_dir = {folder}\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+            f"[pgbouncer]\nunix_socket_dir = {folder}\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
         )
         user = ["-u", "nobody"] if os.geteuid() == 0 else []
         with subprocess.Popen(
@@ -242,7 +243,8 @@ def test_the_metric_and_the_distances_are_those_of_the_index(
     "definition",
     [
         "CREATE VIEW t AS TABLE items",
-        "CREATE TABLE t AS TABLE items; CREATE INDEX ON t USING hnsw ((binary_quantize(embedding)::bit(16)) bit_hamming_ops)",
+        "CREATE TABLE t AS TABLE items;"
+        "CREATE INDEX ON t USING hnsw ((binary_quantize(embedding)::bit(16)) bit_hamming_ops)",
     ],
 )
 def test_a_metric_that_cannot_be_seen_is_asked_for(postgres, data, definition):
@@ -257,7 +259,8 @@ def test_a_view_that_depends_on_the_time_is_always_checked(postgres, data, tmp_p
     postgres.connection.execute("CREATE SCHEMA addons; ALTER EXTENSION vector SET SCHEMA addons")
     # The view changes with no write, as one that uses now() does: an advisory lock hides a row.
     postgres.connection.execute(
-        "CREATE VIEW t AS SELECT * FROM items WHERE id NOT IN (SELECT objid::int FROM pg_locks WHERE locktype = 'advisory')"
+        "CREATE VIEW t AS SELECT * FROM items "
+        "WHERE id NOT IN (SELECT objid::int FROM pg_locks WHERE locktype = 'advisory')"
     )
     with closing(PgVectorStore(postgres.address, "t", metric="cosine")) as store:
         reindex(store, tmp_path)

@@ -157,7 +157,7 @@ class LPMTReranker(Reranker):
             order[places] = places[own]
             return order[page], np.minimum.accumulate(relevance)[page]
         given = () if vectors is None else as_matrix(vectors, len(query), "candidate vectors")
-        order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings)
+        order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings, page.stop)
         return order[page], 1 / (1 + scores[page])
 
     def _embedding_function(self, results: pa.Table) -> Any:

@@ -49,7 +49,8 @@ _INDEXES = f"""{TREE} SELECT relkind::text, opcname::text, indkey[0] = attnum
 
 
 # An IVFFlat index on the relation, on a partition, or on any table that a view reads.
-_IVFFLAT = """WITH RECURSIVE read AS (SELECT to_regclass($1)::oid AS relation UNION SELECT inner_relation FROM read JOIN (
+_IVFFLAT = """WITH RECURSIVE read AS (
+    SELECT to_regclass($1)::oid AS relation UNION SELECT inner_relation FROM read JOIN (
         SELECT inhparent AS relation, inhrelid AS inner_relation FROM pg_inherits
         UNION SELECT ev_class, refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid
     ) AS edges USING (relation))

@@ -13,7 +13,7 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, positions_in, uuid_spellings
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
-from lpmt_plugin.model.contents import Contents, Source
+from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.verification import Request, Verifier
@@ -21,7 +21,7 @@ from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.watching import GenerationWatcher
-from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.store import Store, StoreView, VectorStore, check_store
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 
@@ -67,7 +67,7 @@ class Searcher:
     def __init__(
         self, store: Store | VectorStore, index: StrPath | Index, *, settings: QuerySettings | None = None
     ) -> None:
-        as_store(store)
+        check_store(store)
         check_kinds(None, settings)
         self.store, self._settings = store, settings
         self._given = index if isinstance(index, Index) else index_folder(index).absolute()
@@ -89,8 +89,8 @@ class Searcher:
         view, version = store.view(), None
         if view.durable and contents.source.options == dict(store.options):
             version = contents.source.version
-        if version is not None and contents.source == Source(view.version, dict(store.options)):
-            version = view.version
+        if version is not None and version == view.version:
+            version = view.version  # equal, but a wrapped store's also carries its token
         else:
             check_sample(contents, view)
         collection = replace(collection, space=replace(collection.space, convention=store.convention))

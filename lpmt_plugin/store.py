@@ -10,6 +10,7 @@ from xxhash import xxh3_128
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import positions_in
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -155,6 +156,19 @@ class StoreView(ABC):
     def proximity_graph(self) -> "tuple[Array, ProximityGraph] | None":
         """The id of each vertex of the store's own search graph, and that graph. It spares building one."""
         return None
+
+
+def matches_of(
+    view: StoreView, ids: Array, columns: Sequence[str], vectors: bool, distances: Array | None = None
+) -> Matches:
+    """The result of a search that found only ``ids``, with whatever else was asked for."""
+    if not (columns or vectors):
+        return Matches(Rows(ids), distances)
+    found = view.fetch(ids, None, columns, vectors)
+    positions = positions_in(found.ids, ids)
+    return Matches(
+        found.take(positions[positions >= 0]), None if distances is None else distances[positions >= 0]
+    )
 
 
 class Store(ABC):

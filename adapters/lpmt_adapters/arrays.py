@@ -17,7 +17,7 @@ from lpmt_adapters.support.columns import (
     require_columns,
     typed_value,
 )
-from lpmt_adapters.support.exact import exact_search, matches_of
+from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
 from lpmt_plugin import InputError
@@ -33,6 +33,7 @@ from lpmt_plugin.store import (
     StoreView,
     checked_metric,
     default_convention,
+    matches_of,
 )
 
 
@@ -71,14 +72,6 @@ class _View(StoreView):
         self._ids, self._vectors, self._nulls, self._metric = rows.ids, rows.vectors, rows.nulls, metric
         self._table, self._fields, self.version = table, arrow_fields(table.schema), uuid4().hex
         self._lookup, self._positions = sort_ids(self._ids)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _View, (Rows(self._ids, self._vectors, self._nulls), self._table, self._metric)
-
-    def __copy__(self) -> "_View":
-        twin = object.__new__(_View)
-        vars(twin).update(vars(self))
-        return twin
 
     def count(self) -> int:
         return len(self._ids)

@@ -1,1 +1,1 @@
-"""The reindex job: what to do, with what resources, and whether the index belongs to the store."""
+"""The reindex job: what to build, and with what resources."""

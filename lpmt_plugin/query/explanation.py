@@ -11,7 +11,7 @@ from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.members import rows_of_nodes
 from lpmt_plugin.manifold.walk import FROM_QUERY
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.query.verification import PASSES, UNKNOWN, Verifier, source_distances
+from lpmt_plugin.query.verification import MOST_CALLS, PASSES, UNKNOWN, Verifier, source_distances
 from lpmt_plugin.query.walker import Query, Scratch
 
 Chain: TypeAlias = list[tuple[int, float]]
@@ -71,7 +71,7 @@ def _visible_ids(
     if verifier is not None:
         distances = source_distances(contents, query, rows)
         unknown = rows[verifier.known(rows, distances) == UNKNOWN]
-        if len(unknown) and verifier.fetches_left + (verifier.proposed is None) > 0:
+        if len(unknown) and verifier.calls < MOST_CALLS:
             verifier.fetch(unknown)
         rows = rows[verifier.known(rows, distances) == PASSES]
     return dict(zip(contents.nodes_of(rows).tolist(), contents.ids_of(rows).tolist(), strict=True))

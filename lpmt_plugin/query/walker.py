@@ -55,10 +55,10 @@ class Walker:
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
-        self._size = max(self.graph.nodes, contents.numbered_rows), links
-        self._room: tuple[int, int] = (self._size[0] + _SPARE_NODES, links + 64 * _SPARE_NODES)
+        nodes = max(self.graph.nodes, contents.numbered_rows)
+        self._room: tuple[int, int] = (nodes + _SPARE_NODES, links + 64 * _SPARE_NODES)
         self._idle: list[Scratch] = []
-        if earlier is not None and self._size[0] <= earlier._room[0] and links <= earlier._room[1]:
+        if earlier is not None and nodes <= earlier._room[0] and links <= earlier._room[1]:
             self._room, self._idle = earlier._room, earlier._idle
 
     def prepare(self, vectors: Array) -> list[Query]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import store_errors
-from lpmt_plugin.inputs.ids import as_ids, positions_in
+from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.store import (
     BATCH_ROWS,
     Changes,
@@ -19,6 +19,7 @@ from lpmt_plugin.store import (
     StoreView,
     VectorStore,
     check_store,
+    matches_of,
 )
 
 _METHODS = ("count", "token", "fingerprint", "scan", "search", "fetch", "compile_filter")
@@ -90,12 +91,7 @@ class _View(StoreView):
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
     ) -> Matches:
-        ids = as_ids(self._store.search(query[None], k, where)[0])
-        if not (columns or vectors):
-            return Matches(Rows(ids))
-        found = self._store.fetch(ids, None, columns, vectors)
-        positions = positions_in(found.ids, ids)
-        return Matches(found.take(positions[positions >= 0]))
+        return matches_of(self, as_ids(self._store.search(query[None], k, where)[0]), columns, vectors)
 
     @store_errors()
     def fetch(

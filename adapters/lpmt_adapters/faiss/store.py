@@ -14,7 +14,6 @@ from xxhash import xxh3_64_hexdigest
 
 from lpmt_adapters.faiss.composition import metric_of, wider_search
 from lpmt_adapters.faiss.reading import last_row, order_added, read_held
-from lpmt_adapters.support.exact import matches_of
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import IdFilter, IdOnlyView, id_filter, passing, refuse_columns
 from lpmt_adapters.support.locks import SharedLock
@@ -29,7 +28,16 @@ from lpmt_plugin.extension import (
     row_blocks,
     sort_ids,
 )
-from lpmt_plugin.store import BATCH_ROWS, Matches, Rows, Store, StoreOptions, StoreView, checked_metric
+from lpmt_plugin.store import (
+    BATCH_ROWS,
+    Matches,
+    Rows,
+    Store,
+    StoreOptions,
+    StoreView,
+    checked_metric,
+    matches_of,
+)
 
 _WIDENINGS = 4
 """How often a search that comes back short is made four times wider, before an exact one is used."""

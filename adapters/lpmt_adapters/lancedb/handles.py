@@ -87,10 +87,8 @@ class LocalTable:
         if handle is not None and _stamp(paths) == stamp:
             return handle
         with self._opening:
-            if self._latest[0] is handle:
-                self._latest = self._open()
-            handle, paths, stamp = self._latest
-            if _stamp(paths) != stamp:  # another thread opened it, perhaps before the caller's own write
+            handle, paths, stamp = self._latest  # another thread may have opened it meanwhile
+            if handle is None or _stamp(paths) != stamp:
                 self._latest = self._open()
             assert self._latest[0] is not None
             return self._latest[0]

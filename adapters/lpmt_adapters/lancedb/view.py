@@ -15,10 +15,10 @@ from lpmt_adapters.lancedb.filters import compile_conditions, id_test
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
 from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
 from lpmt_adapters.support.columns import Field, require_columns
-from lpmt_adapters.support.exact import exact_search, matches_of
+from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
-from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Metric, Rows, StoreView
+from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Metric, Rows, StoreView, matches_of
 
 
 class Layout(NamedTuple):

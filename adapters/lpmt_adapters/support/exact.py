@@ -1,11 +1,11 @@
 """Brute-force search, for stores that have none and for results that an approximate index leaves short."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
-from lpmt_plugin.extension import Array, join_ids, positions_in, smallest
-from lpmt_plugin.store import Matches, Metric, Rows, StoreView
+from lpmt_plugin.extension import Array, join_ids, smallest
+from lpmt_plugin.store import Metric, Rows
 
 
 def exact_search(batches: Iterable[Rows], query: Array, k: int, metric: Metric) -> Array:
@@ -25,16 +25,3 @@ def exact_search(batches: Iterable[Rows], query: Array, k: int, metric: Metric) 
         ids.append(batch.ids[best])
         keys.append(key[best])
     return join_ids(ids)[smallest(np.concatenate(keys), k)]
-
-
-def matches_of(
-    view: StoreView, ids: Array, columns: Sequence[str], vectors: bool, distances: Array | None = None
-) -> Matches:
-    """The result of a search that found only ``ids``, with whatever else was asked for."""
-    if not (columns or vectors):
-        return Matches(Rows(ids), distances)
-    found = view.fetch(ids, None, columns, vectors)
-    positions = positions_in(found.ids, ids)
-    return Matches(
-        found.take(positions[positions >= 0]), None if distances is None else distances[positions >= 0]
-    )

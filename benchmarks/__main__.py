@@ -9,6 +9,7 @@ from pathlib import Path
 
 NAMES = (
     "quality",
+    "routes",
     "ablation",
     "losses",
     "ilia_folds",

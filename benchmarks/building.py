@@ -24,17 +24,26 @@ from lpmt_plugin.model.contents import Contents
 
 
 def graph_recall(index: Index) -> float:
-    """The share of the true neighbours that the base's graph lists, over 1,000 rows."""
+    """The share of the true ten nearest by whitened distance, for 1,000 rows, that the base lists."""
     graph = index._contents.graph
-    rows = evenly_spaced(len(graph.vectors), 1000)
-    true = exact_neighbors(graph.vectors, rows, graph.neighbors.shape[1], Executor()).nodes
-    return recall(true, graph.neighbors[rows])
+    rows, lengths = evenly_spaced(len(graph.vectors), 1000), graph.whitening_coordinates[:, -1]
+    kept = np.square(graph.vectors).sum(axis=1) - np.square(graph.whitening_coordinates).sum(axis=1)
+    true = []
+    for block in np.array_split(rows, 50):
+        products = (
+            graph.vectors[block] @ graph.vectors.T
+            - graph.whitening_coordinates[block] @ graph.whitening_coordinates.T
+        )
+        squared = (kept[block, None] + kept - 2 * products) / lengths
+        squared[np.arange(len(block)), block] = np.inf
+        true.append(np.argpartition(squared, 10, axis=1)[:, :10].copy())
+    return recall(np.concatenate(true), graph.neighbors[rows])
 
 
 def _with_exact_graph(index: Index) -> Index:
     collection, executor = index._contents.collection, Executor()
     true = exact_neighbors(
-        collection.vectors, np.arange(len(collection.vectors)), index.settings.region_neighbors, executor
+        collection.vectors, np.arange(len(collection.vectors)), index.settings.searched_neighbors, executor
     )
     graph, measurements = build_graph(collection.vectors, true, index.settings, executor)
     return Index(Contents(collection, graph, measurements, index.settings, index.query_settings))
@@ -96,7 +105,7 @@ def tables() -> Tables:
             reindex(HnswlibStore(hnsw_index(data.gallery)), folder / name / "hnswlib")
             index = Index.load(folder / name / "index")
             quality += [
-                _quality(f"{name}, exact graph", data, _with_exact_graph(index)),
+                _quality(f"{name}, exact plain neighbours", data, _with_exact_graph(index)),
                 _quality(f"{name}, from hnswlib", data, Index.load(folder / name / "hnswlib")),
                 _quality(f"{name}, from LanceDB", data, index),
             ]

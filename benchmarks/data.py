@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.arrays import Array, evenly_spaced
 
-DEVELOPMENT_SETS = ("digits", "orl", "cranfield", "roxford5k")
-CONFIRMATION_SETS = ("coil20", "mpeg7", "banking77")
-SEVEN_SETS = DEVELOPMENT_SETS + CONFIRMATION_SETS
+NEURAL_SETS = ("squad_sent", "abtbuy", "multihop", "cisi", "stackoverflow", "clinc150")
+SEVEN_SETS = ("digits", "orl", "cranfield", "roxford5k", "coil20", "mpeg7", "banking77")
 
 
 def data_file(name: str) -> Path:
@@ -30,6 +29,11 @@ class RetrievalSet(NamedTuple):
     relevant: Array  # (queries, gallery) bool
     junk: Array  # likewise
     classes: Array | None  # of the gallery
+
+    def sampled(self, most: int) -> "RetrievalSet":
+        """The same gallery, with at most this many evenly spaced queries."""
+        kept = evenly_spaced(len(self.queries), most)
+        return self._replace(queries=self.queries[kept], relevant=self.relevant[kept], junk=self.junk[kept])
 
 
 def retrieval_set(name: str) -> RetrievalSet:

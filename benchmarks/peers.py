@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import cg
 
 from benchmarks.data import unit
@@ -60,3 +61,22 @@ def diffusion(gallery: Array, queries: Array, kd: int = 10, kq: int = 3, truncat
         for row, similarity in zip(rows, values, strict=True):
             scores[query, near[row]] += similarity**3 * solved[row]
     return np.lexsort((-queries @ gallery.T, -scores), axis=1)
+
+
+def manifold_distance(gallery: Array, queries: Array, k: int = 8) -> Array:
+    """MA-DPR (Liu et al. 2025): the shortest path in the undirected k-nearest-neighbour graph, with distances as costs.
+
+    A query is linked to its k nearest rows, and no path leads through another query.
+    """
+
+    def links(rows: Array, similarities: Array) -> sparse.csr_array:
+        lengths = np.sqrt((2 - 2 * similarities.astype(np.float64)).clip(1e-12))
+        return sparse.csr_array(
+            (lengths.ravel(), rows.ravel(), np.arange(len(rows) + 1) * k), (len(rows), len(gallery))
+        )
+
+    own = links(*(each[:, 1:] for each in _nearest(gallery, gallery, k + 1)))
+    graph = sparse.vstack([own.maximum(own.T), links(*_nearest(queries, gallery, k))], format="csr")
+    graph.resize((graph.shape[0], graph.shape[0]))
+    paths = dijkstra(graph, indices=np.arange(len(gallery), graph.shape[0]))[:, : len(gallery)]
+    return np.lexsort((-queries @ gallery.T, paths), axis=1)

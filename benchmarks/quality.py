@@ -1,20 +1,34 @@
-"""LPMT's defaults on the seven sets, beside published rerankers."""
+"""The defaults on the six neural sets and on the seven sets, beside published rerankers."""
 
 import csv
-from functools import partial
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.data import SEVEN_SETS, RetrievalSet, data_file, retrieval_set
+from benchmarks.data import NEURAL_SETS, SEVEN_SETS, RetrievalSet, data_file, retrieval_set
 from benchmarks.scoring import REPORTED, completed, plain_order, reranked, score
 from benchmarks.tables import Tables, markdown
-from lpmt_plugin import Index
+from lpmt_plugin import BuildSettings, Index, QuerySettings
 from lpmt_plugin._util.arrays import Array
+
+
+class Suite(NamedTuple):
+    """Some sets, the file of the peers' reference figures on them, and the measure that is shown for each set."""
+
+    table: str
+    sets: tuple[str, ...]
+    peers_file: str
+    shown: str
+
+
+NEURAL = Suite("quality_neural", NEURAL_SETS, "peers_neural.csv", "nDCG@10")
+SEVEN = Suite("quality", SEVEN_SETS, "peers.csv", "mAP")
 
 RUN_HERE = {
     "plain cosine": (plain_order, ("plain", "-")),
-    "AQE, k = 5": (partial(peers.query_expansion, alpha=0), None),
+    "MA-DPR, k = 8": (peers.manifold_distance, ("MA-DPR", "k=8")),
     "αQE, k = 5": (peers.query_expansion, ("aQE", "k=5")),
     "αDBA + αQE, k = 5": (peers.augmented_expansion, ("aDBA+aQE", "k=5")),
     "diffusion, 10 and 3": (peers.diffusion, ("diffusion", "kd=10 kq=3")),
@@ -24,52 +38,57 @@ QUOTED = {
     "k-reciprocal † ‡": ("k-reciprocal", "k1=50 k2=10"),
     "CAS † ‡": ("CAS", "default"),
 }
-HEADER = ("method", *SEVEN_SETS, "mean mAP", *REPORTED[1:])
 
 
-def quoted(key: tuple[str, str]) -> Array:
-    """A method's scores (sets, REPORTED) from peers.csv."""
-    with data_file("peers.csv").open(encoding="utf-8") as file:
+def quoted(suite: Suite, key: tuple[str, str]) -> Array | None:
+    """A method's reference scores (sets, REPORTED), with NaN for a measure that the file lacks; None if it has none."""
+    with data_file(suite.peers_file).open(encoding="utf-8") as file:
         rows = {row["set"]: row for row in csv.DictReader(file) if (row["method"], row["setting"]) == key}
-    return np.array([[float(rows[name][field]) for field in ("mAP", "ndcg10", "p1")] for name in SEVEN_SETS])
+    if not rows:
+        return None
+    fields = ("mAP", "ndcg10", "p1", "hit10")
+    return np.array([[float(rows[name].get(field, "nan")) for field in fields] for name in suite.sets])
 
 
-def summary(scores: Array) -> list[float]:
-    """The cells under ``HEADER``, after the first."""
-    return [*scores[:, 0], *scores.mean(axis=0)]
-
-
-def _lpmt(data: RetrievalSet) -> list[Array]:
+def _ours(data: RetrievalSet) -> dict[str, Array]:
     index, plain = Index.build(data.gallery), plain_order(data.gallery, data.queries)
-    reordered = completed((hits.ids for hits in index.rerank_batch(data.queries, plain[:, :100])), plain)
-    return [
-        score(data, rankings) for rankings in (reordered, reranked(data, index, 100), reranked(data, index))
-    ]
+    first = Index.build(data.gallery, settings=BuildSettings(ranking="walk", whitening_rank=16))
+    rankings = {
+        '`ranking="walk"`': reranked(data, first),
+        "**default**": reranked(data, index),
+        "default, k = 100": reranked(data, index, 100),
+        "default, reordering the top 100": completed(
+            (hits.ids for hits in index.rerank_batch(data.queries, plain[:, :100])), plain
+        ),
+        '`goal="answer"`': reranked(data, index, 100, settings=QuerySettings(goal="answer")),
+        '`goal="similar"`': reranked(data, index, settings=QuerySettings(goal="similar")),
+    }
+    return {name: score(data, each) for name, each in rankings.items()}
+
+
+def _scores(suite: Suite) -> Iterator[tuple[str, Array]]:
+    """Each method's name and its scores (sets, REPORTED)."""
+    sets = [retrieval_set(name) for name in suite.sets]
+    for name, (method, _) in RUN_HERE.items():
+        yield name, np.array([score(data, method(data.gallery, data.queries)) for data in sets])
+    yield from ((name, scores) for name, key in QUOTED.items() if (scores := quoted(suite, key)) is not None)
+    ours = list(map(_ours, sets))
+    yield from ((name, np.array([each[name] for each in ours])) for name in ours[0])
 
 
 def tables() -> Tables:
-    sets = [retrieval_set(name) for name in SEVEN_SETS]
-    rows, checks = [], []
-    for name, (method, key) in RUN_HERE.items():
-        scores = np.array([score(data, method(data.gallery, data.queries)) for data in sets])
-        rows.append([name, *summary(scores)])
-        if key:
-            checks.append(
-                [
-                    name,
-                    scores[:, 0].mean(),
-                    quoted(key)[:, 0].mean(),
-                    np.abs(scores - quoted(key))[:, 0].max(),
-                ]
-            )
-    rows += [[name, *summary(quoted(key))] for name, key in QUOTED.items()]
-    names = (
-        "LPMT, reordering the top 100 (the LanceDB hook)",
-        "LPMT, k = 100",
-        "**LPMT, the whole ranking**",
-    )
-    rows += [
-        [name, *summary(np.array(scores))] for name, *scores in zip(names, *map(_lpmt, sets), strict=True)
-    ]
-    yield "quality", markdown(HEADER, rows)
-    yield "peers", markdown(("method", "mean mAP here", "in peers.csv", "largest gap on a set"), checks, 2)
+    hits, gaps = [], dict.fromkeys(RUN_HERE, 0.0)
+    for suite in (NEURAL, SEVEN):
+        scores, shown = dict(_scores(suite)), REPORTED.index(suite.shown)
+        rows = [
+            [name, *own[:, shown], *("–" if np.isnan(mean) else mean for mean in own.mean(axis=0))]
+            for name, own in scores.items()
+        ]
+        yield suite.table, markdown(("method", *suite.sets, *(f"mean {name}" for name in REPORTED)), rows)
+        compared = (scores[name][:, -1] for name in ("plain cosine", "**default**", '`goal="answer"`'))
+        hits += zip(suite.sets, *compared, strict=True)
+        for name, (_, key) in RUN_HERE.items():
+            if (reference := quoted(suite, key)) is not None:
+                gaps[name] = max(gaps[name], np.abs(scores[name] - reference)[:, 0].max())
+    yield "hit_rates", markdown(("hit@10", "plain cosine", "default", '`goal="answer"`'), hits)
+    yield "peers", markdown(("method", "largest gap in mAP on a set"), gaps.items(), 2)

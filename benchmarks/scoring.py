@@ -10,7 +10,7 @@ from lpmt_plugin import Index
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.trials.measures import MEASURES, Ideal, score_ranking
 
-REPORTED = ("mAP", "nDCG@10", "P@1")
+REPORTED = ("mAP", "nDCG@10", "P@1", "hit@10")
 
 
 def plain_order(gallery: Array, queries: Array) -> Array:
@@ -26,9 +26,9 @@ def completed(heads: Iterable[Array], plain: Array) -> list[Array]:
 
 
 def reranked(data: RetrievalSet, index: Index, k: int | None = None, **options: Any) -> list[Array]:
-    """Each query alone, from its 20 nearest rows, to depth k or through the whole gallery."""
+    """Each query alone, from its 24 nearest rows, to depth k or through the whole gallery."""
     plain = plain_order(data.gallery, data.queries)
-    found = index.rerank_batch(data.queries, plain[:, :20], k or len(data.gallery), expand=True, **options)
+    found = index.rerank_batch(data.queries, plain[:, :24], k or len(data.gallery), expand=True, **options)
     return completed((hits.ids for hits in found), plain)
 
 

@@ -24,6 +24,7 @@ from lpmt_plugin.inputs.query_files import load_npy
 from lpmt_plugin.inputs.tables import missing_column, read_parquet
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
 from lpmt_plugin.model.id_table import IdTable, sort_ids
+from lpmt_plugin.query.collapsing import GroupBy, Grouping
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.locations import StrPath, index_folder
 from lpmt_plugin.storage.watching import GenerationWatcher
@@ -33,6 +34,8 @@ __all__ = [
     "MAX_K",
     "NO_IDS",
     "Array",
+    "GroupBy",
+    "Grouping",
     "HnswCopy",
     "IdTable",
     "ProximityGraph",

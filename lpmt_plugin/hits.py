@@ -4,7 +4,7 @@ import base64
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from lpmt_plugin.store import Store
+
+
+Reason: TypeAlias = Literal["match", "chain", "distance"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,16 @@ class Hop:
 class Explanation:
     """Why a row ranks where it does. Ranks count from 1.
 
-    ``hops`` is the cheapest chain from the query to the row. It is empty if the row was ranked by distance alone.
+    ``reason`` is "match" if the row is there as a close match for the query, "chain" if a chain of similar rows
+    brought it, and "distance" if it was ranked by plain distance alone. ``hops`` is the cheapest chain that the walk
+    found from the query to the row, and is empty if there is none.
     """
 
     id: int | str
     rank: int
     plain_rank: int
     hops: tuple[Hop, ...]
+    reason: Reason = "chain"
 
 
 class Hit(NamedTuple):
@@ -115,6 +121,10 @@ class Hits:
         """The store stays behind, since it may hold connections, a password or the whole collection."""
         return Hits, (self.ids, self.distances, self.plain_distances, self.explanations, None, self._columns)
 
+    def _column(self, name: str) -> list[Any]:
+        assert self._columns is not None
+        return self._columns[name].to_pylist()
+
     def to_list(self) -> list[dict[str, Any]]:
         """Values that JSON can carry: ``id``, ``distance``, ``plain_distance``, and the ``columns`` and
         ``explanation`` that the search asked for."""
@@ -127,9 +137,9 @@ class Hits:
             }
             if hit.columns is not None:
                 row["columns"] = _json_value(hit.columns)
-            if reason := hit.explanation:
-                hops = [asdict(hop) for hop in reason.hops]
-                row["explanation"] = {"rank": reason.rank, "plain_rank": reason.plain_rank, "hops": hops}
+            if why := hit.explanation:
+                ranks, hops = {"rank": why.rank, "plain_rank": why.plain_rank}, list(map(asdict, why.hops))
+                row["explanation"] = {**ranks, "reason": why.reason, "hops": hops}
             rows.append(row)
         return rows
 

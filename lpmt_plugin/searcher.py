@@ -1,5 +1,6 @@
 """``Searcher``: reranked search over a live store."""
 
+import warnings
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Executor
-from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
+from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_GROUPED_ROWS, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
@@ -15,6 +16,7 @@ from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, positions_in, uuid_
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
+from lpmt_plugin.query.collapsing import GroupBy, Grouping
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.verification import Request, Verifier
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
@@ -26,6 +28,8 @@ from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 
 _WHOLE_INDEX = Scope()
+_ROWS_PER_GROUP = 6
+"""A grouped search first reads this many rows for each that it needs, and then as many times more."""
 
 
 class _Bound(NamedTuple):
@@ -51,6 +55,7 @@ class _Search(NamedTuple):
     excluded_ids: Set[int | str]
     excluded_rows: Array
     explain: bool
+    grouping: Grouping | None
 
 
 class Searcher:
@@ -120,6 +125,8 @@ class Searcher:
         offset: int = 0,
         settings: QuerySettings | None = None,
         explain: bool = False,
+        group_by: GroupBy | None = None,
+        group_size: int = 1,
     ) -> Hits:
         """The best k rows for a vector.
 
@@ -131,8 +138,11 @@ class Searcher:
             offset: how many of the best rows to skip, for paging.
             settings: replaces the query settings for this call.
             explain: fill ``hits.explanations``.
+            group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
+                and ``k`` and ``offset`` count the rows that remain.
         """
-        search = self._begin(k, offset, where, columns, exclude, settings, explain)
+        grouping = Grouping.checked(group_by, group_size)
+        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping)
         vectors = as_vector(query, search.bound.store.dimension)
         return _answer(search, vectors[0], search.walker.prepare(vectors)[0])
 
@@ -147,10 +157,13 @@ class Searcher:
         offset: int = 0,
         settings: QuerySettings | None = None,
         explain: bool = False,
+        group_by: GroupBy | None = None,
+        group_size: int = 1,
         threads: int | None = None,
     ) -> list[Hits]:
         """``search`` for each of ``queries`` (m, d), on every core by default."""
-        search = self._begin(k, offset, where, columns, exclude, settings, explain)
+        grouping = Grouping.checked(group_by, group_size)
+        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping)
         vectors, executor = as_queries(queries, search.bound.store.dimension), Executor(threads)
         prepared = search.walker.prepare(vectors)
 
@@ -179,6 +192,7 @@ class Searcher:
         exclude: Any,
         settings: QuerySettings | None,
         explain: bool,
+        grouping: Grouping | None,
     ) -> _Search:
         """Check the arguments, take a view of the store, and catch up with it."""
         bound, k = self._current(), checked_count("k", k, 1, MAX_K)
@@ -201,11 +215,15 @@ class Searcher:
             excluded = join_ids(uuid_spellings(excluded)) if bound.store.uuid_ids else excluded
             rows = walker.contents.rows_of(excluded)
             ids, rows = frozenset(excluded.tolist()), rows[rows >= 0]
-        return _Search(bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain)
+        return _Search(
+            bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain, grouping
+        )
 
 
 def _answer(search: _Search, vector: Array, query: Query) -> Hits:
-    bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain = search
+    bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain, grouping = search
+    if grouping is not None:
+        return _grouped(search._replace(grouping=None), grouping, vector, query)
     contents, scope, starts, verifier = walker.contents, _WHOLE_INDEX, NO_STARTS, None
     plain = contents.learned is None and walker.blend(settings).walk_weight == 0
     if not current or where is not None or columns or plain or not contents.finds_neighbors:
@@ -232,4 +250,30 @@ def _answer(search: _Search, vector: Array, query: Query) -> Hits:
         if not present.all():
             # A row was deleted after the version was read, which a store without snapshots allows.
             return _answer(search._replace(current=False), vector, query)
+    return hits
+
+
+def _grouped(search: _Search, grouping: Grouping, vector: Array, query: Query) -> Hits:
+    """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
+    named = list(search.columns or ())
+    columns = list(dict.fromkeys([*named, grouping.by])) if isinstance(grouping.by, str) else named
+    depth, deepest = search.k, max(search.k, MAX_GROUPED_ROWS)
+    while True:
+        depth = min(depth * _ROWS_PER_GROUP, deepest)
+        hits = _answer(search._replace(k=depth, offset=0, columns=columns), vector, query)
+        kept = grouping.kept(hits.ids.tolist, hits._column)
+        if len(kept) >= search.k or len(hits) < depth or depth == deepest:
+            break
+    if len(kept) < search.k and len(hits) == deepest:
+        warnings.warn(
+            f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
+            stacklevel=4,
+        )
+    hits = hits[kept[search.offset : search.k]]
+    hits._columns = hits._columns.select(named) if named and hits._columns is not None else None
+    hits._store = search.bound.store if search.columns is None else None
+    if hits.explanations:
+        hits.explanations = [
+            replace(each, rank=rank) for rank, each in enumerate(hits.explanations, search.offset + 1)
+        ]
     return hits

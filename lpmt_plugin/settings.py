@@ -3,10 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Real
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.errors import InputError
+
+Goal: TypeAlias = Literal["balanced", "answer", "similar"]
+Ranking: TypeAlias = Literal["merged", "walk"]
+Solver: TypeAlias = Literal["relaxed", "exact"]
+
+
+def _check_choices(settings: object, **kinds: Any) -> None:
+    for name, kind in kinds.items():
+        value, (*others, last) = getattr(settings, name), get_args(kind)
+        if not isinstance(value, str) or value not in get_args(kind):
+            raise InputError(f"{name} must be {', '.join(map(repr, others))} or {last!r}; got {value!r}.")
 
 
 def _check_counts(settings: object, **ranges: tuple[int, int]) -> None:
@@ -27,6 +38,8 @@ class BuildSettings:
     """What shapes the index. Changing one takes a ``reindex``. The symbols are those of docs/lpmt.md.
 
     Attributes:
+        ranking: "merged" merges an order for close matches with an order for groups of similar rows. "walk" ranks
+            by the walk alone, as the published method and index format 1 do.
         graph_neighbors: k, the neighbours in the middle of the three affinity graphs.
         region_neighbors: k₁, the neighbours kept for each row; its local region lies among them.
         smoothing_size: k₂, the rows whose distributions are averaged into a state, the row itself included.
@@ -38,10 +51,12 @@ class BuildSettings:
         links: ℓ, the transitions out of a row.
         transport: the solver for W₁, a fast lower bound or the exact value.
         whitening_rank: how many directions in which close neighbours differ are damped; 0 for none.
+        whitening_rounds: how often the "merged" ranking learns those directions, each time from better neighbours.
         direct_weight: the share of the rows' own distance in a link's cost.
         one_way_penalty: the factor on the cost of a link that only one of its ends asked for.
     """
 
+    ranking: Ranking = "merged"
     graph_neighbors: int = 6
     region_neighbors: int = 16
     smoothing_size: int = 4
@@ -51,14 +66,15 @@ class BuildSettings:
     diffusion_steps: int = 4
     state_size: int = 16
     links: int = 10
-    transport: Literal["relaxed", "exact"] = "relaxed"
-    whitening_rank: int = 16
+    transport: Solver = "relaxed"
+    whitening_rank: int = 64
+    whitening_rounds: int = 2
     direct_weight: float = 0.3
     one_way_penalty: float = 1.2
 
     def __post_init__(self) -> None:
         _check_counts(self, region_neighbors=(2, 256), state_size=(1, 256), whitening_rank=(0, 256))
-        _check_counts(self, diffusion_rounds=(1, 100), diffusion_steps=(0, 1000))
+        _check_counts(self, diffusion_rounds=(1, 100), diffusion_steps=(0, 1000), whitening_rounds=(1, 10))
         _check_counts(self, graph_neighbors=(1, 256), smoothing_size=(1, 256), links=(1, 256))
         for name in ("graph_neighbors", "smoothing_size", "links"):
             if getattr(self, name) > self.region_neighbors:
@@ -68,13 +84,23 @@ class BuildSettings:
                 )
         _check_numbers(self, reciprocal_weight=(0, 100), diffusion_strength=(0, 0.999))
         _check_numbers(self, direct_weight=(0, 1), one_way_penalty=(1, 100))
-        if self.transport not in ("relaxed", "exact"):
-            raise InputError(f"transport must be 'relaxed' or 'exact'; got {self.transport!r}.")
+        _check_choices(self, ranking=Ranking, transport=Solver)
+
+    @property
+    def searched_neighbors(self) -> int:
+        """How many neighbours a row or a query finds by plain distance. Whitening then picks k₁ of them."""
+        return self.region_neighbors + (8 if self.ranking == "merged" else 0)
+
+    @property
+    def search_breadth(self) -> int:
+        """How many of the nearest nodes have their lists read, in the search for neighbours by whitened distance."""
+        return self.region_neighbors if self.ranking == "merged" else 0
 
     @classmethod
     def published(cls) -> Self:
         """LPMT as published (Luo et al. 2025): whole states, and a link costs the exact W₁ alone."""
         return cls(
+            ranking="walk",
             diffusion_rounds=3,
             diffusion_steps=8,
             transport="exact",
@@ -102,16 +128,21 @@ class QuerySettings:
     """What a query may change, with no rebuild.
 
     Attributes:
+        goal: "answer" if a query has one right row, "similar" if it has many, and "balanced" if that is unknown.
+        expansion_weight: w, the weight of the expanded query in the group order. None takes it from the
+            collection's intrinsic dimension.
         hop_exponent: p, the exponent on each hop's cost. None takes it from the collection's intrinsic
             dimension.
         plain_weight: θ, the share of the plain distance in the score. 1 gives plain order.
-        guard: whether a row that is clearly the nearest keeps first place.
+        guard: whether a row that stands out as a match keeps its place.
         candidates: the fewest rows that a ``Searcher`` asks for when it searches the store. It asks for 40 anyway.
         walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
         scan_share: the share of time that a ``Searcher`` may spend scanning a store that keeps no record of its
             changes. With 0, new rows of such a store keep their plain places until the next ``reindex``.
     """
 
+    goal: Goal = "balanced"
+    expansion_weight: float | None = None
     hop_exponent: float | None = None
     plain_weight: float = 0.1
     guard: bool = True
@@ -120,6 +151,9 @@ class QuerySettings:
     scan_share: float = 0.1
 
     def __post_init__(self) -> None:
+        _check_choices(self, goal=Goal)
+        if self.expansion_weight is not None:
+            _check_numbers(self, expansion_weight=(0, 100))
         if self.hop_exponent is not None:
             _check_numbers(self, hop_exponent=(1, 8))
         _check_numbers(self, plain_weight=(0, 1), scan_share=(0, 1))
@@ -138,6 +172,18 @@ def check_kinds(settings: object, query_settings: object) -> None:
     for value, kind in ((settings, BuildSettings), (query_settings, QuerySettings)):
         if value is not None and not isinstance(value, kind):
             raise InputError(f"Expected a {kind.__name__}(...) here; got {type(value).__name__}.")
+
+
+def check_together(settings: BuildSettings, query_settings: QuerySettings) -> None:
+    """Refuse query settings that the index's ranking cannot honour."""
+    if settings.ranking == "walk" and (query_settings.goal, query_settings.expansion_weight) != (
+        "balanced",
+        None,
+    ):
+        raise InputError(
+            'goal and expansion_weight need the "merged" ranking, and this index has the "walk" ranking. '
+            "Run `lpmt reindex --rebuild`, or reindex(..., rebuild=True)."
+        )
 
 
 Settings = TypeVar("Settings", BuildSettings, QuerySettings)

@@ -1,6 +1,7 @@
 """The delta on disk: what a refresh writes, when it compacts, and how added rows join the graph."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.spatial.distance import cdist
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, Searcher, reindex
 from tests.reference import lpmt as dense
+from tests.reference import merged
 from tests.support import LPMT, clusters, large, run
 
 
@@ -51,16 +53,25 @@ def test_a_topic_that_arrives_later_has_a_graph_of_its_own(tmp_path, settings):
     assert ours > np.mean(classes[store.search(asked, 40)] == 0)
 
 
-def test_added_nodes_follow_the_dense_equations(tmp_path):
+@pytest.mark.parametrize("ranking", ["merged", "walk"])
+def test_added_nodes_follow_the_dense_equations(tmp_path, ranking):
     vectors = clusters(140, classes=3, spread=1.2).vectors
     for rows in (120, 140):
-        reindex(ArrayStore(vectors[:rows], metric="l2"), tmp_path, settings={"whitening_rank": 0})
+        reindex(
+            ArrayStore(vectors[:rows], metric="l2"),
+            tmp_path,
+            settings={"ranking": ranking, "whitening_rank": 0},
+        )
     index = Index.load(tmp_path)
     contents, graph, added = index._contents, index._contents.live_graph, index._contents.delta.graph
     points, radii, nodes, mass = (
         np.vstack(each) for each in (graph.vectors, graph.radii, graph.state_nodes, graph.state_mass)
     )
-    distances, states = cdist(points, points), np.zeros((140, 140))
+    z = points
+    if ranking == "merged":
+        z = merged.unit(np.insert(points - points[:120].mean(axis=0), 0, graph.whitening.lift, axis=1))
+        np.testing.assert_allclose(added.spreads, merged.spreads(points, z)[120:], rtol=1e-4)
+    distances, states = cdist(z, z), np.zeros((140, 140))
     np.add.at(states, (np.arange(140)[:, None], nodes), mass)
     np.testing.assert_allclose(states.sum(axis=1), 1, rtol=1e-5)
     assert added.neighbors.tolist() == distances[120:].argsort(axis=1)[:, 1:17].tolist()
@@ -80,12 +91,15 @@ def test_added_nodes_follow_the_dense_equations(tmp_path):
     # A walk crosses base and delta alike: the scores are shortest paths over both, from the query's own links.
     links[:120, :120] = csr_array(graph.links[::-1], (120, 120)).toarray()
     settings, links = QuerySettings(hop_exponent=1, plain_weight=0, guard=False), np.pad(links, (0, 1))
+    if ranking == "merged":
+        settings = replace(settings, expansion_weight=0)
     hits = index.rerank(vectors[130] + 0.3, [0], 140, expand=True, settings=settings, explain=True)
     node_of = dict(zip(range(140), contents.nodes_of(contents.rows_of(np.arange(140))), strict=True))
     for reason in hits.explanations:
         links[-1, node_of[reason.hops[0].id]] = reason.hops[0].cost
     walked = dijkstra(csr_array(links), indices=140)
-    np.testing.assert_allclose(hits.distances, [walked[node_of[id_]] for id_ in hits.ids], rtol=1e-3)
+    paths = [walked[node_of[id_]] for id_ in hits.ids]
+    np.testing.assert_allclose(hits.distances if ranking == "walk" else np.sort(paths), paths, rtol=1e-3)
 
 
 def test_rows_with_a_known_vector_share_its_node(tmp_path):

@@ -143,7 +143,8 @@ def test_an_unknown_candidate_keeps_its_plain_place(data):
         partial.rerank(data.queries[0], [1, 20])
 
 
-def test_explanations_add_up_to_the_score(index, data):
+def test_explanations_add_up_to_the_score_of_the_walk(data):
+    index = Index.build(data.vectors, settings=BuildSettings(ranking="walk"))
     settings, query = QuerySettings(plain_weight=0, hop_exponent=2, guard=False), data.queries[0]
     hits = top(index, data.vectors, query, 40, settings=settings, explain=True)
     plain = cosine_order(data.vectors, query).tolist()

@@ -4,31 +4,67 @@ import numpy as np
 import pytest
 
 from benchmarks import ilia_folds
-from benchmarks.data import SEVEN_SETS, retrieval_set
+from benchmarks.data import NEURAL_SETS, SEVEN_SETS, retrieval_set
 from benchmarks.ilia_search import reuters_scores
 from benchmarks.losses import raw_vectors
-from benchmarks.quality import RUN_HERE, quoted
-from benchmarks.scoring import plain_order, reranked, score
-from lpmt_plugin import ILIA, Index, evaluate, tune
+from benchmarks.quality import NEURAL, RUN_HERE, SEVEN, quoted
+from benchmarks.routes import lancedb_scores, noisy_copy_gains
+from benchmarks.scoring import REPORTED, plain_order, reranked, score
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import ILIA, Index, QuerySettings, evaluate, tune
 
 pytestmark = pytest.mark.data
 
 
+def means_and_gains(names, goal="balanced", k=None):
+    """Our mean of each measure, its mean gain over plain search, and each set's gain in nDCG@10."""
+    sets, settings = [retrieval_set(name) for name in names], QuerySettings(goal=goal)
+    ours = np.array(
+        [score(data, reranked(data, Index.build(data.gallery), k, settings=settings)) for data in sets]
+    )
+    gains = ours - [score(data, plain_order(data.gallery, data.queries)) for data in sets]
+    return *(dict(zip(REPORTED, each.mean(axis=0), strict=True)) for each in (ours, gains)), gains[:, 1]
+
+
 def test_the_seven_sets():
-    sets = [retrieval_set(name) for name in SEVEN_SETS]
-    ours = np.array([score(data, reranked(data, Index.build(data.gallery))) for data in sets])
-    assert (ours.mean(axis=0) >= [65.3, 76.3, 80.6]).all()
-    assert (ours[:, 0] > [score(data, plain_order(data.gallery, data.queries))[0] for data in sets]).all()
+    means, gains, each = means_and_gains(SEVEN_SETS)
+    assert means["mAP"] >= 67
+    assert means["nDCG@10"] >= 77.5
+    assert gains["hit@10"] >= -0.5
+    assert each.min() > 0
 
 
-@pytest.mark.parametrize("name", ["orl", "cranfield"])
-def test_our_peers_match_the_reference_figures(name):
+def test_the_neural_sets():
+    _, gains, each = means_and_gains(NEURAL_SETS)
+    assert gains["nDCG@10"] >= 1.8
+    assert gains["mAP"] >= 4.5
+    assert gains["hit@10"] >= -0.5
+    assert each.min() > -0.2
+
+
+def test_the_neural_sets_when_the_goal_is_an_answer():
+    _, gains, _ = means_and_gains(NEURAL_SETS, "answer", 10)
+    assert gains["hit@10"] >= 1
+    assert gains["nDCG@10"] >= 0.7
+
+
+@pytest.mark.parametrize("name", ["squad_sent", "digits"])
+def test_noisy_copies_find_their_rows_as_in_plain_search(name):
+    assert min(noisy_copy_gains(name)) > -1
+
+
+def test_lancedb_and_the_hook_give_the_quality_of_the_whole_ranking(tmp_path):
+    _, whole, searcher, hook = lancedb_scores("abtbuy", tmp_path)
+    assert [searcher, hook] == pytest.approx([whole, whole], abs=0.3)
+
+
+@pytest.mark.parametrize(("suite", "name"), [(SEVEN, "orl"), (SEVEN, "cranfield"), (NEURAL, "cisi")])
+def test_our_peers_match_the_reference_figures(suite, name):
     data = retrieval_set(name)
     for method, key in RUN_HERE.values():
-        if key:
-            assert score(data, method(data.gallery, data.queries)) == pytest.approx(
-                quoted(key)[SEVEN_SETS.index(name)], abs=0.05
-            )
+        if (expected := quoted(suite, key)) is not None:
+            ours = score(data, method(data.gallery, data.queries))
+            assert ours[:3] == pytest.approx(expected[suite.sets.index(name), :3], abs=0.05)
 
 
 def test_ilia_passes_the_paper_on_emotions():
@@ -50,3 +86,11 @@ def test_the_loss_on_raw_reuters_is_reported_and_tuned_away(tmp_path):
     assert (result.methods["lpmt"].outcome, result.best) == ("mixed", "plain")
     gains = tune(store, tmp_path, max_queries=400, **relevance).methods["tuned"].gains
     assert min(gains[name].mean for name in ("mAP", "nDCG@10", "nDCG@100")) >= 0
+
+
+def test_tune_for_a_hit_rate_picks_the_answer_goal_on_questions(tmp_path):
+    data = retrieval_set("squad_sent")
+    qrels = {query: dict.fromkeys(np.flatnonzero(own).tolist(), 1) for query, own in enumerate(data.relevant)}
+    tuning = tune(ArrayStore(data.gallery), tmp_path, queries=data.queries, qrels=qrels, measure="hit@5")
+    assert tuning.query_settings.goal == "answer"
+    assert tuning.methods["tuned"].gains["hit@5"].mean > 0

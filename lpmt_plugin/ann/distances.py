@@ -28,8 +28,8 @@ def prefetch_row(matrix: Array, row: int) -> None:
 
 
 @vector_kernel
-def distance_table(vectors: Table, nodes: Array, rows: int, columns: int, out: Array) -> None:
-    """Set ``out[r, c] = d(nodes[r], nodes[c])`` for r < rows and c < columns.
+def squared_distance_table(vectors: Table, nodes: Array, rows: int, columns: int, out: Array) -> None:
+    """Set ``out[r, c] = d(nodes[r], nodes[c])²`` for r < rows and c < columns.
 
     Two rows meet four columns at a time, so each loaded value serves several sums. ``out`` must have room for
     one row and three columns more.
@@ -54,14 +54,11 @@ def distance_table(vectors: Table, nodes: Array, rows: int, columns: int, out: A
                 bz += (b[i] - z[i]) * (b[i] - z[i])
             out[r, c], out[r, c + 1], out[r, c + 2], out[r, c + 3] = aw, ax, ay, az
             out[r + 1, c], out[r + 1, c + 1], out[r + 1, c + 2], out[r + 1, c + 3] = bw, bx, by, bz
-    for r in range(rows):
-        for c in range(columns):
-            out[r, c] = np.sqrt(out[r, c])
 
 
 @checked_kernel
 def fill_distances(vectors: Table, nodes: Array, query: Array, out: Array) -> None:
-    """Set ``out[j] = d(query, row_of(vectors, nodes[j]))``."""
+    """Set ``out[j]`` to the distance from the query to node ``nodes[j]``."""
     for position in range(len(nodes)):
         if position + 2 < len(nodes):
             prefetch_from(vectors, nodes[position + 2])

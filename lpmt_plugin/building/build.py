@@ -61,7 +61,7 @@ def build_contents(
     """Run every stage. With ``folder``, the learned vectors are kept in a file there and not in memory."""
     vectors = learn_vectors(collection, learned.encoder, executor, folder) if learned else collection.vectors
     # The lists are handed over with no reference kept, so that they are freed before the costliest stage.
-    search_graph, *lists = _search(collection, vectors, settings.region_neighbors, lent_graph, executor)
+    search_graph, *lists = _search(collection, vectors, settings.searched_neighbors, lent_graph, executor)
     graph, measurements = build_graph(vectors, lists.pop(), settings, executor)
     return Contents(collection, graph, measurements, settings, query_settings, search_graph, learned)
 

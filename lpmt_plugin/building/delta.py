@@ -60,7 +60,7 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
     _, first, groups = np.unique(content_hashes(vectors), return_index=True, return_inverse=True)
     vectors = vectors[first]
     indexed = vectors if contents.learned is None else contents.learned.encoder.encode(vectors)
-    count = max(base.neighbors.shape[1], ANCHORS)
+    count = min(max(contents.settings.searched_neighbors, ANCHORS), len(base.vectors))
     nearest = search_all(base.vectors, contents.search_graph, indexed, count)
     if len(short := np.flatnonzero(nearest[:, -1] == MISSING)):
         nearest[short] = search_all(base.vectors, NO_SEARCH_GRAPH, indexed[short], count)

@@ -44,6 +44,10 @@ def info(
         print_json(fields)
     else:
         delta = fields["delta"]
+        if better := fields.pop("better_ranking"):
+            fields["ranking"] += (
+                f" (`lpmt reindex --rebuild` brings the {better} ranking, which is better on most collections)"
+            )
         fields["delta"] = (
             f"{delta['rows']:,} rows added, {delta['deleted']:,} deleted, {decimal(delta['bytes'])}"
         )

@@ -38,6 +38,7 @@ def evaluate(
     max_queries: MaxQueries = 1000,
     depth: Annotated[int, Option(help="How far down each ranking is scored.")] = 1000,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
+    goal: options.Goal = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -48,7 +49,7 @@ def evaluate(
     vectors: options.Vectors = None,
 ) -> None:
     """Measure whether reranking helps this collection. Neither the store nor an index is changed."""
-    values = options.parse_changes(changes, BuildSettings, QuerySettings)
+    values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
     build, query = options.stored_settings(index)
     render = html and lpmt_plugin.html_report  # a missing extra shows now, not after the work
     if html and (html.suffix.lower() not in (".html", ".htm") or not html.absolute().parent.is_dir()):
@@ -84,6 +85,10 @@ def tune(
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
     max_queries: MaxQueries = 1000,
+    measure: Annotated[
+        str | None, Option(help="The measure to raise, such as hit@5. mAP and nDCG by default.")
+    ] = None,
+    protect_hits: Annotated[bool, Option(help="Refuse a setting that clearly lowers hit@10.")] = True,
     dry_run: Annotated[bool, Option("--dry-run", help="Report the choice without saving it.")] = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -95,11 +100,19 @@ def tune(
 ) -> None:
     """Choose the settings that suit this collection, which may be no reranking, and save them with the index."""
     with options.open_store(context, store, index) as opened, progress_bars() as progress:
-        result = lpmt_plugin.tune(opened, index, save=not dry_run, progress=progress, **_shared(context))
+        result = lpmt_plugin.tune(
+            opened,
+            index,
+            measure=measure,
+            protect_hits=protect_hits,
+            save=not dry_run,
+            progress=progress,
+            **_shared(context),
+        )
     if as_json:
         print_json(result.to_dict())
         return
-    _print_methods(result.methods)
+    _print_methods(result.methods, result.measures)
     print_fields({name: result.to_dict()[name] for name in ("settings", "query_settings")})
     print(f"\n{result.verdict}", f"Saved in {printable(index)}." if result.saved else "Nothing was saved.")
 
@@ -109,7 +122,7 @@ def _shared(context: Context) -> dict[str, Any]:
     return {name: context.params[name] for name in names}
 
 
-def _print_methods(methods: Mapping[str, "MethodResult"]) -> None:
+def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[str, ...] = ()) -> None:
     from lpmt_plugin.evaluation.results import TABLE_MEASURES, TITLES, format_gain
 
     def cell(method: "MethodResult", name: str) -> str:
@@ -117,7 +130,10 @@ def _print_methods(methods: Mapping[str, "MethodResult"]) -> None:
             f"  {format_gain(method.gains[name])}" if method.gains else ""
         )
 
-    rows = [[name, *(cell(method, name) for method in methods.values())] for name in TABLE_MEASURES]
+    rows = [
+        [name, *(cell(method, name) for method in methods.values())]
+        for name in dict.fromkeys(TABLE_MEASURES + more_measures)
+    ]
     if methods["plain"].latency_ms is not None:
         rows.append(["top-10 query", *(f"{method.latency_ms:5.2f} ms" for method in methods.values())])
     print("Out of 100, with each gain over plain search and its 95% interval.\n")

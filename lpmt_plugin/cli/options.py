@@ -50,6 +50,10 @@ LabelSeparator = Annotated[str | None, Option(help="What divides the tags in a s
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
+Goal = Annotated[
+    str | None,
+    Option(metavar="balanced|answer|similar", help="Whether a query has one right row, many, or either."),
+]
 Threads = Annotated[int | None, Option(help="Every core by default.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -76,8 +80,8 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
-    """The values of ``--set``, which must name fields of the given settings."""
+def parse_changes(changes: list[str] | None, goal: str | None, *kinds: type) -> dict[str, Any]:
+    """The values of ``--set``, which must name fields of the given settings, and of ``--goal``."""
     known = [field.name for kind in kinds for field in fields(kind)]
     pairs = [change.partition("=") for change in changes or []]
     values = {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
@@ -85,7 +89,7 @@ def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
         raise InputError(
             f"This command has no setting {unknown[0]!r}. Use --set NAME=VALUE with: {', '.join(known)}."
         )
-    return values
+    return values if goal is None else {**values, "goal": goal}
 
 
 def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:

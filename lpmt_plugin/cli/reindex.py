@@ -24,6 +24,7 @@ def reindex(
     write_column: Annotated[
         str | None, Option(help="Also write the learned vectors to this LanceDB column.")
     ] = None,
+    goal: options.Goal = None,
     changes: options.Changes = None,
     published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
     rebuild: Annotated[
@@ -45,7 +46,7 @@ def reindex(
     vectors: options.Vectors = None,
 ) -> None:
     """Build an index of a store, or bring it up to date."""
-    values = options.parse_changes(changes, BuildSettings, QuerySettings)
+    values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
     if published:
         values = asdict(BuildSettings.published()) | asdict(QuerySettings.published()) | values
     with options.open_store(context, store, index) as opened, progress_bars() as progress:

@@ -15,6 +15,8 @@ from lpmt_plugin.inputs.query_files import parse_vector, read_queries
 from lpmt_plugin.settings import QuerySettings, updated
 from lpmt_plugin.store import Condition, Operator
 
+_REASONS = {"match": "close match", "chain": "through a chain", "distance": "by distance alone"}
+
 
 def search(
     context: Context,
@@ -33,9 +35,12 @@ def search(
     ] = None,
     columns: Annotated[str | None, Option(help="The rows' own columns to show, such as title,price.")] = None,
     exclude: Annotated[list[str] | None, Option(help="An id never to return. Repeatable.")] = None,
+    group_by: Annotated[str | None, Option(help="A column, such as a chunk's document.")] = None,
+    group_size: Annotated[int, Option(help="The most rows to return for each value of --group-by.")] = 1,
     explain: Annotated[
-        bool, Option("--explain", help="Show each row's plain rank and its chain of hops.")
+        bool, Option("--explain", help="Show why each row is there, its plain rank and its chain of hops.")
     ] = False,
+    goal: options.Goal = None,
     changes: options.Changes = None,
     as_json: options.Json = False,
     id_column: options.IdColumn = None,
@@ -49,7 +54,7 @@ def search(
         raise InputError("Give the query in exactly one way: --vector, --queries or --id.")
     if where and filters:
         raise InputError("Give either --where or --filter, not both.")
-    values = options.parse_changes(changes, QuerySettings)
+    values = options.parse_changes(changes, goal, QuerySettings)
     with options.open_store(context, store, index) as opened:
         searcher = lpmt_plugin.Searcher(opened, index)
         text_ids = searcher.index.id_type == "utf8"
@@ -61,6 +66,8 @@ def search(
             "offset": offset,
             "settings": updated(searcher.index.query_settings, values or None),
             "explain": explain,
+            "group_by": group_by,
+            "group_size": group_size,
         }
         if queries is not None:
             names, matrix = read_queries(queries, opened.dimension)
@@ -111,6 +118,7 @@ def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:
         )
         cells += [
             ("plain rank", reason["plain_rank"]),
-            ("chain (cost of each hop)", f"query{chain}" if chain else "by distance alone"),
+            ("reason", _REASONS[reason["reason"]]),
+            ("chain (cost of each hop)", f"query{chain}" if chain else ""),
         ]
     return cells

@@ -96,7 +96,13 @@ def evaluate(
             learned=learned,
             lent_graph=view.proximity_graph,
         )
-        field = Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, executor)
+        field = Field.of(
+            trial,
+            contents.graph.vectors,
+            encoder,
+            max(settings.searched_neighbors, query_settings.candidates),
+            executor,
+        )
         walker = Walker(contents)
         rankers.update({alone: field.plain, reranked: field.reranked(walker, query_settings)})
         latencies[alone], latencies[reranked] = _latencies(view, trial, walker)

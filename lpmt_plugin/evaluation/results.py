@@ -55,9 +55,9 @@ class MethodResult:
         means = dict(zip(MEASURES, scores.measures.mean(axis=0).tolist(), strict=True))
         return MethodResult(means, gains, outcome(gains) if gains else None, latency_ms, queries)
 
-    def headline(self) -> str:
+    def headline(self, measures: tuple[str, ...] = HEADLINE) -> str:
         """The gains that a verdict rests on, each like ``mAP +9.5 (+8.7 to +10.3)``, in points of 100."""
-        return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in HEADLINE)
+        return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in measures)
 
     def other_losses(self) -> str:
         """A sentence on the table's other measures that are clearly lower, or nothing."""
@@ -134,6 +134,8 @@ class Tuning:
     methods: dict[str, MethodResult]
     verdict: str
     saved: bool
+    measures: tuple[str, ...] = HEADLINE
+    """Those that the choice was to raise."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -142,4 +144,5 @@ class Tuning:
             "methods": {name: method.to_dict() for name, method in self.methods.items()},
             "verdict": self.verdict,
             "saved": self.saved,
+            "measures": list(self.measures),
         }

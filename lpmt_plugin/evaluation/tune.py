@@ -23,12 +23,13 @@ from lpmt_plugin.storage.writing import check_own_folder
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS, choose
-from lpmt_plugin.trials.measures import loses
+from lpmt_plugin.trials.measures import Objective
 from lpmt_plugin.trials.running import Field, Ranker, run
 from lpmt_plugin.trials.trial import Trial
 
 SCALES = (1, 0.5, 2)
 HOP_EXPONENTS = (None, 1.0, 2.0, 3.0, 5.0)
+EXPANSION_WEIGHTS = (0.0, 6.0)
 
 
 def tune(
@@ -40,12 +41,14 @@ def tune(
     qrels: Any = None,
     label_separator: str | None = None,
     ignore_same: Any = None,
+    measure: str | None = None,
+    protect_hits: bool = True,
     max_queries: int = 1000,
     save: bool = True,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Tuning:
-    """Search the neighbourhood scale, the hop exponent and the blend, and reindex ``path`` with the best.
+    """Search the goal, the weights, the whitening and the neighbourhood scale, and reindex ``path`` with the best.
 
     Half of the queries choose, and the other half give the figures. If those show a loss, reranking is turned
     off. Later refreshes keep the choice. What is relevant is given as for ``evaluate``; the labels only measure,
@@ -53,8 +56,11 @@ def tune(
 
     Args:
         path: the index's folder. It is built if it does not exist.
+        measure: the one to raise, such as "hit@5". By default mAP, nDCG@10 and nDCG@100 all count.
+        protect_hits: refuse a setting that clearly lowers hit@10.
         save: False only reports the choice.
     """
+    objective = Objective.checked(measure, protect_hits)
     check_own_folder(index_folder(path))
     executor = Executor(threads, progress)
     indexed = Index.load(path)._contents if (index_folder(path) / MANIFEST_FILE).exists() else None
@@ -71,7 +77,7 @@ def tune(
     plain, options = _options(trial, encoder, settings, query_settings, executor)
 
     half, total = len(trial.queries) // 2, len(trial.queries)
-    chosen = choose(trial, plain, options, range(half), executor)
+    chosen = choose(trial, plain, options, range(half), objective, executor)
     scores = run(
         trial,
         {"plain": plain, "tuned": options[chosen] if chosen else plain},
@@ -81,20 +87,21 @@ def tune(
     )
     tuned = MethodResult.of(trial, scores["tuned"], scores["plain"], first_query=half)
     verdict = "No setting clearly helped without a loss, so reranking is off."
-    if chosen and loses(tuned.gains):
-        verdict = (
-            f"The best setting lost on the queries held back, with {tuned.headline()}, so reranking is off."
-        )
+    if chosen and objective.loses(tuned.gains):
+        figures = tuned.headline(objective.measures)
+        verdict = f"The best setting lost on the queries held back, with {figures}, so reranking is off."
         chosen, tuned = None, MethodResult.of(trial, scores["plain"], scores["plain"], first_query=half)
     elif chosen:
-        verdict = f"Reranking is on. On {total - half:,} queries held back: {tuned.headline()}."
+        verdict = (
+            f"Reranking is on. On {total - half:,} queries held back: {tuned.headline(objective.measures)}."
+        )
     settings, query_settings = chosen or (settings, replace(query_settings, plain_weight=1))
     if save:
         reindex(
             store, path, settings=settings, query_settings=query_settings, threads=threads, progress=progress
         )
     methods = {"plain": MethodResult.of(trial, scores["plain"], None, first_query=half), "tuned": tuned}
-    return Tuning(settings, query_settings, methods, verdict, save)
+    return Tuning(settings, query_settings, methods, verdict, save, objective.raised)
 
 
 def _options(
@@ -104,19 +111,37 @@ def _options(
     query_settings: QuerySettings,
     executor: Executor,
 ) -> tuple[Ranker, dict[tuple[BuildSettings, QuerySettings], Ranker]]:
-    """Plain order, and every combination of settings. All scales are cut from one neighbour graph."""
+    """Plain order, and each build under each query setting. All scales are cut from one neighbour graph."""
     gallery, scaled = (
         trial.gallery,
         dict.fromkeys([settings, *(settings.at_scale(scale) for scale in SCALES)]),
     )
+    if settings.ranking == "merged":
+        scaled[
+            replace(settings, whitening_rank=0 if settings.whitening_rank else BuildSettings.whitening_rank)
+        ] = None
     vectors = gallery.vectors if encoder is None else learn_vectors(gallery, encoder, executor)
-    widest = max(each.region_neighbors for each in scaled)
+    widest = max(each.searched_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)
     field, options = Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor), {}
     for each in scaled:
         graph, measurements = build_graph(vectors, neighbors, each, executor)
         walker = Walker(Contents(gallery, graph, measurements, each, query_settings))
-        for exponent, weight in product(HOP_EXPONENTS, PLAIN_WEIGHTS):
-            varied = replace(query_settings, hop_exponent=exponent, plain_weight=weight)
+        for changes in _query_changes(settings):
+            varied = replace(query_settings, **changes)
             options[each, varied] = field.reranked(walker, varied)
     return field.plain, options
+
+
+def _query_changes(settings: BuildSettings) -> list[dict[str, Any]]:
+    """For the "merged" ranking, one weight is varied at a time: every combination would be hundreds."""
+    if settings.ranking == "walk":
+        return [
+            {"hop_exponent": p, "plain_weight": weight} for p, weight in product(HOP_EXPONENTS, PLAIN_WEIGHTS)
+        ]
+    defaults = {"hop_exponent": None, "expansion_weight": None, "plain_weight": PLAIN_WEIGHTS[0]}
+    of_the_walk: list[dict[str, Any]] = [{"hop_exponent": p} for p in HOP_EXPONENTS[2::2]]
+    of_the_walk += [{"expansion_weight": weight} for weight in EXPANSION_WEIGHTS]
+    blends = [{"plain_weight": weight} for weight in PLAIN_WEIGHTS]
+    tried = {"balanced": blends + of_the_walk, "similar": blends[:2] + of_the_walk, "answer": blends[:3]}
+    return [{**defaults, "goal": goal, **change} for goal, changes in tried.items() for change in changes]

@@ -16,7 +16,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.contents import Contents, Learned
-from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_together, updated
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
@@ -52,10 +52,12 @@ class Plan(NamedTuple):
 
     def settings_after(self, previous: Contents | None) -> tuple[BuildSettings, QuerySettings]:
         """The settings that the next generation gets, before any blend is chosen."""
-        return (
-            updated(previous.settings if previous else BuildSettings(), self.settings),
-            updated(previous.query_settings if previous else QuerySettings(), self.query_settings),
+        settings = updated(previous.settings if previous else BuildSettings(), self.settings)
+        query_settings = updated(
+            previous.query_settings if previous else QuerySettings(), self.query_settings
         )
+        check_together(settings, query_settings)
+        return settings, query_settings
 
     def fixes_blend(self) -> bool:
         return isinstance(self.query_settings, QuerySettings) or "plain_weight" in (self.query_settings or ())

@@ -47,7 +47,7 @@ def estimate(rows: int, dimension: int, settings: BuildSettings, learned: bool, 
         + 8 * settings.state_size
         + 4 * settings.whitening_rank
         + 13 * settings.links
-        + 60
+        + 72
     )
     vector_row = 4 * dimension + learned * 4 * indexed
     index_disk = rows * (vector_row + graph_row + _SEARCH_GRAPH_ROW)

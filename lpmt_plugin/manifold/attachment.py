@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.containers import offer
 from lpmt_plugin._util.jit import checked_kernel
 from lpmt_plugin._util.tables import prefetch_from, row_of
 from lpmt_plugin.manifold.diffusion import LEAST_AFFINITY, LEAST_RADIUS, ONE_WAY_AFFINITY
@@ -25,7 +24,8 @@ from lpmt_plugin.manifold.links import LinkCost, link_costs
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.states import Mixture, add_local, add_mass, keep_largest
 from lpmt_plugin.manifold.transport import Transport, relaxed_costs
-from lpmt_plugin.manifold.whitening import project, whitened
+from lpmt_plugin.manifold.whitened_search import Target, search_whitened
+from lpmt_plugin.manifold.whitening import project
 from lpmt_plugin.settings import BuildSettings
 
 
@@ -36,23 +36,29 @@ class StateSettings(NamedTuple):
     smoothing_size: int
     reciprocal_weight: float
     link_cost: LinkCost
+    search_breadth: int
 
     @staticmethod
     def of(settings: BuildSettings, measurements: Measurements) -> "StateSettings":
         link_cost = measurements.link_cost(settings)
         return StateSettings(
-            settings.graph_neighbors, settings.smoothing_size, settings.reciprocal_weight, link_cost
+            settings.graph_neighbors,
+            settings.smoothing_size,
+            settings.reciprocal_weight,
+            link_cost,
+            settings.search_breadth,
         )
 
 
 class Attachment(NamedTuple):
     """Where a vector sits in the graph. m is the number of neighbours that a node has."""
 
-    seeds: Array  # (m,) uint32: the nearest nodes, by plain distance
-    seed_distances: Array  # (m,) float32
-    near: Array  # (m,) uint32: the same nodes, by whitened distance; the first ℓ are linked
+    seeds: Array  # uint32, room for m or more: the nearest nodes, by plain distance
+    seed_count: Array  # (1,) int64: at least m
+    seed_distances: Array  # float32
+    near: Array  # (m,) uint32: the nearest nodes by whitened distance; the first ℓ are linked
     near_distances: Array  # (m,) float32
-    coordinates: Array  # (r,) float32
+    coordinates: Array  # float32
     state_nodes: Array  # (s,) uint32
     state_mass: Array  # (s,) float32
     transport: Array  # (ℓ,) float32
@@ -63,13 +69,17 @@ class Attachment(NamedTuple):
     @staticmethod
     def for_graph(graph: LiveGraph, settings: BuildSettings) -> "Attachment":
         listed, size = graph.neighbors[0].shape[1], settings.state_size
-        links = min(settings.links, listed)
+        links, seeds = (
+            min(settings.links, listed),
+            listed + settings.searched_neighbors - settings.region_neighbors,
+        )
         return Attachment(
-            seeds=np.empty(listed, np.uint32),
-            seed_distances=np.empty(listed, np.float32),
+            seeds=np.empty(seeds, np.uint32),
+            seed_count=np.zeros(1, np.int64),
+            seed_distances=np.empty(seeds, np.float32),
             near=np.empty(listed, np.uint32),
             near_distances=np.empty(listed, np.float32),
-            coordinates=np.empty(len(graph.whitening_axes), np.float32),
+            coordinates=np.empty(graph.whitening.width, np.float32),
             state_nodes=np.empty(size, np.uint32),
             state_mass=np.empty(size, np.float32),
             transport=np.empty(links, np.float32),
@@ -129,18 +139,27 @@ def attach(
     out: Attachment,
 ) -> None:
     """Fill the rest of ``out`` for the vector ``query`` (d,), given its seeds. Links use the relaxed W₁."""
-    for node in out.seeds:
+    seeds = out.seeds[: out.seed_count[0]]
+    for node in seeds:
         prefetch_from(graph.whitening_coordinates, node)
+        prefetch_from(graph.spreads, node)
+    project(graph.whitening, query, out.coordinates)
+    target = Target(query, out.coordinates, out.near, out.near_distances)
+    search_whitened(
+        graph.points,
+        (graph.links, graph.added_links),
+        settings.search_breadth,
+        mixture,
+        np.intp(0),
+        seeds,
+        target,
+    )
+    for node in out.near:
         prefetch_from(graph.radii, node)
         prefetch_from(graph.neighbors, node)
         prefetch_from(graph.local_mass, node)
         prefetch_from(graph.state_nodes, node)
         prefetch_from(graph.state_mass, node)
-    project(graph.whitening_axes, query, out.coordinates)
-    for j in range(len(out.seeds)):
-        coordinates = row_of(graph.whitening_coordinates, out.seeds[j])
-        distance = whitened(out.seed_distances[j], out.coordinates, coordinates)
-        offer(out.near, out.near_distances, j, out.seeds[j], distance)
 
     fill_region_mass(graph, settings, mixture, out)
     count = np.intp(0)
@@ -155,7 +174,7 @@ def attach(
     for j in range(len(linked)):
         out.one_way[j] = out.near_distances[j] > row_of(graph.radii, linked[j])[LINK_RADIUS]
     relaxed_costs(
-        graph.vectors,
+        graph.points,
         work,
         out.state_nodes,
         out.state_mass,

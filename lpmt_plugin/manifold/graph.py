@@ -7,11 +7,14 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension
 from lpmt_plugin.manifold.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
+from lpmt_plugin.manifold.hubness import fill_spreads
 from lpmt_plugin.manifold.links import LinkCost, link_states
+from lpmt_plugin.manifold.noise import noise_threshold
 from lpmt_plugin.manifold.states import embed_states, local_distributions
-from lpmt_plugin.manifold.whitening import fit_axes, whiten
+from lpmt_plugin.manifold.whitening_fit import fit_whitening
 from lpmt_plugin.settings import BuildSettings
 
 GRAPH_RADIUS, REGION_RADIUS, SMOOTHING_RADIUS, LINK_RADIUS = range(4)
@@ -23,9 +26,11 @@ class Graph(NamedTuple):
 
     vectors: Array  # (n, d) float32
     whitening_axes: Array  # (r, d) float32
-    whitening_coordinates: Array  # (n, r) float32
+    whitening_mean: Array  # (d,) float32
+    whitening_coordinates: Array  # (n, r + 1) float32; (n, r) for the "walk" ranking
     neighbors: Array  # (n, k₁) uint32, ordered by whitened distance
     radii: Array  # (n, 4) float32
+    spreads: Array  # (n, 2) float32; (n, 0) for the "walk" ranking
     local_mass: Array  # (n, k₁ + 1) float32: p̂
     state_nodes: Array  # (n, s) uint32
     state_mass: Array  # (n, s) float32: p
@@ -42,6 +47,13 @@ class Measurements:
     typical_transport: float = 1.0
     typical_length: float = 1.0
     intrinsic_dimension: float = 1.0
+    whitening_lift: float = 0.0
+    noise_threshold: float = 0.0
+
+    @property
+    def expansion_weight(self) -> float:
+        """w = (dimension/11)², at most 8: the higher the dimension, the sooner a chain drifts off its subject."""
+        return min((self.intrinsic_dimension / 11) ** 2, 8.0)
 
     @property
     def hop_exponent(self) -> float:
@@ -59,14 +71,17 @@ def build_graph(
 ) -> tuple[Graph, Measurements]:
     """Whitening, BCD, LSE and TMT, from distinct ``vectors`` (n, d) and their plain neighbour lists."""
     if len(vectors) < 2:
-        return _unlinked(vectors, settings), Measurements()
-    plain = plain.first(settings.region_neighbors)
-    listed = plain.nodes.shape[1]
+        return _unlinked(vectors, settings), Measurements(whitening_lift=float(settings.ranking == "merged"))
+    plain, merged = plain.first(settings.searched_neighbors), settings.ranking == "merged"
+    listed = min(settings.region_neighbors, plain.nodes.shape[1])
     k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
 
-    axes = fit_axes(vectors, plain.nodes, k, settings.whitening_rank)
-    coordinates, neighbors = whiten(vectors, plain, axes, executor.local())
-    dimension = intrinsic_dimension(plain.distances)
+    whitening, coordinates, neighbors = fit_whitening(vectors, plain, settings, executor.local())
+    dimension = intrinsic_dimension((neighbors if merged else plain).distances)
+    spreads, threshold = np.empty((len(vectors), 2 * merged), np.float32), 0.0
+    if merged:
+        fill_spreads(table(coordinates), 0, np.arange(len(vectors)), *neighbors, spreads)
+        threshold = noise_threshold(vectors, coordinates, plain.nodes[:, 0], whitening)
     del plain
     schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
     similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor.local())
@@ -75,12 +90,25 @@ def build_graph(
     states = embed_states(
         neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor.local()
     )
-    links, link_cost = link_states(vectors, neighbors, *states, settings, executor)
+    links, link_cost = link_states(
+        vectors, coordinates, whitening.lift, neighbors, *states, settings, executor
+    )
 
     radii = neighbors.distances[:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
-    graph = Graph(*map(frozen, (vectors, axes, coordinates, neighbors.nodes, radii, local, *states, *links)))
-    return graph, Measurements(
-        tuple(beta.tolist()), link_cost.typical_transport, link_cost.typical_length, dimension
+    arrays = (
+        whitening.axes,
+        whitening.mean,
+        coordinates,
+        neighbors.nodes,
+        radii,
+        spreads,
+        local,
+        *states,
+        *links,
+    )
+    typical = link_cost.typical_transport, link_cost.typical_length
+    return Graph(*map(frozen, (vectors, *arrays))), Measurements(
+        tuple(beta.tolist()), *typical, dimension, whitening.lift, threshold
     )
 
 
@@ -94,13 +122,15 @@ def graph_layout(
     nodes: int, dimension: int, rank: int, links: int, settings: BuildSettings
 ) -> dict[str, tuple[tuple[int, ...], type]]:
     """The shape and type of each array of a ``Graph``."""
-    listed = min(settings.region_neighbors, max(nodes - 1, 0))
+    listed, merged = min(settings.region_neighbors, max(nodes - 1, 0)), settings.ranking == "merged"
     return {
         "vectors": ((nodes, dimension), np.float32),
         "whitening_axes": ((rank, dimension), np.float32),
-        "whitening_coordinates": ((nodes, rank), np.float32),
+        "whitening_mean": ((dimension,), np.float32),
+        "whitening_coordinates": ((nodes, rank + merged), np.float32),
         "neighbors": ((nodes, listed), np.uint32),
         "radii": ((nodes, 4), np.float32),
+        "spreads": ((nodes, 2 * merged), np.float32),
         "local_mass": ((nodes, listed + 1), np.float32),
         "state_nodes": ((nodes, settings.state_size), np.uint32),
         "state_mass": ((nodes, settings.state_size), np.float32),

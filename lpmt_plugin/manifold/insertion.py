@@ -18,10 +18,12 @@ from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.manifold.attachment import Attachment, StateSettings, fill_region_mass, smooth_state
 from lpmt_plugin.manifold.diffusion import LEAST_RADIUS
 from lpmt_plugin.manifold.graph import LINK_RADIUS, Graph, Measurements, radius_ranks
+from lpmt_plugin.manifold.hubness import fill_spreads
 from lpmt_plugin.manifold.links import link_costs
 from lpmt_plugin.manifold.live_graph import ANCHORS, DeltaGraph, LiveGraph
 from lpmt_plugin.manifold.states import Mixture, add_local
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
+from lpmt_plugin.manifold.whitened_search import Target, search_whitened
 from lpmt_plugin.manifold.whitening import project, whitened
 from lpmt_plugin.settings import BuildSettings
 
@@ -50,17 +52,24 @@ def insert_nodes(
     first, fresh = len(delta.vectors), DeltaGraph.blank(base, len(vectors))
     fresh = fresh._replace(vectors=vectors, anchors=nearest[:, :ANCHORS])
     out = DeltaGraph(*map(np.concatenate, zip(delta, fresh, strict=True)))
-    graph, affected = LiveGraph.of(base, out), np.arange(len(out.vectors)) >= first
-    _list_base_neighbors(graph, out, first, frozen(nearest))
+    graph, affected = (
+        LiveGraph.of(base, measurements.whitening_lift, out),
+        np.arange(len(out.vectors)) >= first,
+    )
+    mixture = Mixture.for_nodes(graph.nodes)
+    _list_base_neighbors(graph, settings.search_breadth, mixture, out, first, frozen(nearest))
     for start, stop in row_blocks(len(vectors), _TILE):
         _list_added_neighbors(graph, out, first + start, first + stop, affected)
 
     rows, listed = np.flatnonzero(affected), out.neighbors.shape[1]
     out.radii[rows] = out.distances[rows][:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
     out.local_mass[rows] = np.eye(1, listed + 1)
+    if settings.ranking == "merged":
+        lists = out.neighbors, out.distances
+        fill_spreads(graph.whitening_coordinates, len(base.vectors), rows, *lists, out.spreads)
     constants = StateSettings.of(settings, measurements)
     work = _Work(
-        Mixture.for_nodes(graph.nodes),
+        mixture,
         Transport.for_states(graph.nodes, settings.state_size),
         Attachment.for_graph(graph, settings),
     )
@@ -70,14 +79,22 @@ def insert_nodes(
 
 
 @checked_kernel
-def _list_base_neighbors(graph: LiveGraph, out: DeltaGraph, first: int, nearest: Array) -> None:
+def _list_base_neighbors(
+    graph: LiveGraph, breadth: int, seen: Mixture, out: DeltaGraph, first: int, nearest: Array
+) -> None:
     for row in range(first, len(out.vectors)):
-        vector, coordinates, count = out.vectors[row], out.whitening_coordinates[row], np.intp(0)
-        project(graph.whitening_axes, row_of(graph.vectors, len(graph.vectors[0]) + row), coordinates)
-        for node in nearest[row - first]:
-            distance = np.sqrt(squared_distance(vector, row_of(graph.vectors, node)))
-            distance = whitened(distance, coordinates, row_of(graph.whitening_coordinates, node))
-            count = offer(out.neighbors[row], out.distances[row], count, node, distance)
+        vector, coordinates = graph.vectors[1][row], graph.whitening_coordinates[1][row]
+        project(graph.whitening, vector, out.whitening_coordinates[row])
+        target = Target(vector, coordinates, out.neighbors[row], out.distances[row])
+        search_whitened(
+            graph.points,
+            (graph.links, graph.added_links),
+            breadth,
+            seen,
+            np.intp(0),
+            nearest[row - first],
+            target,
+        )
 
 
 @checked_kernel
@@ -88,7 +105,7 @@ def _list_added_neighbors(graph: LiveGraph, out: DeltaGraph, start: int, stop: i
     for earlier in range(stop):
         for row in range(max(start, earlier + 1), stop):
             distance = np.sqrt(squared_distance(vectors[row], vectors[earlier]))
-            distance = whitened(distance, coordinates[row], coordinates[earlier])
+            distance = whitened(distance, coordinates[row], coordinates[earlier], graph.whitening.lift)
             if distance < out.distances[row, listed - 1]:
                 offer(out.neighbors[row], out.distances[row], listed, np.uint32(base + earlier), distance)
             if distance < out.distances[earlier, listed - 1]:
@@ -133,13 +150,12 @@ def _link(
     _measure_links(graph, work.transport, rows, out, transport, reaches)
     asks, asked_back = np.arange(neighbors.shape[1]) < settings.links, distances <= reaches
     linked = asks | (asked_back & (neighbors < len(graph.vectors[0])))
-    for row, targets, wanted, costs in zip(rows, neighbors, linked, transport, strict=True):
-        if settings.transport != "exact":
-            break
-        state = out.state_nodes[row], out.state_mass[row]
-        costs[wanted] = exact_costs(
-            graph.vectors, *state, graph.state_nodes, graph.state_mass, targets[wanted]
-        )
+    if settings.transport == "exact":
+        for row, targets, wanted, costs in zip(rows, neighbors, linked, transport, strict=True):
+            state = out.state_nodes[row], out.state_mass[row]
+            costs[wanted] = exact_costs(
+                graph.points, *state, graph.state_nodes, graph.state_mass, targets[wanted]
+            )
     costs = np.empty(transport.size, np.float32)
     link_costs(constants.link_cost, transport.ravel(), distances.ravel(), (asks != asked_back).ravel(), costs)
     out.link_costs[rows] = np.where(linked, costs.reshape(linked.shape), np.inf)
@@ -153,7 +169,7 @@ def _measure_links(
     for i in range(len(rows)):
         nodes, mass, targets = out.state_nodes[rows[i]], out.state_mass[rows[i]], out.neighbors[rows[i]]
         relaxed_costs(
-            graph.vectors, work, nodes, mass, graph.state_nodes, graph.state_mass, targets, transport[i]
+            graph.points, work, nodes, mass, graph.state_nodes, graph.state_mass, targets, transport[i]
         )
         for j in range(len(targets)):
             reaches[i, j] = row_of(graph.radii, targets[j])[LINK_RADIUS]

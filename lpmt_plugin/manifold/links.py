@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin._util.arrays import Array, fill, row_blocks
+from lpmt_plugin._util.arrays import Array, fill, frozen, row_blocks
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.jit import kernel
 from lpmt_plugin._util.tables import Table, table
 from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.manifold.diffusion import list_matrix, mirror_positions
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
+from lpmt_plugin.manifold.whitening import Points
 from lpmt_plugin.settings import BuildSettings
 
 
@@ -39,6 +40,9 @@ class Links(NamedTuple):
     costs: Array  # (links,) float32, before the hop exponent
 
 
+NO_LINKS = Links(*(frozen(np.zeros(0, kind)) for kind in (np.int64, np.uint32, np.float32)))
+
+
 @kernel
 def link_costs(link_cost: LinkCost, transport: Array, lengths: Array, one_way: Array, out: Array) -> None:
     """Fill ``out`` with the costs c from each link's W₁ and length."""
@@ -50,6 +54,8 @@ def link_costs(link_cost: LinkCost, transport: Array, lengths: Array, one_way: A
 
 def link_states(
     vectors: Array,
+    coordinates: Array,
+    lift: float,
     neighbors: Neighbors,
     state_nodes: Array,
     state_mass: Array,
@@ -67,7 +73,7 @@ def link_states(
     offsets = lengths.indptr.astype(np.int64)
     del lengths
 
-    shared = (vectors, state_nodes, state_mass, pair_offsets, targets[upward])
+    shared = (vectors, coordinates, lift, state_nodes, state_mass, pair_offsets, targets[upward])
     exact = settings.transport == "exact"
     parts = executor.map("links", _transport_block, row_blocks(len(vectors)), *shared, exact)
     transport = fill(np.empty_like(pair_lengths), parts)
@@ -101,6 +107,8 @@ def _transport_block(
     start: int,
     stop: int,
     vectors: Array,
+    coordinates: Array,
+    lift: float,
     nodes: Array,
     mass: Array,
     offsets: Array,
@@ -110,7 +118,7 @@ def _transport_block(
     offsets = offsets[start : stop + 1].astype(np.int64)
     targets = targets[offsets[0] : offsets[-1]].copy()
     offsets -= offsets[0]
-    points, states = table(vectors), (table(nodes), table(mass))
+    points, states = Points(table(vectors), table(coordinates), lift), (table(nodes), table(mass))
     if exact:
         groups = enumerate(np.split(targets, offsets[1:-1]), start)
         return np.concatenate(
@@ -124,7 +132,7 @@ def _transport_block(
 @kernel
 def _relaxed_block(
     start: int,
-    vectors: Table,
+    points: Points,
     work: Transport,
     nodes: Table,
     mass: Table,
@@ -135,7 +143,7 @@ def _relaxed_block(
     for row in range(len(offsets) - 1):
         first, last = offsets[row], offsets[row + 1]
         relaxed_costs(
-            vectors,
+            points,
             work,
             nodes[0][start + row],
             mass[0][start + row],

@@ -8,21 +8,21 @@ from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.jit import checked_kernel
 from lpmt_plugin._util.tables import Table, table
 from lpmt_plugin.manifold.graph import Graph
-from lpmt_plugin.manifold.links import Links
+from lpmt_plugin.manifold.links import NO_LINKS, Links
+from lpmt_plugin.manifold.whitening import Points, Whitening
 
 ANCHORS = 4
 """How many of the nearest base nodes lead a search to an added node, however far away they are."""
-
-NO_LINKS = Links(*(frozen(np.zeros(0, kind)) for kind in (np.int64, np.uint32, np.float32)))
 
 
 class DeltaGraph(NamedTuple):
     """The arrays of m added nodes. The first has the number n, the size of the base."""
 
     vectors: Array  # (m, d) float32
-    whitening_coordinates: Array  # (m, r) float32
+    whitening_coordinates: Array  # as in the base
     neighbors: Array  # (m, k₁) uint32, among base and delta, ordered by whitened distance
     radii: Array  # (m, 4) float32
+    spreads: Array  # as in the base
     local_mass: Array  # (m, k₁ + 1) float32
     state_nodes: Array  # (m, s) uint32
     state_mass: Array  # (m, s) float32
@@ -33,11 +33,10 @@ class DeltaGraph(NamedTuple):
     @staticmethod
     def blank(base: Graph, count: int) -> "DeltaGraph":
         """Zeros for ``count`` nodes, in the shapes and types that go with ``base``."""
-        like = {
-            name: getattr(base, name, base.neighbors[:0].astype(np.float32)) for name in DeltaGraph._fields
-        }
-        like["link_costs"], like["anchors"] = like["distances"], np.empty((0, ANCHORS), np.uint32)
-        return DeltaGraph(*(np.zeros((count, each.shape[1]), each.dtype) for each in like.values()))
+        lengths = base.neighbors[:0].astype(np.float32)
+        own = {"distances": lengths, "link_costs": lengths, "anchors": np.empty((0, ANCHORS), np.uint32)}
+        like = ((base._asdict() | own)[name] for name in DeltaGraph._fields)
+        return DeltaGraph(*(np.zeros((count, each.shape[1]), each.dtype) for each in like))
 
 
 class LiveGraph(NamedTuple):
@@ -47,19 +46,23 @@ class LiveGraph(NamedTuple):
     whitening_coordinates: Table
     neighbors: Table
     radii: Table
+    spreads: Table
     local_mass: Table
     state_nodes: Table
     state_mass: Table
-    whitening_axes: Array
+    whitening: Whitening
+    points: Points  # the first two tables again, as d_w takes them
     links: Links  # among the base's nodes
     added_links: Links  # with an added node at either end; no offsets if there is no delta
 
     @staticmethod
-    def of(base: Graph, delta: DeltaGraph, added_links: Links = NO_LINKS) -> "LiveGraph":
+    def of(base: Graph, lift: float, delta: DeltaGraph, added_links: Links = NO_LINKS) -> "LiveGraph":
         shared = [name for name in LiveGraph._fields if name in DeltaGraph._fields]
+        tables = {name: table(getattr(base, name), getattr(delta, name)) for name in shared}
         return LiveGraph(
-            **{name: table(getattr(base, name), getattr(delta, name)) for name in shared},
-            whitening_axes=base.whitening_axes,
+            **tables,
+            points=Points(tables["vectors"], tables["whitening_coordinates"], float(lift)),
+            whitening=Whitening.of(base.whitening_axes, base.whitening_mean, lift),
             links=Links(base.link_offsets, base.link_targets, base.link_costs),
             added_links=added_links,
         )

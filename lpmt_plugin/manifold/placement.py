@@ -39,5 +39,5 @@ def place_query(
         starts = work.starts[
             : search(base, search_graph, work.beam, query, entry, np.intp(NOBODY), work.starts)
         ]
-    find_seeds(graph, work.mixture, query, starts, out.seeds, out.seed_distances)
+    out.seed_count[0] = find_seeds(graph, work.mixture, query, starts, out.seeds, out.seed_distances)
     attach(graph, settings, work.mixture, work.transport, query, out)

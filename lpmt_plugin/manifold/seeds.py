@@ -36,11 +36,11 @@ def _consider(
 @checked_kernel
 def find_seeds(
     graph: LiveGraph, seen: Mixture, query: Array, starts: Array, seeds: Array, distances: Array
-) -> None:
-    """Fill ``seeds`` and their ``distances`` by a local search from at least one start node.
+) -> int:
+    """Fill ``seeds`` and their ``distances`` by a local search from at least one start node, and return how many.
 
     The search reads the neighbour list of the nearest node, which recovers neighbours that an approximate search
-    missed and fills the list when the starts were few. It also reads every seed's added links, which is how the
+    missed, and further lists while it has too few seeds. It also reads every seed's added links, which is how the
     nodes of the delta are found. ``seen.mass`` records what has been read of each node.
     """
     count = _consider(graph.vectors, seen, np.intp(0), query, starts, seeds, distances)
@@ -51,18 +51,19 @@ def find_seeds(
         seen.mass[seen.slots[node]] = _ADDED_LINKS_READ
         count = _consider(graph.vectors, seen, count, query, linked, seeds, distances)
     position = 0
-    while position < min(count, len(seeds) if len(added.offsets) else 1):
+    while position < min(count, len(seeds) if len(added.offsets) or count < len(seeds) else 1):
         node = seeds[position]
         read = seen.mass[seen.slots[node]]
         if len(added.offsets) and read == _UNREAD:
             seen.mass[seen.slots[node]] = _ADDED_LINKS_READ
             nodes = added.targets[added.offsets[node] : added.offsets[node + 1]]
-        elif position == 0 and read != _ALL_READ:
+        elif (position == 0 or count < len(seeds)) and read != _ALL_READ:
             seen.mass[seen.slots[node]] = _ALL_READ
             nodes = row_of(graph.neighbors, node)
         else:
             position += 1
             continue
         count, position = _consider(graph.vectors, seen, count, query, nodes, seeds, distances), 0
-    if count < len(seeds):
+    if count < graph.neighbors[0].shape[1]:
         raise IndexError("a neighbour list repeats a node")
+    return min(count, len(seeds))

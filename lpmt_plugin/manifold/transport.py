@@ -1,4 +1,4 @@
-"""W₁ between two states, with the Euclidean distance between their nodes as ground cost.
+"""W₁ between two states, with the distance between their nodes as ground cost: d_w, or d for the "walk" ranking.
 
 Mass that both states share is cancelled first, which leaves W₁ as it is. With remainders a and b,
 
@@ -14,7 +14,8 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import insert_unique
 from lpmt_plugin._util.jit import checked_kernel, kernel
 from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
-from lpmt_plugin.ann.distances import distance_table
+from lpmt_plugin.ann.distances import squared_distance_table
+from lpmt_plugin.manifold.whitening import Points, whitened_from
 
 RESIDUE = 1e-6
 """A remainder below this is rounding, and must not count as a destination."""
@@ -29,6 +30,8 @@ class Transport(NamedTuple):
     slots: Array  # (n,) uint32
     members: Array  # (m,) uint32: the source's nodes, then the others of a group's targets
     ground: Array  # (m + 1, s + 3) float32: d(member, source node)
+    damped: Array  # likewise, for the coordinates
+    lengths: Array  # (s,) float32: N(source node)
     surplus: Array  # (s,) float32
     nearest: Array  # (s,) float32
     givers: Array  # (s,) uint32
@@ -40,6 +43,8 @@ class Transport(NamedTuple):
             np.empty(total, np.uint32),
             np.empty(most, np.uint32),
             np.empty((most + 1, size + 3), np.float32),
+            np.empty((most + 1, size + 3), np.float32),
+            np.empty(size, np.float32),
             np.empty(size, np.float32),
             np.empty(size, np.float32),
             np.empty(size, np.uint32),
@@ -47,12 +52,36 @@ class Transport(NamedTuple):
 
 
 @checked_kernel
-def _insert_state(vectors: Table, work: Transport, count: int, nodes: Array, mass: Array) -> int:
+def _insert_state(points: Points, work: Transport, count: int, nodes: Array, mass: Array) -> int:
     for position in range(len(nodes)):
         if mass[position] > 0 and insert_unique(work.slots, work.members, count, nodes[position]) == count:
-            prefetch_from(vectors, nodes[position])
+            prefetch_from(points.vectors, nodes[position])
+            if points.lift > 0:
+                prefetch_from(points.coordinates, nodes[position])
             count += 1
     return count
+
+
+@kernel
+def _fill_ground(points: Points, work: Transport, count: int, sources: int) -> None:
+    """Set ``work.ground`` for the first ``count`` members, of which the first ``sources`` are the source's."""
+    squared_distance_table(points.vectors, work.members, count, sources, work.ground)
+    if points.lift == 0:
+        for member in range(count):
+            for source in range(sources):
+                work.ground[member, source] = np.sqrt(work.ground[member, source])
+        return
+    squared_distance_table(points.coordinates, work.members, count, sources, work.damped)
+    for source in range(sources):
+        work.lengths[source] = row_of(points.coordinates, work.members[source])[-1]
+    for member in range(count):
+        length, squared, damped = (
+            row_of(points.coordinates, work.members[member])[-1],
+            work.ground[member],
+            work.damped[member],
+        )
+        for source in range(sources):
+            squared[source] = whitened_from(squared[source], damped[source], length * work.lengths[source])
 
 
 @kernel
@@ -90,7 +119,7 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
 
 @checked_kernel
 def relaxed_costs(
-    vectors: Table,
+    points: Points,
     work: Transport,
     nodes: Array,
     mass: Array,
@@ -102,10 +131,10 @@ def relaxed_costs(
     """Set ``out[t]`` to the relaxed W₁ from the state (nodes, mass) to state ``targets[t]`` of the table."""
     for first in range(0, len(targets), _GROUP):
         last = min(first + _GROUP, len(targets))
-        sources = count = _insert_state(vectors, work, np.intp(0), nodes, mass)
+        sources = count = _insert_state(points, work, np.intp(0), nodes, mass)
         for target in targets[first:last]:
-            count = _insert_state(vectors, work, count, row_of(all_nodes, target), row_of(all_mass, target))
-        distance_table(vectors, work.members, count, sources, work.ground)
+            count = _insert_state(points, work, count, row_of(all_nodes, target), row_of(all_mass, target))
+        _fill_ground(points, work, count, sources)
         for position in range(first, last):
             target = targets[position]
             out[position] = _relaxed_cost(
@@ -114,19 +143,21 @@ def relaxed_costs(
 
 
 def exact_costs(
-    vectors: Table, nodes: Array, mass: Array, all_nodes: Table, all_mass: Table, targets: Array
+    points: Points, nodes: Array, mass: Array, all_nodes: Table, all_mass: Table, targets: Array
 ) -> Array:
     """The exact W₁ from the state (nodes, mass) to each of ``targets``, by POT's network simplex."""
     import ot
-    from scipy.spatial.distance import cdist
 
-    out = np.zeros(len(targets), np.float32)
+    out, work = np.zeros(len(targets), np.float32), Transport.for_states(0, len(nodes))
     for position, state in enumerate(zip(take(all_nodes, targets), take(all_mass, targets), strict=True)):
         support, slot = np.unique(np.concatenate([nodes, state[0]]), return_inverse=True)
         surplus = np.bincount(slot, np.concatenate([mass, -state[1]]))
         gives, takes = surplus > RESIDUE, surplus < -RESIDUE
         if gives.any() and takes.any():
             a, b = surplus[gives], -surplus[takes]
-            ground = cdist(take(vectors, support[gives]), take(vectors, support[takes]))
-            out[position] = a.sum() * ot.emd2(a / a.sum(), b / b.sum(), ground)
+            members = np.concatenate([support[gives], support[takes]]).astype(np.uint32)
+            work.members[: len(members)] = members
+            _fill_ground(points, work, len(members), len(a))
+            costs = work.ground[len(a) : len(members), : len(a)].T.astype(np.float64, order="C")
+            out[position] = a.sum() * ot.emd2(a / a.sum(), b / b.sum(), costs)
     return out

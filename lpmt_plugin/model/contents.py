@@ -81,9 +81,8 @@ class Contents:
     @cached_property
     @reports_damage
     def live_graph(self) -> LiveGraph:
-        return LiveGraph.of(
-            self.graph, self.delta.graph, added_links(len(self.graph.vectors), self.delta.graph)
-        )
+        links = added_links(len(self.graph.vectors), self.delta.graph)
+        return LiveGraph.of(self.graph, self.measurements.whitening_lift, self.delta.graph, links)
 
     @cached_property
     def vectors(self) -> Table:

@@ -9,6 +9,7 @@ from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.hits import Explanation, Hop
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.members import rows_of_nodes
+from lpmt_plugin.manifold.scoring import SETTLED
 from lpmt_plugin.manifold.walk import FROM_QUERY
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.verification import MOST_CALLS, PASSES, UNKNOWN, Verifier, source_distances
@@ -20,8 +21,10 @@ Chain: TypeAlias = list[tuple[int, float]]
 
 @reports_damage
 def chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
-    """The hops by which the walk in ``scratch`` reached a node."""
+    """The hops by which the walk in ``scratch`` reached a node; none if it did not."""
     hops = Chain()
+    if scratch.waiting.progress[SETTLED] == 0 or scratch.walk.path[node] == np.inf:
+        return hops
     while (parent := int(scratch.walk.parent[node])) != FROM_QUERY:
         if len(hops) > scratch.walk.touched_count[0]:
             raise IndexError("the links lead in a circle")
@@ -41,10 +44,11 @@ def explanations(
     query: Query,
     ids: Array,
     chains: list[Chain],
+    matched: list[bool],
     plain_ranks: Array,
     verifier: Verifier | None,
 ) -> list[Explanation]:
-    """One for each row of a page, given its chain."""
+    """One for each row of a page, given its chain and whether it is there as a match."""
     names = _visible_ids(
         contents, query, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier
     )
@@ -54,9 +58,10 @@ def explanations(
             rank,
             plain_rank,
             tuple(Hop(id_ if node == chain[-1][0] else names.get(node), cost) for node, cost in chain),
+            "match" if is_match else "chain" if chain else "distance",
         )
-        for rank, (id_, plain_rank, chain) in enumerate(
-            zip(ids.tolist(), plain_ranks.tolist(), chains, strict=True), 1
+        for rank, (id_, plain_rank, chain, is_match) in enumerate(
+            zip(ids.tolist(), plain_ranks.tolist(), chains, matched, strict=True), 1
         )
     ]
 

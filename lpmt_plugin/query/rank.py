@@ -90,10 +90,16 @@ def rank(
 
     if explain:
         walked = np.isin(rows, stream.first(stream.walked).rows)
-        nodes = iter(contents.nodes_of(rows[walked]).tolist())
-        chains = [chain_to(walker.graph, scratch, next(nodes)) if scratch and each else [] for each in walked]
+        nodes = np.full(len(rows), -1)
+        nodes[walked] = contents.nodes_of(rows[walked])
+        chains = [
+            chain_to(walker.graph, scratch, node) if scratch and node >= 0 else [] for node in nodes.tolist()
+        ]
+        matched = walked & np.isin(nodes, scratch.merge.matched if scratch else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
-        hits.explanations = explanations(contents, query, ids, chains, plain_ranks, verifier)
+        hits.explanations = explanations(
+            contents, query, ids, chains, matched.tolist(), plain_ranks, verifier
+        )
     if scratch is not None:
         walker.give_back(scratch)
     return hits

@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, smallest
-from lpmt_plugin._util.jit import undispatched
 from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.manifold.members import Eligible, rows_of_nodes
-from lpmt_plugin.manifold.scoring import Blend, next_rows
+from lpmt_plugin.manifold.scoring import Blend
 from lpmt_plugin.query.walker import Scratch, Walker
 
 UNLIMITED = 2**62
@@ -19,8 +18,6 @@ _FIRST_TIER, _WIDEST_BEAM = 32, 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""
 
 _SPREAD_NODES = 16
-
-_next_rows = undispatched(next_rows)
 
 
 class Ranked(NamedTuple):
@@ -102,12 +99,7 @@ class Stream:
         out = np.empty(depth, np.int64), np.empty(depth, np.float32), np.empty(depth, np.float32)
         if found:
             out[0][:found], out[1][:found], out[2][:found] = self._ranked
-        try:
-            found = _next_rows(
-                self._walker.graph, self._eligible, *self._scratch[1:], *self._arguments, found, out
-            )
-        except IndexError as error:
-            raise altered_array() from error
+        found = self._walker.next_rows(self._scratch, self._eligible, self._arguments, found, out)
         self._ranked, self.walked, self._walking = Ranked(*out), found, found == depth
         if found < depth:
             self._ranked = self._ranked.pick(slice(found))

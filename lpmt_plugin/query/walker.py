@@ -10,20 +10,23 @@ from lpmt_plugin.ann.beam import BeamScratch
 from lpmt_plugin.errors import altered_array
 from lpmt_plugin.manifold.attachment import Attachment, StateSettings
 from lpmt_plugin.manifold.links import link_costs
+from lpmt_plugin.manifold.members import Eligible
+from lpmt_plugin.manifold.merged_order import GROUP_WEIGHTS, Merge, next_merged_rows
 from lpmt_plugin.manifold.placement import Workspace, place_query
 from lpmt_plugin.manifold.scoring import Blend, Waiting
 from lpmt_plugin.manifold.states import Mixture
 from lpmt_plugin.manifold.transport import Transport, exact_costs
 from lpmt_plugin.manifold.walk import Walk, hop_table
+from lpmt_plugin.manifold.walk_order import next_rows
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.settings import QuerySettings, check_together
 
 NO_STARTS = np.empty(0, np.uint32)
 
 _SPARE_NODES = 4096
 """Scratch has room for this many nodes more, so that it outlasts many small writes."""
 
-_place_query = undispatched(place_query)
+_place_query, _next_rows, _next_merged_rows = map(undispatched, (place_query, next_rows, next_merged_rows))
 
 
 class Query(NamedTuple):
@@ -40,6 +43,7 @@ class Scratch(NamedTuple):
     attachment: Attachment
     walk: Walk
     waiting: Waiting
+    merge: Merge
 
 
 class Walker:
@@ -73,10 +77,20 @@ class Walker:
 
     def _resolve(self, settings: QuerySettings) -> Blend:
         measured = self.contents.measurements
+        check_together(self.contents.settings, settings)
         plain_weight = 1.0 if self._too_small else settings.plain_weight
         exponent = float(settings.hop_exponent or measured.hop_exponent)
         distance_weight = plain_weight / measured.typical_length
-        return Blend(exponent, 1 - plain_weight, distance_weight, settings.guard, hop_table(exponent))
+        return Blend(
+            exponent,
+            1 - plain_weight,
+            distance_weight,
+            settings.guard,
+            hop_table(exponent),
+            GROUP_WEIGHTS[settings.goal],
+            measured.expansion_weight if settings.expansion_weight is None else settings.expansion_weight,
+            float(measured.noise_threshold),
+        )
 
     def borrow(self) -> Scratch:
         """Scratch for one query. After an error, drop it and do not give it back."""
@@ -92,7 +106,10 @@ class Walker:
                 BeamScratch.for_nodes(len(self.contents.graph.vectors), width),
                 np.empty_like(attachment.seeds),
             )
-            return Scratch(workspace, attachment, Walk.for_nodes(nodes, links), Waiting.for_rows(nodes))
+            merge = Merge.for_graph(self.graph, len(attachment.seeds))
+            return Scratch(
+                workspace, attachment, Walk.for_nodes(nodes, links), Waiting.for_rows(nodes), merge
+            )
 
     def give_back(self, scratch: Scratch) -> None:
         self._idle.append(scratch)
@@ -105,10 +122,28 @@ class Walker:
             if self.contents.settings.transport == "exact":
                 state, linked = (out.state_nodes, out.state_mass), out.near[: len(out.transport)]
                 out.transport[:] = exact_costs(
-                    graph.vectors, *state, graph.state_nodes, graph.state_mass, linked
+                    graph.points, *state, graph.state_nodes, graph.state_mass, linked
                 )
                 link_costs(
                     constants.link_cost, out.transport, out.near_distances, out.one_way, out.link_costs
                 )
+        except IndexError as error:
+            raise altered_array() from error
+
+    def next_rows(
+        self,
+        scratch: Scratch,
+        eligible: Eligible,
+        arguments: tuple[Blend, Array, tuple[int, int]],
+        found: int,
+        out: tuple[Array, Array, Array],
+    ) -> int:
+        """Go on with the placed query by the index's ranking. See ``walk_order.next_rows`` for the arguments."""
+        try:
+            if self.contents.settings.ranking == "walk":
+                return _next_rows(self.graph, eligible, *scratch[1:-1], *arguments, found, out)
+            return _next_merged_rows(
+                self.graph, self.contents.eligible, eligible, *scratch[1:], *arguments, found, out
+            )
         except IndexError as error:
             raise altered_array() from error

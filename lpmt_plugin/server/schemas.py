@@ -5,6 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lpmt_plugin._util.limits import MAX_DIMENSION
+from lpmt_plugin.hits import Reason
+from lpmt_plugin.settings import Goal
 from lpmt_plugin.store import Operator
 
 LIMITS = {
@@ -53,7 +55,15 @@ def _as_conditions(value: Any) -> Any:
     return [value] if isinstance(value, dict) else [] if value is None else value
 
 
-class SearchOptions(_Request):
+class RankingOptions(_Request):
+    goal: Goal | None = Field(
+        None,
+        description="'answer' for one right row, 'similar' for many, or 'balanced'. The index's own by default.",
+    )
+    explain: bool = False
+
+
+class SearchOptions(RankingOptions):
     k: Count = 10
     offset: int = Field(0, ge=0, le=LIMITS["offset"], description="How many of the best rows to skip.")
     filter: Annotated[
@@ -65,7 +75,8 @@ class SearchOptions(_Request):
     columns: list[str] = Field(
         [], max_length=256, fail_fast=True, description="The rows' own columns to return."
     )
-    explain: bool = False
+    group_by: str | None = Field(None, max_length=256, description="A column, such as a chunk's document.")
+    group_size: Count = Field(1, description="The most rows to return for each value of group_by.")
 
 
 class SearchRequest(SearchOptions):
@@ -86,10 +97,9 @@ class RerankQuery(_Request):
     ) = Field(None, description="One for each candidate. Needed to rank a row that the index does not know.")
 
 
-class RerankOptions(_Request):
+class RerankOptions(RankingOptions):
     k: Count | None = Field(None, description="As many as there are candidates by default.")
     expand: bool = Field(False, description="Also return indexed rows that are reached through the graph.")
-    explain: bool = False
 
 
 class RerankRequest(RerankQuery, RerankOptions):
@@ -109,7 +119,10 @@ class Hop(BaseModel):
 class Explanation(BaseModel):
     rank: int
     plain_rank: int
-    hops: list[Hop] = Field(description="The cheapest chain from the query to this row.")
+    reason: Reason = Field(
+        description="The row is a close match, came through a chain, or follows by plain distance."
+    )
+    hops: list[Hop] = Field(description="The cheapest chain found from the query to this row.")
 
 
 class Result(BaseModel):

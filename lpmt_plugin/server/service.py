@@ -11,11 +11,15 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.searcher import Searcher
-from lpmt_plugin.server.schemas import LIMITS, RerankOptions, RerankQuery, SearchOptions
-from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
+from lpmt_plugin.settings import QuerySettings, updated
 from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Condition, Store, VectorStore
+
+
+def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
+    return options.goal and updated(index.query_settings, {"goal": options.goal})
 
 
 class Service:
@@ -63,14 +67,19 @@ class Service:
             columns=options.columns,
             exclude=options.exclude or None,
             offset=options.offset,
+            settings=_settings(searcher.index, options),
             explain=options.explain,
+            group_by=options.group_by,
+            group_size=options.group_size,
             threads=1,
         )
         return [hits.to_list() for hits in found]
 
     def rerank(self, queries: list[RerankQuery], options: RerankOptions) -> list[list[dict[str, Any]]]:
         index = self._watcher.current()
-        shared = options.model_dump(include=set(RerankOptions.model_fields))
+        shared: dict[str, Any] = options.model_dump(include={"k", "expand", "explain"}) | {
+            "settings": _settings(index, options)
+        }
         return [
             index.rerank(
                 each.vector, each.candidate_ids, candidate_vectors=each.candidate_vectors, **shared

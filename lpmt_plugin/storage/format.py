@@ -27,6 +27,9 @@ from lpmt_plugin.store import checked_metric
 
 _ILIA_PREFIX, _DELTA_PREFIX = "ilia_", "delta_"
 
+_MERGED_ONLY = ("whitening_mean", "spreads")
+"""The arrays that the "walk" ranking has no use for, and so does not store."""
+
 Layout = dict[str, tuple[tuple[int, ...], Any]]
 
 
@@ -73,6 +76,8 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "distinct_vectors": manifest["nodes"] + delta["nodes"],
         "dimension": manifest["source_dimension"],
         "metric": manifest["space"]["metric"],
+        "ranking": (ranking := manifest["build_settings"]["ranking"]),
+        "better_ranking": None if ranking == BuildSettings.ranking else BuildSettings.ranking,
         "ilia": manifest["transform"] is not None,
         "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
@@ -91,6 +96,8 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         "row_hashes": collection.row_hashes,
         "centre": collection.space.centre,
     }
+    if contents.settings.ranking == "walk":
+        arrays = {name: array for name, array in arrays.items() if name not in _MERGED_ONLY}
     added = {**delta.graph._asdict(), **packed_ids(delta.ids).arrays()}
     added |= {"row_nodes": delta.row_nodes, "deleted": delta.deleted}
     if learned := contents.learned:
@@ -131,7 +138,10 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     settings, described = BuildSettings(**manifest["build_settings"]), manifest["space"]
     if manifest["codec"] != "float32":
         raise damaged(f"its manifest names the unknown codec {manifest['codec']!r}")
-    _check_layout(arrays, _base_layout(manifest, arrays, settings))
+    layout = _base_layout(manifest, arrays, settings)
+    if settings.ranking == "walk":
+        arrays |= {name: frozen(np.zeros(*layout[name])) for name in _MERGED_ONLY}
+    _check_layout(arrays, layout)
     graph = Graph(*(arrays[name] for name in Graph._fields))
     collection = Collection(
         Space(

@@ -63,11 +63,12 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:
-    """Format 1 is a float32 base with no delta, whose files all lie in its generation's folder."""
+    """Format 1 is a float32 base with no delta and the "walk" ranking. Its files lie in its generation's folder."""
     folder, previous = generation_name(manifest["generation"]), manifest["previous_generation"]
     return {
         **manifest,
         "codec": "float32",
+        "build_settings": {**manifest["build_settings"], "ranking": "walk"},
         "delta": {"rows": 0, "nodes": 0, "deleted": 0},
         "previous_folders": [] if previous is None else [generation_name(previous)],
         "files": {name: {**file, "path": f"{folder}/{name}"} for name, file in manifest["files"].items()},

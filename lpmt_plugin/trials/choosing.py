@@ -16,7 +16,7 @@ from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.trials.measures import loses, merit, outcome, paired_gains
+from lpmt_plugin.trials.measures import Objective, merit, paired_gains
 from lpmt_plugin.trials.running import Field, Key, Ranker, run
 from lpmt_plugin.trials.trial import Trial, hold_out
 
@@ -27,14 +27,19 @@ _SAMPLED_LABELLED, _SAMPLED_UNLABELLED, _HELD_OUT = 4000, 4000, 500
 
 
 def choose(
-    trial: Trial, plain: Ranker, options: Mapping[Key, Ranker], queries: range, executor: Executor
+    trial: Trial,
+    plain: Ranker,
+    options: Mapping[Key, Ranker],
+    queries: range,
+    objective: Objective,
+    executor: Executor,
 ) -> Key | None:
-    """The option that gains most, among those that clearly help and lower no headline measure."""
+    """The option that gains most, among those that meet the objective."""
     rankers: dict[Key | None, Ranker] = dict([(None, plain), *options.items()])
     scores = run(trial, rankers, queries, DEPTH, executor)
     gains = {key: paired_gains(scores[key].measures, scores[None].measures) for key in options}
-    safe = [key for key, gain in gains.items() if outcome(gain) == "helps" and not loses(gain)]
-    return max(safe, key=lambda key: merit(gains[key]), default=None)
+    safe = [key for key, gain in gains.items() if objective.is_met(gain)]
+    return max(safe, key=lambda key: merit(gains[key], objective.raised), default=None)
 
 
 def choose_plain_weight(
@@ -62,13 +67,19 @@ def choose_plain_weight(
         return 1.0  # too few labels are left over to show a gain
     contents = build_contents(trial.gallery, settings, query_settings, quiet, learned=Learned(encoder, ""))
     field, walker = (
-        Field.of(trial, contents.graph.vectors, encoder, query_settings.candidates, quiet),
+        Field.of(
+            trial,
+            contents.graph.vectors,
+            encoder,
+            max(settings.searched_neighbors, query_settings.candidates),
+            quiet,
+        ),
         Walker(contents),
     )
     options = {
         weight: field.reranked(walker, replace(query_settings, plain_weight=weight))
         for weight in PLAIN_WEIGHTS
     }
-    chosen = choose(trial, field.plain, options, range(len(trial.queries)), quiet)
+    chosen = choose(trial, field.plain, options, range(len(trial.queries)), Objective(), quiet)
     executor.progress("choosing the blend", 1, 1)
     return chosen or 1.0

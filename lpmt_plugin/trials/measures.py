@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.errors import InputError
 
 DEPTHS = (1, 5, 10, 20, 50, 100)
 MEASURES = ("mAP", *(f"{name}@{depth}" for name in ("nDCG", "P", "R", "hit") for depth in DEPTHS))
@@ -76,11 +77,37 @@ def outcome(gains: dict[str, Gain]) -> Outcome:
     return "hurts" if worse else "no clear difference"
 
 
-def loses(gains: dict[str, Gain]) -> bool:
-    """Whether any headline measure is lower, clearly or not."""
-    return any(gains[name].mean < 0 for name in HEADLINE)
-
-
-def merit(gains: dict[str, Gain]) -> float:
+def merit(gains: dict[str, Gain], measures: tuple[str, ...] = HEADLINE) -> float:
     """Σ ±√|gain|, which prefers a gain on every measure to a large gain on one."""
-    return sum(math.copysign(abs(gains[name].mean) ** 0.5, gains[name].mean) for name in HEADLINE)
+    return sum(math.copysign(abs(gains[name].mean) ** 0.5, gains[name].mean) for name in measures)
+
+
+class Objective(NamedTuple):
+    """What a choice of settings is to raise, and the measures that it must not clearly lower."""
+
+    raised: tuple[str, ...] = HEADLINE
+    protected: tuple[str, ...] = ("hit@10",)
+
+    @staticmethod
+    def checked(measure: str | None, protect_hits: bool) -> "Objective":
+        known = {name.lower(): name for name in MEASURES}
+        if measure is not None and str(measure).strip().lower() not in known:
+            raise InputError(
+                f"There is no measure {measure!r}. Use mAP, or nDCG, P, R or hit at a depth of "
+                f"{', '.join(map(str, DEPTHS))}, as in hit@5."
+            )
+        raised = HEADLINE if measure is None else (known[measure.strip().lower()],)
+        return Objective(raised) if protect_hits else Objective(raised, ())
+
+    @property
+    def measures(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.raised + self.protected))
+
+    def loses(self, gains: dict[str, Gain]) -> bool:
+        """Whether a raised measure is lower at all, or a protected one is clearly lower."""
+        return any(gains[name].mean < 0 for name in self.raised) or any(
+            gains[name].high < 0 for name in self.protected
+        )
+
+    def is_met(self, gains: dict[str, Gain]) -> bool:
+        return any(gains[name].low > 0 for name in self.raised) and not self.loses(gains)

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.stores import arrow_rows
-from lpmt_plugin import Searcher
+from lpmt_plugin import QuerySettings, Searcher
 from lpmt_plugin.cli import main
-from tests.support import LPMT, run
+from tests.support import LPMT, ROOT, run
 
 
 @pytest.fixture
@@ -178,3 +178,37 @@ def test_progress_bars_appear_on_a_terminal_only(shop):
             shown += os.read(screen, 4096)
         assert json.loads(process.stdout.read())["rows"] == 600
     os.close(screen)
+
+
+def test_goal_and_groups_are_flags(lpmt, shop, data):
+    query = ("search", shop.address, "--index", shop.path, "--vector=" + ",".join(map(str, data.queries[0])))
+    expected = Searcher(shop.store, shop.path).search(
+        data.queries[0], settings=QuerySettings(goal="answer"), group_by="tags", group_size=2, columns=[]
+    )
+    flags = ("--goal", "answer", "--group-by", "tags", "--group-size", 2)
+    assert lpmt(*query, *flags, "--json")[0]["results"] == expected.to_list()
+    assert "close match" in lpmt(*query, *flags, "--explain")
+    assert "goal must be" in lpmt(*query, "--goal", "best", status=2)
+    lpmt("reindex", shop.address, "--index", shop.path, "--goal", "similar")
+    assert lpmt("info", shop.path, "--json")["query_settings"]["goal"] == "similar"
+
+
+def test_info_says_when_a_rebuild_would_bring_a_better_ranking(lpmt, shop):
+    assert "--rebuild" in lpmt("info", ROOT / "tests/storage/fixtures/format-1/plain")
+    assert "--rebuild" not in lpmt("info", shop.path)
+
+
+def test_tune_takes_a_measure(lpmt, shop):
+    command = (
+        "tune",
+        shop.address,
+        "--index",
+        shop.path,
+        "--labels",
+        "tags",
+        "--max-queries",
+        20,
+        "--dry-run",
+    )
+    assert "P@20" in lpmt(*command, "--measure", "p@20", "--no-protect-hits")
+    assert "no measure 'hit@7'" in lpmt(*command, "--measure", "hit@7", status=2)

@@ -107,7 +107,7 @@ def test_a_gain_is_reported_and_tune_keeps_it_through_a_refresh(tmp_path):
 
 def test_a_loss_is_reported_and_tune_turns_reranking_off(tmp_path):
     store, relevance = one_relevant_row()
-    result = evaluate(store, **relevance)
+    result = evaluate(store, **relevance, query_settings=QuerySettings(guard=False))
     assert (result.methods["lpmt"].outcome, result.best) == ("hurts", "plain")
     assert re.search(r"It lowers .*hit@10", result.verdict)
     assert tune(store, tmp_path, **relevance).query_settings.plain_weight == 1

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lpmt_plugin.trials.measures import MEASURES, Ideal, paired_gains, score_ranking
+from lpmt_plugin.trials.measures import MEASURES, Gain, Ideal, Objective, paired_gains, score_ranking
 
 THEIRS = [ir_measures.parse_measure(name.replace("mAP", "AP").replace("hit", "Success")) for name in MEASURES]
 
@@ -26,3 +26,14 @@ def test_intervals_agree_with_scipy():
     after, before = np.random.default_rng(0).random((2, 30, len(MEASURES)))
     expected = stats.ttest_rel(after[:, 0], before[:, 0]).confidence_interval()
     assert paired_gains(after, before)["mAP"][1:] == pytest.approx(tuple(expected))
+
+
+def test_a_choice_may_not_clearly_lower_the_hit_rate():
+    gains = dict.fromkeys(MEASURES, Gain(0.02, 0.01, 0.03))
+    fewer_hits = gains | {"hit@10": Gain(-0.02, -0.03, -0.01)}
+    assert Objective.checked(None, True).is_met(gains | {"hit@10": Gain(-0.01, -0.03, 0.01)})
+    assert not Objective.checked(None, True).is_met(fewer_hits)
+    assert not Objective.checked("HIT@5", True).is_met(fewer_hits)
+    assert Objective.checked(None, False).is_met(fewer_hits)
+    assert Objective.checked("hit@5", True).is_met(gains | {"mAP": Gain(-0.02, -0.03, -0.01)})
+    assert not Objective.checked("hit@5", True).is_met(gains | {"hit@5": Gain(0.01, -0.01, 0.03)})

@@ -1,4 +1,4 @@
-"""Each sparse stage against the dense equations."""
+"""Each sparse stage of the "walk" ranking against the dense equations."""
 
 from types import SimpleNamespace
 
@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from lpmt_plugin import BuildSettings, Index, QuerySettings
@@ -17,7 +16,7 @@ from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.manifold.diffusion import affinity_graphs, diffuse, graph_weights
 from lpmt_plugin.manifold.transport import exact_costs
 from lpmt_plugin.manifold.walk import hop, hop_table
-from lpmt_plugin.manifold.whitening import fit_axes, whiten
+from lpmt_plugin.manifold.whitening_fit import fit_whitening
 from tests.reference import lpmt as dense
 from tests.support import clusters
 
@@ -34,24 +33,10 @@ def spread_out(nodes, mass):
 @pytest.fixture(scope="module")
 def built():
     """An index, and the whole dense pipeline on the same vectors."""
-    index = Index.build(POINTS, metric="l2", settings=BuildSettings(whitening_rank=0))
+    index = Index.build(POINTS, metric="l2", settings=BuildSettings(ranking="walk", whitening_rank=0))
     graph = index._contents.graph
     distances = cdist(graph.vectors, graph.vectors)
-    pattern = dense.nearest(distances, 16) | dense.nearest(distances, 16).T | np.eye(ROWS, dtype=bool)
-    f, beta = dense.masked_diffusion(list(dense.graphs(distances, 6)), pattern, 0.8, 2, 4)
-    local, states = dense.states(f, distances, 16, 4, 2, 16)
-    asked = dense.nearest(distances, 10)
-    linked, transport = asked | asked.T, np.zeros((ROWS, ROWS))
-    transport[linked] = [
-        dense.relaxed_transport(states[i], states[j], distances) for i, j in np.argwhere(linked)
-    ]
-    units = np.median(transport[transport > 0]), np.median(distances[linked])
-
-    def price(transport, length, mutual):
-        return (0.7 * transport / units[0] + 0.3 * length / units[1]) * np.where(mutual, 1, 1.2)
-
-    costs = price(transport, distances, asked & asked.T) * linked
-    return SimpleNamespace(**locals())
+    return SimpleNamespace(index=index, graph=graph, **vars(dense.Graph(distances)))
 
 
 def test_diffusion_on_a_full_pattern_solves_the_sylvester_equation():
@@ -75,7 +60,9 @@ def test_graph_weights_agree_with_a_general_solver(roughness):
 
 def test_whitening_is_a_linear_map():
     neighbors = find_neighbors(POINTS, 16, Executor())
-    _, whitened = whiten(POINTS, neighbors, fit_axes(POINTS, neighbors.nodes, 6, 3), Executor())
+    _, _, whitened = fit_whitening(
+        POINTS, neighbors, BuildSettings(ranking="walk", whitening_rank=3), Executor()
+    )
     mapped = POINTS @ dense.whitening(POINTS.astype(np.float64), 6, 3)
     expected = np.take_along_axis(cdist(mapped, mapped), neighbors.nodes.astype(int), axis=1)
     np.testing.assert_allclose(whitened.distances, np.sort(expected, axis=1), rtol=1e-4)
@@ -97,7 +84,7 @@ def test_exact_transport_is_the_linear_programme_and_bounds_the_relaxed(built):
     for row in range(0, ROWS, 15):
         targets = graph.neighbors[row, :10]
         live, state = built.index._contents.live_graph, (graph.state_nodes[row], graph.state_mass[row])
-        ours = exact_costs(live.vectors, *state, live.state_nodes, live.state_mass, targets)
+        ours = exact_costs(live.points, *state, live.state_nodes, live.state_mass, targets)
         expected = [
             dense.exact_transport(built.states[row], built.states[other], built.distances)
             for other in targets
@@ -113,15 +100,7 @@ def test_a_query_scores_as_by_dijkstra_on_the_dense_graph(built, exponent, weigh
         away = cdist(
             built.index._contents.collection.space.prepare_queries(query[None]), built.graph.vectors
         )[0]
-        state = dense.query_state(away, built.distances, built.local, 6, 16, 4, 2, 16)
-        near, costs = np.argsort(away)[:10], np.pad(built.costs, (0, 1))
-        transport = np.array(
-            [dense.relaxed_transport(state, built.states[row], built.distances) for row in near]
-        )
-        costs[-1, near] = built.price(
-            transport, away[near], away[near] <= dense.radius(built.distances, 10)[near]
-        )
-        walked = dijkstra(csr_array(costs**exponent), indices=ROWS)[:-1] ** (1 / exponent)
+        near, walked = np.argsort(away), dense.walk(built, away, exponent)
         expected = (1 - weight) * walked + weight * away / built.units[1]
         expected[near[0]] *= (away[near[0]] / away[near[1]]) ** 2
 

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.linalg import solve_sylvester
 from scipy.optimize import linprog, minimize
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 
@@ -113,3 +115,34 @@ def relaxed_transport(a, b, ground):
         return 0.0
     between = ground[np.ix_(gives, takes)]
     return max((a - b)[gives] @ between.min(axis=1), (b - a)[takes] @ between.min(axis=0))
+
+
+class Graph:
+    """Every stage of the job under the default settings, from the distances between the rows."""
+
+    def __init__(self, distances):
+        listed, asked = nearest(distances, 16), nearest(distances, 10)
+        pattern, linked = listed | listed.T | np.eye(len(distances), dtype=bool), asked | asked.T
+        f, self.beta = masked_diffusion(list(graphs(distances, 6)), pattern, 0.8, 2, 4)
+        self.distances, (self.local, self.states) = distances, states(f, distances, 16, 4, 2, 16)
+        self.transport = np.zeros(distances.shape)
+        self.transport[linked] = [
+            relaxed_transport(self.states[i], self.states[j], distances) for i, j in np.argwhere(linked)
+        ]
+        self.units = np.median(self.transport[self.transport > 0]), np.median(distances[linked])
+        self.costs = link_costs(self, self.transport, distances, asked & asked.T) * linked
+
+
+def link_costs(graph, transport, length, mutual):
+    return (0.7 * transport / graph.units[0] + 0.3 * length / graph.units[1]) * np.where(mutual, 1, 1.2)
+
+
+def walk(graph, to_query, exponent):
+    """T for every row, by scipy's Dijkstra."""
+    state = query_state(to_query, graph.distances, graph.local, 6, 16, 4, 2, 16)
+    near, costs = np.argsort(to_query)[:10], np.pad(graph.costs, (0, 1))
+    transport = np.array([relaxed_transport(state, graph.states[row], graph.distances) for row in near])
+    costs[-1, near] = link_costs(
+        graph, transport, to_query[near], to_query[near] <= radius(graph.distances, 10)[near]
+    )
+    return dijkstra(csr_array(costs**exponent), indices=len(to_query))[:-1] ** (1 / exponent)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from benchmarks.serving import served
 from benchmarks.stores import lance_table
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Index, Searcher, reindex
+from lpmt_plugin import Index, QuerySettings, Searcher, reindex
 from lpmt_plugin.server.running import resolve
 from tests.support import LPMT, clusters, run
 
@@ -38,6 +38,7 @@ def api(tmp_path_factory, data):
         folder,
         data.vectors,
         price=range(600),
+        shelf=[row % 3 for row in range(600)],
         note=[f"it's {row}" for row in range(600)],
         odd=[float("nan")] * 600,
     )
@@ -45,6 +46,18 @@ def api(tmp_path_factory, data):
     with client_of(folder / "rows.lance", "--index", folder / "index") as client:
         client.searcher = Searcher(store, folder / "index")
         yield client
+
+
+def test_a_request_names_its_goal_and_its_groups(api):
+    answer = QuerySettings(goal="answer")
+    body = {"vector": VECTOR, "goal": "answer", "group_by": "shelf", "group_size": 2, "explain": True}
+    expected = api.searcher.search(VECTOR, settings=answer, group_by="shelf", group_size=2, explain=True)
+    assert api.post("/v1/search", json=body).json()["results"] == expected.to_list()
+    assert len(expected) == 6
+    body = {"vector": VECTOR, "candidate_ids": list(range(600)), "goal": "answer", "k": 10}
+    expected = api.searcher.index.rerank(VECTOR, range(600), 10, settings=answer)
+    assert api.post("/v1/rerank", json=body).json()["results"] == expected.to_list()
+    assert api.post("/v1/rerank", json={**body, "goal": "best"}).status_code == 422
 
 
 def test_search_answers_as_the_library_does(api, data):

@@ -75,6 +75,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             if noise == "random"
             else bytes([255 * (noise == "ones")]) * array.nbytes
         )
+        file.unlink()  # an earlier searcher may still read its mapping, which writing in place would cut short
         np.save(file, np.frombuffer(junk, array.dtype).reshape(array.shape))
         resign(path, file, array)
         index = Index.load(path)
@@ -88,6 +89,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             with suppress(LPMTError):
                 call(index)
                 refused -= 1
+        file.unlink()
         np.save(file, array)
         resign(path, file, array)
     assert refused >= 4

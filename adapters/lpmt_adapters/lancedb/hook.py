@@ -16,6 +16,8 @@ from lpmt_plugin import Index, InputError, QuerySettings
 from lpmt_plugin.extension import (
     MAX_K,
     Array,
+    GroupBy,
+    Grouping,
     ResultOrder,
     StrPath,
     arrow_numbers,
@@ -46,6 +48,8 @@ class LPMTReranker(Reranker):
         vector_column: likewise, or ``vector``. A new row keeps the place that LanceDB gave it, and so does a
             changed row if this column is selected.
         top_k: how many rows to keep for each query; all by default.
+        group_by: a selected column, or a function of the id. At most ``group_size`` rows of each value are kept.
+            A reranker sees only the search's ``limit`` rows, so set that well above ``top_k``.
         return_score: ``"all"`` keeps the scores of both searches in a hybrid query.
     """
 
@@ -58,6 +62,8 @@ class LPMTReranker(Reranker):
         top_k: int | None = None,
         settings: QuerySettings | None = None,
         return_score: str = "relevance",
+        group_by: GroupBy | None = None,
+        group_size: int = 1,
     ) -> None:
         if return_score not in ("relevance", "all"):
             raise InputError(f"return_score must be 'relevance' or 'all'; got {return_score!r}.")
@@ -69,6 +75,7 @@ class LPMTReranker(Reranker):
         self.vector_column = vector_column or indexed.get("vector_column", "vector")
         self.top_k = None if top_k is None else checked_count("top_k", top_k, 1, MAX_K)
         self.settings = settings
+        self._grouping = Grouping.checked(group_by, group_size)
         self._queries: Array | None = None
         self._offset = 0
 
@@ -88,19 +95,19 @@ class LPMTReranker(Reranker):
         return bound, "score"
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
-        order, scores = self._rank(query, vector_results, self._page())
+        order, scores = self._rank(query, vector_results)
         if _RELEVANCE in vector_results.schema.names:
             vector_results = vector_results.drop_columns(_RELEVANCE)
         return take_rows(vector_results, order).append_column(_RELEVANCE, arrow_numbers(scores))
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """Reciprocal rank fusion of the reranked vector results with the full-text results."""
-        reranked = vector_results.take(self._rank(query, vector_results, slice(None))[0])
+        reranked = vector_results.take(self._unpaged()._rank(query, vector_results)[0])
         fused = RRFReranker(return_score=self.score).rerank_hybrid(query, reranked, fts_results)
         # LanceDB skips a hybrid query's offset after this returns, and tells it to no reranker.
         caller = sys._getframe(1)
         skipped = caller.f_locals.get("offset") if caller.f_code.co_name == "_combine_hybrid_results" else 0
-        return fused[self._page(skipped or 0)]
+        return take_rows(fused, self._page(fused, np.arange(len(fused)), skipped or 0))
 
     def rerank_fts(self, query: str, fts_results: pa.Table) -> pa.Table:
         """Order full-text matches by their vectors. The query is the bound one, or else the embedded text."""
@@ -114,51 +121,67 @@ class LPMTReranker(Reranker):
     def rerank_multivector(
         self, vector_results: Any, query: str | None, deduplicate: bool = False
     ) -> pa.Table:
-        """As LanceDB's own, but ``top_k`` counts the rows that remain after duplicates are dropped."""
+        """As LanceDB's own, but groups and ``top_k`` count the rows that remain after duplicates are dropped."""
+        merged = Reranker.rerank_multivector(self._unpaged(), vector_results, query, deduplicate)
+        return take_rows(merged, self._page(merged, np.arange(len(merged))))
+
+    def _unpaged(self) -> Self:
         whole = copy.copy(self)
-        whole.top_k, whole._offset = None, 0
-        return Reranker.rerank_multivector(whole, vector_results, query, deduplicate)[self._page()]
+        whole.top_k, whole._offset, whole._grouping = None, 0, None
+        return whole
 
-    def _page(self, skipped_later: int = 0) -> slice:
-        return slice(self._offset, self.top_k and self._offset + skipped_later + self.top_k)
+    def _page(self, results: pa.Table, order: Array, skipped_later: int = 0) -> Array:
+        """Which places of ``order``, a ranking of ``results``, make up the page."""
+        places = np.arange(len(order))
+        if self._grouping is not None and len(order):
+            places = self._grouping.kept(
+                lambda: self._column(results, self.id_column).take(order).to_pylist(),
+                lambda name: self._column(results, name).take(order).to_pylist(),
+            )
+        return places[self._offset : self.top_k and self._offset + skipped_later + self.top_k]
 
-    def _rank(self, text: str | None, results: pa.Table, page: slice) -> tuple[Array, Array]:
+    def _column(self, results: pa.Table, name: str) -> pa.ChunkedArray:
+        if (column := arrow_column(results, name)) is None:
+            argument = "id_column" if name == self.id_column else "group_by"
+            remedy = "Call .with_row_id(True)" if name == ROW_ID else f"Select it, or set {argument}"
+            raise InputError(
+                f"The results have no column {name!r}, only {', '.join(results.schema.names)}. {remedy}."
+            )
+        return column
+
+    def _rank(self, text: str | None, results: pa.Table) -> tuple[Array, Array]:
         """The positions of the rows to keep, best first for each query, and their relevance."""
         if len(results) == 0:
             return np.empty(0, np.int64), np.empty(0, np.float32)
-        names = results.schema.names
-        if arrow_column(results, self.id_column) is None:
-            remedy = "Call .with_row_id(True)" if self.id_column == ROW_ID else "Select it, or set id_column"
-            raise InputError(
-                f"The results have no column {self.id_column!r}, only {', '.join(names)}. {remedy}."
-            )
         queries = self._embed(text, results) if self._queries is None else self._queries
-        asked = results["query_index"].to_numpy() if "query_index" in names else None
+        asked = results["query_index"].to_numpy() if "query_index" in results.schema.names else None
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results, page)
+            return self._rank_one(queries[0], results)
         orders, scores = [], []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
-            order, relevance = self._rank_one(query, results.take(own), page)
+            order, relevance = self._rank_one(query, results.take(own))
             orders.append(own[order])
             scores.append(relevance)
         return np.concatenate(orders), np.concatenate(scores)
 
-    def _rank_one(self, query: Array, results: pa.Table, page: slice) -> tuple[Array, Array]:
-        ids, vectors = (arrow_column(results, name) for name in (self.id_column, self.vector_column))
-        assert ids is not None
+    def _rank_one(self, query: Array, results: pa.Table) -> tuple[Array, Array]:
+        ids, vectors = self._column(results, self.id_column), arrow_column(results, self.vector_column)
         if ids.null_count:
             # A row with no id is not in the index, so it keeps its place.
             places = np.flatnonzero(ids.is_valid().to_numpy())
             order, relevance = np.arange(len(ids)), np.ones(len(ids), np.float32)
-            own, relevance[places] = self._rank_one(query, results.take(places), slice(None))
-            order[places] = places[own]
-            return order[page], np.minimum.accumulate(relevance)[page]
-        given = () if vectors is None else as_matrix(vectors, len(query), "candidate vectors")
-        order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings, page.stop)
-        return order[page], 1 / (1 + scores[page])
+            own, relevance[places] = self._unpaged()._rank_one(query, results.take(places))
+            order[places], relevance = places[own], np.minimum.accumulate(relevance)
+        else:
+            given = () if vectors is None else as_matrix(vectors, len(query), "candidate vectors")
+            depth = None if self._grouping else self.top_k and self._offset + self.top_k
+            order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings, depth)
+            relevance = 1 / (1 + scores)
+        page = self._page(results, order)
+        return order[page], relevance[page]
 
     def _embedding_function(self, results: pa.Table) -> Any:
         described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)

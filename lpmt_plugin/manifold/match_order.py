@@ -1,0 +1,162 @@
+"""The match order: the chance P(i) that each of the query's seeds is its one right answer.
+
+With n(x) = (x − x₁)/(x₁₆ − x₁) over the seeds, where x_j is the j-th smallest value,
+
+    m(i) = n( ⅓·n(d(q,i)² − h(i)/4) + ⅔·n(d_w(q,i)² − h_w(i)/4 − 0.15·s(i)) )          P = softmax(−4·m)
+
+h and h_w discount the collection's hubs. s(i), the mean of d_w(i,j)² over the seeds j, discounts what the seeds have
+in common. The plain weight θ mixes n(d²) into m.
+
+Some seeds are *certain*, and come first in plain order: a copy of the query; those that a noisy copy may have
+come from; and all of them if the query is far from every row, since the graph then says nothing about where it lies.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.containers import offer
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
+from lpmt_plugin._util.tables import row_of
+from lpmt_plugin.manifold.attachment import Attachment
+from lpmt_plugin.manifold.centroid import Centroid, distance_from, finish, include
+from lpmt_plugin.manifold.hubness import PLAIN_SPREAD, WHITENED_SPREAD
+from lpmt_plugin.manifold.live_graph import LiveGraph
+from lpmt_plugin.manifold.members import Eligible, push_rows
+from lpmt_plugin.manifold.noise import damped_share
+from lpmt_plugin.manifold.scoring import Blend
+from lpmt_plugin.manifold.whitening import whitened
+
+SCALE_RANK = 16
+"""Each query's costs are measured against their 16th smallest value."""
+
+_WHITENED_SHARE, _HUB_DISCOUNT, _SHARED_DISCOUNT, _SHARPNESS = 2 / 3, 0.25, 0.15, 4.0
+_COPY_RATIO = 0.1
+"""A row that is this much nearer than the next is a copy, whatever the difference looks like."""
+
+_FAR_RATIO = 2.0
+"""A query is far if its seeds are this many times farther from it than from their own neighbours."""
+
+_NOISE_REACH = 32
+"""Under noise in d dimensions, a row beyond d₁²·(1 + 32/d) is e¹⁶ times less likely a source than the nearest."""
+
+
+class Matches(NamedTuple):
+    """The seeds that have a row, in plain order. m is the most seeds that a query has."""
+
+    nodes: Array  # (m,) uint32
+    distances: Array  # (m,) float32: d
+    chances: Array  # (m,) float64: P
+    costs: Array  # (3, m) float64, scratch
+    smallest: Array  # (SCALE_RANK,) float64, scratch
+    items: Array  # (SCALE_RANK,) int64, scratch
+
+    @staticmethod
+    def for_seeds(count: int) -> "Matches":
+        return Matches(
+            nodes=np.empty(count, np.uint32),
+            distances=np.empty(count, np.float32),
+            chances=np.empty(count),
+            costs=np.empty((3, count)),
+            smallest=np.empty(SCALE_RANK),
+            items=np.empty(SCALE_RANK, np.int64),
+        )
+
+
+@inlined_kernel
+def scale_of(work: Matches, values: Array) -> float:
+    """x₁₆, or the largest of fewer values. ``work.smallest[0]`` is left as x₁."""
+    count = np.intp(0)
+    for j in range(len(values)):
+        count = offer(work.items, work.smallest, count, j, np.float64(values[j]))
+    return work.smallest[count - 1]
+
+
+@kernel
+def _normalise(work: Matches, values: Array) -> None:
+    """Replace x with n(x)."""
+    spread = max(scale_of(work, values) - work.smallest[0], 1e-30)
+    for j in range(len(values)):
+        values[j] = (values[j] - work.smallest[0]) / spread
+
+
+@checked_kernel
+def list_matches(live: Eligible, attached: Attachment, spare: Array, out: Matches) -> int:
+    """Copy the seeds that have a row, and return how many. The old version of an edited row must take no chance."""
+    count = 0
+    for j in range(attached.seed_count[0]):
+        if push_rows(live, np.int64(attached.seeds[j]), np.float32(0), np.intp(1), spare, np.intp(0)):
+            out.nodes[count], out.distances[count] = attached.seeds[j], attached.seed_distances[j]
+            count += 1
+    return count
+
+
+@checked_kernel
+def count_certain(
+    graph: LiveGraph, blend: Blend, query: Array, coordinates: Array, matches: Matches, count: int
+) -> int:
+    """How many of the first ``count`` matches are certain."""
+    if count < 2:
+        return count
+    nearest, distances = matches.nodes[0], matches.distances
+    if distances[0] <= _COPY_RATIO * distances[1]:
+        return 1
+    if not blend.guard:
+        return 0
+    excess = 0.0
+    for j in range(count):
+        excess += distances[j] - _FAR_RATIO * np.sqrt(row_of(graph.spreads, matches.nodes[j])[PLAIN_SPREAD])
+    if excess > 0:
+        return count
+    row = row_of(graph.vectors, nearest)
+    share = damped_share(
+        len(graph.whitening.axes), query, coordinates, row, row_of(graph.whitening_coordinates, nearest)
+    )
+    certain, reach = 0, distances[0] * np.sqrt(1 + _NOISE_REACH / len(query))
+    while share < blend.noise_threshold and certain < count and distances[certain] <= reach:
+        certain += 1
+    return certain
+
+
+@checked_kernel
+def fill_chances(
+    graph: LiveGraph, blend: Blend, centroid: Centroid, own: Array, matches: Matches, start: int, stop: int
+) -> None:
+    """Set P for the matches ``start:stop``, which are not empty. ``own`` are the query's coordinates."""
+    nodes, chances, total = matches.nodes[start:stop], matches.chances[start:stop], 0.0
+    plain, cost, other = (
+        matches.costs[0][start:stop],
+        matches.costs[1][start:stop],
+        matches.costs[2][start:stop],
+    )
+    for node in nodes:
+        vector, coordinates = row_of(graph.vectors, node), row_of(graph.whitening_coordinates, node)
+        total = include(centroid, total, vector, coordinates, 1 / len(nodes))
+    # The mean of d_w(i,j)² over j is a constant plus ‖mean z‖ times the squared distance from the centroid.
+    length = finish(graph, centroid, total)
+    for j in range(len(nodes)):
+        spreads, shared = (
+            row_of(graph.spreads, nodes[j]),
+            length * distance_from(graph, centroid, nodes[j]) ** 2,
+        )
+        plain[j] = np.float64(matches.distances[start + j]) ** 2
+        cost[j] = plain[j] - _HUB_DISCOUNT * spreads[PLAIN_SPREAD]
+        coordinates = row_of(graph.whitening_coordinates, nodes[j])
+        other[j] = (
+            np.float64(whitened(matches.distances[start + j], own, coordinates, graph.whitening.lift)) ** 2
+        )
+        other[j] -= _HUB_DISCOUNT * spreads[WHITENED_SPREAD] + _SHARED_DISCOUNT * shared
+    for values in (plain, cost, other):
+        _normalise(matches, values)
+    for j in range(len(nodes)):
+        cost[j] += _WHITENED_SHARE * (other[j] - cost[j])
+        cost[j] += (1 - blend.walk_weight) * (plain[j] - cost[j])
+    _normalise(matches, cost)
+    total = 0.0
+    for j in range(len(nodes)):
+        # An exponent that underflowed would lose the order of the last matches.
+        chances[j] = np.exp(-_SHARPNESS * min(cost[j], 20 + np.log1p(cost[j])))
+        total += chances[j]
+    for j in range(len(nodes)):
+        chances[j] /= total

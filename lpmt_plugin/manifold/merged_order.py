@@ -1,0 +1,172 @@
+"""The "merged" ranking: a row that stands out as a match keeps its place, and the rest of the page follows the graph.
+
+    merit(i) = P(i) + γ/(1 + rank(i)/15)          score(i) = −ln(merit(i)/(1 + γ))
+
+P is the chance from the match order, and the rank, from 0, is that in the group order. Only the first 24 ranks are
+worked out before any row is released. A match that is not among them counts as rank 48, and if its merit is then
+still below that of rank 24, it waits for its own rank and its chance is dropped. Certain matches have the score 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.containers import drop_first, item_of, offer, pack, priority_of
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
+from lpmt_plugin.ann.beam import MISSING
+from lpmt_plugin.manifold.attachment import Attachment
+from lpmt_plugin.manifold.centroid import Centroid
+from lpmt_plugin.manifold.group_order import FIRST_NODES, RANKED, Expansion, begin_group_order, next_in_group
+from lpmt_plugin.manifold.live_graph import LiveGraph
+from lpmt_plugin.manifold.match_order import Matches, count_certain, fill_chances, list_matches
+from lpmt_plugin.manifold.members import Eligible, push_rows
+from lpmt_plugin.manifold.scoring import Blend, Waiting
+from lpmt_plugin.manifold.walk import Walk
+
+GROUP_WEIGHTS = {"answer": 0.0, "balanced": 0.2, "similar": 1.0}
+"""γ for each goal."""
+
+_MERGED_RANKS, _HALVING_RANK = 24, 15.0
+_NO_BUDGET = 2**62
+_HEAD, _RELEASED, _TIED, _SCORE = range(4, 8)
+"""What the merge keeps in ``Waiting.progress``, after the group order's counts."""
+
+
+class Merge(NamedTuple):
+    """Scratch for one query. The *head* is the nodes that the merge orders; the group order follows it."""
+
+    matches: Matches
+    expansion: Expansion
+    head: Array  # int64 of (distance, node), best first
+    head_scores: Array  # float32
+    placed: Array  # (m,) bool: whether a match is in the head
+    matched: (
+        Array  # (m,) int64: the nodes that owe their place more to the match order than to the walk, or −1
+    )
+
+    @staticmethod
+    def for_graph(graph: LiveGraph, seeds: int) -> "Merge":
+        centroid = Centroid(np.empty_like(graph.whitening.mean), np.empty(graph.whitening.width, np.float32))
+        return Merge(
+            Matches.for_seeds(seeds),
+            Expansion(centroid, np.empty(3, np.float32), np.empty(FIRST_NODES, np.float32)),
+            np.empty(seeds + _MERGED_RANKS, np.int64),
+            np.empty(seeds + _MERGED_RANKS, np.float32),
+            np.empty(seeds, np.bool_),
+            np.full(seeds, -1),
+        )
+
+
+@inlined_kernel
+def _group_merit(blend: Blend, rank: int) -> float:
+    return blend.group_weight / (1 + rank / _HALVING_RANK)
+
+
+@inlined_kernel
+def _score(blend: Blend, merit: float) -> np.float32:
+    return np.float32(max(-np.log(merit / (1 + blend.group_weight)), 1e-6))
+
+
+@inlined_kernel
+def _match_of(merge: Merge, node: int) -> int:
+    """The place of a node among the matches, or −1."""
+    for j in range(len(merge.placed)):
+        if merge.matches.nodes[j] == node:
+            return j
+    return -1
+
+
+@inlined_kernel
+def _place_match(merge: Merge, j: int, size: int, score: np.float32) -> int:
+    """Add a match to a head of ``size`` nodes, and return the new size."""
+    node, distance = merge.matches.nodes[j], merge.matches.distances[j]
+    merge.placed[j], merge.matched[j] = True, node
+    return offer(merge.head, merge.head_scores, size, pack(distance, node), score)
+
+
+@checked_kernel
+def _order_head(
+    graph: LiveGraph,
+    live: Eligible,
+    attached: Attachment,
+    walk: Walk,
+    waiting: Waiting,
+    merge: Merge,
+    blend: Blend,
+    query: Array,
+) -> int:
+    """Begin the stream, and return the size of the head."""
+    matches, size = merge.matches, np.intp(0)
+    count = list_matches(live, attached, waiting.tied, matches)
+    certain = count_certain(graph, blend, query, attached.coordinates, matches, count)
+    if not blend.guard and blend.group_weight:
+        count = certain
+    if certain < count:
+        fill_chances(graph, blend, merge.expansion.centroid, attached.coordinates, matches, certain, count)
+    matches.nodes[count:], merge.placed[:], merge.matched[:] = MISSING, False, -1
+    for j in range(certain):
+        size = _place_match(merge, j, size, np.float32(0))
+
+    if blend.group_weight:
+        begin_group_order(graph, attached, walk, waiting, blend, query, matches, merge.expansion)
+    for rank in range(_MERGED_RANKS if blend.group_weight else 0):
+        entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, _NO_BUDGET)
+        if entry < 0:
+            break
+        j, merit = _match_of(merge, item_of(entry)), _group_merit(blend, rank)
+        if j < 0:
+            size = offer(merge.head, merge.head_scores, size, entry, _score(blend, merit))
+        elif j >= certain:
+            size = _place_match(merge, j, size, _score(blend, matches.chances[j] + merit))
+            if matches.chances[j] < merit:
+                merge.matched[j] = -1
+    for j in range(certain, count):
+        merit = matches.chances[j] + _group_merit(blend, 2 * _MERGED_RANKS)
+        if not merge.placed[j] and merit > _group_merit(blend, _MERGED_RANKS):
+            size = _place_match(merge, j, size, _score(blend, merit))
+    return int(size)
+
+
+@checked_kernel
+def next_merged_rows(
+    graph: LiveGraph,
+    live: Eligible,
+    eligible: Eligible,
+    attached: Attachment,
+    walk: Walk,
+    waiting: Waiting,
+    merge: Merge,
+    blend: Blend,
+    query: Array,
+    limits: tuple[int, int],
+    found: int,
+    out: tuple[Array, Array, Array],
+) -> int:
+    """As ``walk_order.next_rows``. The order is that of all ``live`` rows, and only ``eligible`` ones are returned."""
+    (budget, most), (rows, scores, distances), progress = limits, out, waiting.progress
+    if found == 0:
+        progress[:] = 0
+        progress[_HEAD] = _order_head(graph, live, attached, walk, waiting, merge, blend, query)
+    tied, score = progress[_TIED], priority_of(progress[_SCORE])
+    while found < len(rows):
+        if tied:
+            rows[found], scores[found] = item_of(waiting.tied[0]), score
+            distances[found] = priority_of(waiting.tied[0])
+            tied, found = drop_first(waiting.tied, tied), found + 1
+            continue
+        if progress[_RELEASED] < progress[_HEAD]:
+            entry, score = merge.head[progress[_RELEASED]], merge.head_scores[progress[_RELEASED]]
+            progress[_RELEASED] += 1
+        else:
+            entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, budget)
+            if entry < 0:
+                break
+            if priority_of(entry) <= attached.seed_distances[attached.seed_count[0] - 1]:
+                j = _match_of(merge, item_of(entry))
+                if j >= 0 and merge.placed[j]:
+                    continue
+            score = _score(blend, _group_merit(blend, progress[RANKED] - 1))
+        tied = push_rows(eligible, item_of(entry), priority_of(entry), most, waiting.tied, tied)
+    progress[_TIED], progress[_SCORE] = tied, pack(score, 0)
+    return found

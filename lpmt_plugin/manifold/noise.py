@@ -1,0 +1,49 @@
+"""Recognises a query that is a stored row plus noise. Plain distance is then the best guide to that row.
+
+Rows differ from their neighbours mostly along the whitening's axes, and so do real queries. Noise has no such
+preference. With x the nearest row and r = q − x, the damped share is ‖c(r)‖²/‖r‖². If q and x have the same length,
+as under cosine, scaling has added a multiple of x to r, and that part is taken out first.
+"""
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array, evenly_spaced
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin.manifold.whitening import Whitening
+
+_DEVIATIONS, _ROWS_BELOW, _SAMPLED_ROWS = 4, 0.1, 2048
+
+
+@kernel
+def damped_share(rank: int, vector: Array, coordinates: Array, row: Array, row_coordinates: Array) -> float:
+    """The damped share of a vector (d,) beside a row, given the coordinates of both."""
+    squared = along = length = 0.0
+    for i in range(len(vector)):
+        difference = vector[i] - row[i]
+        squared += difference * difference
+        along += difference * row[i]
+        length += row[i] * row[i]
+    same_length = abs(squared + 2 * along) < 1e-3 * length
+    slope, damped = along / length if same_length else 0.0, 0.0
+    for m in range(rank):
+        damped += (coordinates[m] - (1 + slope) * row_coordinates[m]) ** 2
+    return damped / max(squared - slope * along, 1e-30)
+
+
+def noise_threshold(vectors: Array, coordinates: Array, nearest: Array, whitening: Whitening) -> float:
+    """The damped share below which a difference counts as noise, given each row's ``nearest`` other row.
+
+    It is four standard deviations above the mean for isotropic noise, unless more than a tenth of the rows would then
+    count as noisy copies of their nearest. It is 0 if the rows' own differences cannot be told from noise.
+    """
+    rank, dimension = whitening.axes.shape
+    damping = np.square(whitening.axes, dtype=np.float64).sum(axis=1)
+    mean = damping.sum() / dimension
+    deviation = np.sqrt(2 * max(np.square(damping).sum() / dimension - mean**2, 0) / (dimension + 2))
+    own = [
+        damped_share(rank, vectors[row], coordinates[row], vectors[nearest[row]], coordinates[nearest[row]])
+        for row in evenly_spaced(len(vectors), _SAMPLED_ROWS)
+    ]
+    if np.median(own) < mean + _DEVIATIONS / 2 * deviation:
+        return 0.0
+    return float(min(mean + _DEVIATIONS * deviation, np.quantile(own, _ROWS_BELOW)))

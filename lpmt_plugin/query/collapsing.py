@@ -1,0 +1,43 @@
+"""``group_by``: keeps only the first few rows that share a value, such as the chunks of one document."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.limits import MAX_K, checked_count
+from lpmt_plugin.errors import InputError
+
+GroupBy: TypeAlias = str | Callable[[Any], Any]
+"""A column's name, or a function from a row's id to its group."""
+
+
+class Grouping(NamedTuple):
+    """At most ``size`` rows of each group. A row whose value is null or NaN belongs to no group, and is always kept."""
+
+    by: GroupBy
+    size: int
+
+    @staticmethod
+    def checked(by: GroupBy | None, size: int) -> "Grouping | None":
+        size = checked_count("group_size", size, 1, MAX_K)
+        if by is None and size != 1:
+            raise InputError("group_size limits the rows of each group, so it needs group_by too.")
+        if not (by is None or callable(by) or (isinstance(by, str) and by)):
+            raise InputError(f"group_by must be a column's name or a function of the id; got {by!r}.")
+        return None if by is None else Grouping(by, size)
+
+    def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
+        """The positions of the ranked rows to keep, given ways to read their ids and their values in a column."""
+        counts: Counter[Hashable] = Counter()
+        positions = []
+        for position, value in enumerate(
+            column(self.by) if isinstance(self.by, str) else map(self.by, ids())
+        ):
+            key = repr(value) if isinstance(value, list | dict) else value
+            counts[key] += 1
+            if key is None or key != key or counts[key] <= self.size:
+                positions.append(position)
+        return np.array(positions, np.int64)

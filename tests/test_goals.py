@@ -1,0 +1,85 @@
+"""What the "merged" ranking promises under every goal, and that an index keeps the ranking that it has."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import BuildSettings, Index, InputError, QuerySettings, Searcher, reindex
+from tests.support import ROOT, clusters, cosine_order, same_hits
+
+GOALS = ("balanced", "answer", "similar")
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+@pytest.mark.parametrize("goal", GOALS)
+def test_the_invariants(data, metric, goal):
+    store, settings = ArrayStore(data.vectors, metric=metric), QuerySettings(goal=goal)
+    searcher = Searcher(store, Index.build(data.vectors, metric=metric), settings=settings)
+    for query in data.queries:
+        whole = searcher.search(query, 600)
+        assert sorted(whole.ids) == list(range(600))
+        assert (np.diff(whole.distances) >= 0).all()
+        assert all(same_hits(searcher.search(query, k), whole[:k]) for k in (1, 10, 25, 100))
+        plain = searcher.search(query, 50, settings=QuerySettings(goal=goal, plain_weight=1))
+        assert plain.ids.tolist() == store.search(query[None], 50)[0].tolist()
+    assert [hits.ids[0] for hits in searcher.search_batch(data.vectors, 1)] == list(range(600))
+
+
+def test_a_far_query_keeps_plain_order():
+    vectors = clusters(spread=0.05).vectors
+    searcher = Searcher(ArrayStore(vectors), Index.build(vectors))
+    for query in np.random.default_rng(1).normal(size=(20, 16)):
+        assert searcher.search(query, 20).ids.tolist() == cosine_order(vectors, query)[:20].tolist()
+
+
+def test_a_deleted_row_takes_no_chance_from_the_others(data, tmp_path):
+    query, answer = data.queries[0], QuerySettings(goal="answer")
+    reindex(
+        ArrayStore(
+            np.vstack([data.vectors, (query + data.vectors[cosine_order(data.vectors, query)[0]]) / 2])
+        ),
+        tmp_path,
+    )
+    store = ArrayStore(data.vectors)
+    assert reindex(store, tmp_path).delta_rows == 1
+    hits = Searcher(store, tmp_path).search(query, 23, settings=answer)
+    assert np.exp(-hits.distances).sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_rows_on_one_ray_from_the_mean_stay_apart():
+    """Normalising alone would lay a line's rows on top of each other."""
+    line = np.linspace(0, 1, 500)[:, None] * np.ones(8) + 1e-4 * np.random.default_rng(0).normal(
+        size=(500, 8)
+    )
+    searcher = Searcher(ArrayStore(line, metric="l2"), Index.build(line, metric="l2"))
+    for row in (20, 250, 480):
+        assert np.abs(searcher.search((line[row] + line[row + 1]) / 2).ids - row).max() <= 10
+
+
+def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
+    path = shutil.copytree(ROOT / "tests/storage/fixtures/format-1/plain", tmp_path / "index")
+    vectors, _, queries, _ = clusters(60, dimension=8, classes=3, queries=3)
+    vectors[1] = vectors[0]
+    store, before = ArrayStore(vectors, 10 * np.arange(60), "l2"), Index.load(path)
+    with pytest.raises(InputError, match="--rebuild"):
+        Searcher(store, path).search(queries[0], settings=QuerySettings(goal="answer"))
+    with pytest.raises(InputError, match="--rebuild"):
+        reindex(store, path, query_settings={"goal": "answer"})
+    for links in (9, 10):
+        assert reindex(store, path, settings={"links": links}).action == "refreshed"
+    after = Index.load(path)
+    assert after.settings == BuildSettings(ranking="walk", whitening_rank=16)
+    for query in queries:
+        old, new = (each.rerank(query, [0], 60, expand=True) for each in (before, after))
+        assert old.ids.tolist() == new.ids.tolist()
+        np.testing.assert_allclose(old.distances, new.distances, rtol=1e-4)
+    reindex(store, path, rebuild=True)
+    assert Index.load(path).settings.ranking == "merged"
+
+
+@pytest.mark.parametrize("goal", ["Answer ", None, ["answer"]])
+def test_an_unknown_goal_is_refused(goal):
+    with pytest.raises(InputError, match="goal must be 'balanced', 'answer' or 'similar'"):
+        QuerySettings(goal=goal)

@@ -94,21 +94,25 @@ def _another_process_writing(write: Callable[..., None], address: str) -> Iterat
     finally:
         stop.set()
         writer.join()
+    assert writer.exitcode == 0, (
+        "the writer stopped early, so the figures are not those of a table being written"
+    )
 
 
-def _ratios(plain: Callable[[Array, str | None], object], searcher: Searcher) -> list[str]:
-    queries, cells = retrieval_set("banking77").queries[:100], []
-    for where in FILTERS.values():
-        tenants = itertools.cycle(np.random.default_rng(0).permutation(1000).tolist())
-        calls = [
-            lambda query, where=where, tenants=tenants: plain(query, where(next(tenants))),
-            lambda query, where=where, tenants=tenants: searcher.search(
-                query, 10, where(next(tenants)), columns=["text"]
-            ).to_arrow(),
-        ]
-        before, after = median_microseconds(calls, queries, 2)
-        cells.append(f"**{after / before:.2f}** of {before / 1000:.1f} ms")
-    return cells
+def _ratios(plain: Callable[[Array, str | None], object], searcher: Searcher, rounds: int = 2) -> list[str]:
+    """All the filters take turns, so that each meets the same table while writes make it slower."""
+
+    def ours(query: Array, where: str | None) -> object:
+        return searcher.search(query, 10, where, columns=["text"]).to_arrow()
+
+    tenants = itertools.cycle(np.random.default_rng(0).permutation(1000).tolist())
+    calls = [
+        lambda query, where=where, search=search: search(query, where(next(tenants)))
+        for where in FILTERS.values()
+        for search in (plain, ours)
+    ]
+    times = np.reshape(median_microseconds(calls, retrieval_set("banking77").queries[:100], rounds), (-1, 2))
+    return [f"**{after / before:.2f}** of {before / 1000:.1f} ms" for before, after in times]
 
 
 def _three_states(
@@ -124,7 +128,7 @@ def _three_states(
     change()
     columns.append(_ratios(plain, searcher))
     with _another_process_writing(write, address):
-        columns.append(_ratios(plain, searcher))
+        columns.append(_ratios(plain, searcher, rounds=1))
     return markdown(("filter", *STATES), zip(FILTERS, *columns, strict=True))
 
 

@@ -257,19 +257,24 @@ def _grouped(search: _Search, grouping: Grouping, vector: Array, query: Query) -
     """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
     named = list(search.columns or ())
     columns = list(dict.fromkeys([*named, grouping.by])) if isinstance(grouping.by, str) else named
-    depth, deepest = search.k, max(search.k, MAX_GROUPED_ROWS)
+    deepest = max(search.k, MAX_GROUPED_ROWS)
+    depth, explain = min(search.k * _ROWS_PER_GROUP, deepest), False
     while True:
-        depth = min(depth * _ROWS_PER_GROUP, deepest)
-        hits = _answer(search._replace(k=depth, offset=0, columns=columns), vector, query)
-        kept = grouping.kept(hits.ids.tolist, hits._column)
-        if len(kept) >= search.k or len(hits) < depth or depth == deepest:
+        # Explaining is slow, so it waits until the depth is known.
+        hits = _answer(search._replace(k=depth, offset=0, columns=columns, explain=explain), vector, query)
+        kept = grouping.kept(hits.ids.tolist, hits._column)[: search.k]
+        if len(kept) < search.k and len(hits) == depth < deepest:
+            depth = min(depth * _ROWS_PER_GROUP, deepest)
+        elif explain == search.explain:
             break
+        else:
+            explain, depth = True, int(kept.max(initial=0)) + 1 if len(kept) == search.k else depth
     if len(kept) < search.k and len(hits) == deepest:
         warnings.warn(
             f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
             stacklevel=4,
         )
-    hits = hits[kept[search.offset : search.k]]
+    hits = hits[kept[search.offset :]]
     hits._columns = hits._columns.select(named) if named and hits._columns is not None else None
     hits._store = search.bound.store if search.columns is None else None
     if hits.explanations:

@@ -110,6 +110,13 @@ class BuildSettings:
             one_way_penalty=1,
         )
 
+    def with_walk_ranking(self) -> Self:
+        """These settings as they are meant by code that predates ``ranking``, whose default rank was 16."""
+        if self.ranking == "walk":
+            return self
+        rank = 16 if self.whitening_rank == BuildSettings.whitening_rank else self.whitening_rank
+        return replace(self, ranking="walk", whitening_rank=rank)
+
     def at_scale(self, scale: float) -> Self:
         """These settings with the neighbourhood sizes at ``scale`` times their defaults."""
         default = BuildSettings()
@@ -181,8 +188,8 @@ def check_together(settings: BuildSettings, query_settings: QuerySettings) -> No
         None,
     ):
         raise InputError(
-            'goal and expansion_weight need the "merged" ranking, and this index has the "walk" ranking. '
-            "Run `lpmt reindex --rebuild`, or reindex(..., rebuild=True)."
+            'goal and expansion_weight need the "merged" ranking, but the "walk" ranking is in use. '
+            "Build with the default settings: for an existing index, run `lpmt reindex --rebuild`."
         )
 
 

@@ -58,6 +58,21 @@ def test_rows_on_one_ray_from_the_mean_stay_apart():
         assert np.abs(searcher.search((line[row] + line[row + 1]) / 2).ids - row).max() <= 10
 
 
+@pytest.mark.parametrize("factor", [1e3, 1e10])
+def test_an_outlier_does_not_take_the_gain_away(factor):
+    vectors, classes, queries, wanted = clusters(600, 32, 30, spread=1.6, queries=100)
+
+    def precision():
+        found = Searcher(ArrayStore(vectors, metric="l2"), Index.build(vectors, metric="l2")).search_batch(
+            queries, 20
+        )
+        return np.mean([classes[hits.ids] == label for hits, label in zip(found, wanted, strict=True)])
+
+    before = precision()
+    vectors[0] *= factor
+    assert precision() == pytest.approx(before, abs=0.02)
+
+
 def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
     path = shutil.copytree(ROOT / "tests/storage/fixtures/format-1/plain", tmp_path / "index")
     vectors, _, queries, _ = clusters(60, dimension=8, classes=3, queries=3)
@@ -67,8 +82,8 @@ def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
         Searcher(store, path).search(queries[0], settings=QuerySettings(goal="answer"))
     with pytest.raises(InputError, match="--rebuild"):
         reindex(store, path, query_settings={"goal": "answer"})
-    for links in (9, 10):
-        assert reindex(store, path, settings={"links": links}).action == "refreshed"
+    for settings in ({"links": 9}, BuildSettings()):
+        assert reindex(store, path, settings=settings).action == "refreshed"
     after = Index.load(path)
     assert after.settings == BuildSettings(ranking="walk", whitening_rank=16)
     for query in queries:

@@ -19,7 +19,7 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
-from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
+from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
 from lpmt_plugin.storage.locations import StrPath
 from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
@@ -69,6 +69,7 @@ def evaluate(
     )
     settings = settings or (indexed.settings if indexed else BuildSettings())
     query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
+    check_together(settings, query_settings)
     notes = []
     if query_settings.plain_weight == 1:
         query_settings = replace(query_settings, plain_weight=QuerySettings().plain_weight)

@@ -53,6 +53,8 @@ class Plan(NamedTuple):
     def settings_after(self, previous: Contents | None) -> tuple[BuildSettings, QuerySettings]:
         """The settings that the next generation gets, before any blend is chosen."""
         settings = updated(previous.settings if previous else BuildSettings(), self.settings)
+        if previous and previous.settings.ranking == "walk" and isinstance(self.settings, BuildSettings):
+            settings = settings.with_walk_ranking()
         query_settings = updated(
             previous.query_settings if previous else QuerySettings(), self.query_settings
         )

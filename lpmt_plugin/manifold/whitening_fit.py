@@ -27,27 +27,31 @@ def fit_whitening(
     if settings.ranking == "walk":
         whitening = _from_reciprocal_pairs(vectors, plain.nodes, settings)
         return whitening, *whiten(vectors, plain.nodes, whitening, listed, 0, executor)
-    rank = min(settings.whitening_rank, vectors.shape[1] - 1, len(vectors) // 4)
-    mean, dimension = (
-        vectors.mean(axis=0, dtype=np.float64).astype(np.float32),
-        intrinsic_dimension(plain.distances),
-    )
+    rows, dimension = _typical_rows(vectors), intrinsic_dimension(plain.distances)
+    rank = min(settings.whitening_rank, vectors.shape[1] - 1, len(rows) // 4)
     neighbors = plain
     for _ in range(settings.whitening_rounds):
-        whitening = _from_nearest(vectors, mean, neighbors.nodes, rank, dimension)
+        whitening = _from_nearest(vectors, rows, neighbors.nodes, rank, dimension)
         coordinates, neighbors = whiten(
             vectors, neighbors.nodes, whitening, listed, _SEARCH_BREADTH, executor
         )
     return whitening, coordinates, neighbors
 
 
-def _from_nearest(vectors: Array, mean: Array, nodes: Array, rank: int, dimension: float) -> Whitening:
-    """From each sampled row and its 4 nearest, with λ = max(ē/(8ρ²), e₁/100) and ē the mean eigenvalue.
+def _typical_rows(vectors: Array) -> Array:
+    """A sample without outliers. Under l2, one row of sentinel values would otherwise set the mean and every axis."""
+    rows = evenly_spaced(len(vectors), _SAMPLED_ROWS)
+    away = np.abs(vectors[rows] - np.median(vectors[rows[:: len(rows) // 256 + 1]], axis=0)).sum(axis=1)
+    return rows[away <= 10 * np.quantile(away, 0.9, method="lower")]
+
+
+def _from_nearest(vectors: Array, rows: Array, nodes: Array, rank: int, dimension: float) -> Whitening:
+    """From each of ``rows`` and its 4 nearest, with λ = max(ē/(8ρ²), e₁/100) and ē the mean eigenvalue.
 
     ρ is the mean d² of those pairs over that of any two rows. Where neighbours are far closer than other rows, their
     differences point along the data itself, and damping them would blur what sets groups apart.
     """
-    rows = evenly_spaced(len(vectors), _SAMPLED_ROWS)
+    mean = vectors[rows].mean(axis=0, dtype=np.float64).astype(np.float32)
     differences = vectors[nodes[rows, :_PAIRED_NEIGHBORS]]
     differences -= vectors[rows, None]
     differences, centred = differences.reshape(-1, len(mean)), vectors[rows] - mean

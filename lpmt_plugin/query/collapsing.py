@@ -1,5 +1,6 @@
 """``group_by``: keeps only the first few rows that share a value, such as the chunks of one document."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
@@ -31,13 +32,11 @@ class Grouping(NamedTuple):
 
     def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
         """The positions of the ranked rows to keep, given ways to read their ids and their values in a column."""
-        counts: Counter[Hashable] = Counter()
-        positions = []
-        for position, value in enumerate(
-            column(self.by) if isinstance(self.by, str) else map(self.by, ids())
-        ):
-            key = repr(value) if isinstance(value, list | dict) else value
+        by, counts, positions = self.by, Counter[Hashable](), []
+        values = column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
+        for position, value in enumerate(values):
+            key = value if isinstance(value, Hashable) else repr(value)
             counts[key] += 1
-            if key is None or key != key or counts[key] <= self.size:
+            if key is None or (isinstance(key, float) and math.isnan(key)) or counts[key] <= self.size:
                 positions.append(position)
         return np.array(positions, np.int64)

@@ -36,7 +36,7 @@ FILTERS: dict[str, Callable[[int], str | None]] = {
     ),
     "0.1%, a new tenant each query": lambda tenant: f"tenant = {tenant}",
 }
-STATES = ("unchanged", "after writes", "while written five times a second")
+STATES = ("unchanged", "after writes", "while written five times a second", "the same, 700 writes later")
 
 
 def text_like_rows(first: int, count: int) -> tuple[Array, Array, Array]:
@@ -72,8 +72,8 @@ def _write_postgres(address: str, ids: Array, vectors: Array, tenants: Array) ->
             copy.write_row([id_, str(vector), tenant, text])
 
 
-def _keep_writing(write: Callable[..., None], address: str, started: Any, stop: Any) -> None:
-    rows = text_like_rows(2 * ROWS, 10_000)
+def _keep_writing(write: Callable[..., None], address: str, first_id: int, started: Any, stop: Any) -> None:
+    rows = text_like_rows(first_id, 10_000)
     for first in itertools.count(0, 5):
         began = time.monotonic()
         write(address, *(each[first : first + 5] for each in rows))
@@ -83,10 +83,10 @@ def _keep_writing(write: Callable[..., None], address: str, started: Any, stop: 
 
 
 @contextmanager
-def _another_process_writing(write: Callable[..., None], address: str) -> Iterator[None]:
+def _another_process_writing(write: Callable[..., None], address: str, first_id: int) -> Iterator[None]:
     context = get_context("spawn")
     started, stop = context.Event(), context.Event()
-    writer = context.Process(target=_keep_writing, args=(write, address, started, stop))
+    writer = context.Process(target=_keep_writing, args=(write, address, first_id, started, stop))
     writer.start()
     try:
         started.wait()
@@ -99,7 +99,9 @@ def _another_process_writing(write: Callable[..., None], address: str) -> Iterat
     )
 
 
-def _ratios(plain: Callable[[Array, str | None], object], searcher: Searcher, rounds: int = 2) -> list[str]:
+def _ratios(
+    plain: Callable[[Array, str | None], object], searcher: Searcher, count: int = 100, rounds: int = 2
+) -> list[str]:
     """All the filters take turns, so that each meets the same table while writes make it slower."""
 
     def ours(query: Array, where: str | None) -> object:
@@ -111,7 +113,9 @@ def _ratios(plain: Callable[[Array, str | None], object], searcher: Searcher, ro
         for where in FILTERS.values()
         for search in (plain, ours)
     ]
-    times = np.reshape(median_microseconds(calls, retrieval_set("banking77").queries[:100], rounds), (-1, 2))
+    times = np.reshape(
+        median_microseconds(calls, retrieval_set("banking77").queries[:count], rounds), (-1, 2)
+    )
     return [f"**{after / before:.2f}** of {before / 1000:.1f} ms" for before, after in times]
 
 
@@ -121,15 +125,19 @@ def _three_states(
     write: Callable[..., None],
     address: str,
     change: Callable[[], object],
-) -> str:
+) -> list[list[str]]:
     columns = [_ratios(plain, searcher)]
     for first in range(ROWS, ROWS + 500, 100):
         write(address, *text_like_rows(first, 100))
     change()
     columns.append(_ratios(plain, searcher))
-    with _another_process_writing(write, address):
-        columns.append(_ratios(plain, searcher, rounds=1))
-    return markdown(("filter", *STATES), zip(FILTERS, *columns, strict=True))
+    with _another_process_writing(write, address, 2 * ROWS):
+        columns.append(_ratios(plain, searcher, 50, 1))
+    return columns
+
+
+def _table(columns: list[list[str]]) -> str:
+    return markdown(("filter", *STATES[: len(columns)]), zip(FILTERS, *columns, strict=True))
 
 
 def _lancedb(folder: Path) -> Tables:
@@ -150,7 +158,13 @@ def _lancedb(folder: Path) -> Tables:
         table.checkout_latest()
         table.delete("id % 500 = 3")
 
-    yield "live_lancedb", _three_states(plain, searcher, _write_lancedb, str(folder), change)
+    columns = _three_states(plain, searcher, _write_lancedb, str(folder), change)
+    for rows in zip(*(np.split(each, 700) for each in text_like_rows(2 * ROWS + 10_000, 3500)), strict=True):
+        _write_lancedb(str(folder), *rows)
+    searcher.catch_up()
+    with _another_process_writing(_write_lancedb, str(folder), 2 * ROWS + 20_000):
+        columns.append(_ratios(plain, searcher, 25, 1))
+    yield "live_lancedb", _table(columns)
 
     table.optimize()
     reindex(store, folder / "index", compact=True)
@@ -182,7 +196,7 @@ def _lancedb(folder: Path) -> Tables:
     yield "live_waits", markdown(header, waits, 0)
 
 
-def _postgres(address: str, folder: Path) -> str:
+def _postgres(address: str, folder: Path) -> list[list[str]]:
     with psycopg.connect(address, autocommit=True) as connection:
         connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
         connection.execute(
@@ -217,4 +231,4 @@ def tables() -> Tables:
     with tempfile.TemporaryDirectory() as folder:
         yield from _lancedb(Path(folder))
         if address := os.environ.get("LPMT_TEST_POSTGRES"):
-            yield "live_pgvector", _postgres(address, Path(folder, "pgvector"))
+            yield "live_pgvector", _table(_postgres(address, Path(folder, "pgvector")))

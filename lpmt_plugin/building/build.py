@@ -29,6 +29,8 @@ LentGraph: TypeAlias = Callable[[], tuple[Array, ProximityGraph] | None]
 """``StoreView.proximity_graph``."""
 
 _EF_CONSTRUCTION = 64
+# A store usually searches a small table exactly, so every row that the graph misses there is a loss to its user.
+_SMALL_EF_CONSTRUCTION, _SMALL_BEAM_WIDTH = 200, 128
 # A learned space packs rows with equal tags tightly together, so its graph is built and searched with more care.
 _LEARNED_EF_CONSTRUCTION, _LEARNED_BEAM_WIDTH = 100, 128
 
@@ -81,7 +83,9 @@ def _search(
         graph, lent = graph.merged(nodes, len(vectors)), None
         width = narrowest_beam(vectors, graph, LENT_BEAM_WIDTHS, executor.local())
     if width is None:
-        graph = new_graph(vectors, _EF_CONSTRUCTION, executor)
-        width = narrowest_beam(vectors, graph, OWN_BEAM_WIDTHS, executor.local()) or OWN_BEAM_WIDTHS[-1]
+        small = len(vectors) <= EXACT_ROWS
+        graph = new_graph(vectors, _SMALL_EF_CONSTRUCTION if small else _EF_CONSTRUCTION, executor)
+        widths = [width for width in OWN_BEAM_WIDTHS if width >= small * _SMALL_BEAM_WIDTH]
+        width = narrowest_beam(vectors, graph, widths, executor.local()) or widths[-1]
     neighbors, search_graph = search_every_row(vectors, graph, width, count, executor)
     return search_graph, find_neighbors(vectors, count, executor) if len(vectors) <= EXACT_ROWS else neighbors

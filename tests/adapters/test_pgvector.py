@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import tempfile
 import time
@@ -16,6 +17,7 @@ from psycopg.types.json import Jsonb
 
 from lpmt_adapters.contract import StoreContract
 from lpmt_adapters.pgvector import PgVectorStore
+from lpmt_adapters.pgvector.database import Database
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import Condition
 from tests.support import clusters, fill_postgres, handwritten_sql
@@ -162,8 +164,10 @@ def pooled(postgres):
         with subprocess.Popen(
             [os.environ["LPMT_TEST_PGBOUNCER"], "-q", *user, folder / "pool.ini"]
         ) as pooler:
-            while not (folder / ".s.PGSQL.6432").exists() and pooler.poll() is None:
-                time.sleep(0.02)
+            # The socket's file appears before the pooler listens on it.
+            with socket.socket(socket.AF_UNIX) as probe:
+                while probe.connect_ex(str(folder / ".s.PGSQL.6432")) and pooler.poll() is None:
+                    time.sleep(0.02)
             yield make_conninfo(host=name, port=6432, dbname="pooled", user=server.user)
             pooler.kill()
 
@@ -268,3 +272,18 @@ def test_a_view_that_depends_on_the_time_is_always_checked(postgres, data, tmp_p
         postgres.connection.execute("SELECT pg_advisory_lock(3)")
         assert 3 not in searcher.search(data.vectors[3]).ids
         assert reindex(store, tmp_path).deleted == 1
+
+
+def test_an_error_that_arrives_before_the_rest_is_sent_leaves_no_transaction(postgres, caplog):
+    def slow_settings():
+        yield "work_mem = 'plenty'"
+        time.sleep(0.3)
+        yield "work_mem = '1MB'"
+
+    open_ones = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND state <> 'idle'"
+    with closing(Database(postgres.address)) as database:
+        with pytest.raises(InputError, match="work_mem"):
+            database.rows("SELECT 1", settings=slow_settings())
+        assert postgres.admin.execute(open_ones, [postgres.name]).fetchone() == (0,)
+        assert database.rows("SELECT 1") == [(1,)]
+    assert caplog.text == ""

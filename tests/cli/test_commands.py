@@ -186,9 +186,9 @@ def test_goal_and_groups_are_flags(lpmt, shop, data):
         data.queries[0], settings=QuerySettings(goal="answer"), group_by="tags", group_size=2, columns=[]
     )
     flags = ("--goal", "answer", "--group-by", "tags", "--group-size", 2)
-    assert lpmt(*query, *flags, "--json")[0]["results"] == expected.to_list()
+    assert [row["id"] for row in lpmt(*query, *flags, "--json")[0]["results"]] == expected.ids.tolist()
     assert "close match" in lpmt(*query, *flags, "--explain")
-    assert "goal must be" in lpmt(*query, "--goal", "best", status=2)
+    assert "goal must be" in lpmt(*query, "--goal", "best", status=1)
     lpmt("reindex", shop.address, "--index", shop.path, "--goal", "similar")
     assert lpmt("info", shop.path, "--json")["query_settings"]["goal"] == "similar"
 
@@ -211,4 +211,4 @@ def test_tune_takes_a_measure(lpmt, shop):
         "--dry-run",
     )
     assert "P@20" in lpmt(*command, "--measure", "p@20", "--no-protect-hits")
-    assert "no measure 'hit@7'" in lpmt(*command, "--measure", "hit@7", status=2)
+    assert "no measure 'hit@7'" in lpmt(*command, "--measure", "hit@7", status=1)

@@ -5,7 +5,7 @@ repeat the address, since it may hold a password.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -91,12 +91,18 @@ class Database:
         """The rows of a statement, under ``settings`` that end with it. It takes one round trip."""
         with self._connection() as connection:
             # A pipeline uses the extended protocol, which refuses a second statement inside a filter.
-            with connection.pipeline():
-                connection.execute("BEGIN READ ONLY")
-                for setting in settings:
-                    connection.execute(f"SET LOCAL {setting}")
-                cursor = connection.execute(statement, values, binary=True)
-                connection.execute("ROLLBACK")
+            with connection.pipeline() as pipeline:
+                try:
+                    connection.execute("BEGIN READ ONLY")
+                    for setting in settings:
+                        connection.execute(f"SET LOCAL {setting}")
+                    cursor = connection.execute(statement, values, binary=True)
+                    connection.execute("ROLLBACK")
+                except psycopg.Error:
+                    # An error that arrives early leaves answers unread, and the pipeline could then not be ended.
+                    with suppress(psycopg.errors.PipelineAborted):
+                        pipeline.sync()
+                    raise
             return cursor.fetchall()
 
     def batches(self, statement: sql.Composed, size: int) -> Iterator[list[Any]]:

@@ -274,16 +274,19 @@ def test_a_view_that_depends_on_the_time_is_always_checked(postgres, data, tmp_p
         assert reindex(store, tmp_path).deleted == 1
 
 
-def test_an_error_that_arrives_before_the_rest_is_sent_leaves_no_transaction(postgres, caplog):
-    def slow_settings():
-        yield "work_mem = 'plenty'"
-        time.sleep(0.3)
-        yield "work_mem = '1MB'"
-
+def test_a_refused_setting_leaves_no_transaction_and_no_noise(postgres, caplog):
     open_ones = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND state <> 'idle'"
     with closing(Database(postgres.address)) as database:
         with pytest.raises(InputError, match="work_mem"):
-            database.rows("SELECT 1", settings=slow_settings())
+            database.rows("SELECT 1", settings=["work_mem = 'plenty'"])
         assert postgres.admin.execute(open_ones, [postgres.name]).fetchone() == (0,)
         assert database.rows("SELECT 1") == [(1,)]
     assert caplog.text == ""
+
+
+def test_many_statements_in_a_row_never_stall_behind_a_pooler(pooled):
+    with closing(Database(pooled)) as first, closing(Database(pooled)) as second:
+        for number in range(500):
+            assert (first, second)[number % 2].rows("SELECT $1::int", [number], ["work_mem = '1MB'"]) == [
+                (number,)
+            ]

@@ -5,7 +5,7 @@ repeat the address, since it may hold a password.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -88,22 +88,14 @@ class Database:
     def rows(
         self, statement: str | sql.Composed, values: Sequence[Any] = (), settings: Sequence[str] = ()
     ) -> list[Any]:
-        """The rows of a statement, under ``settings`` that end with it. It takes one round trip."""
+        """The rows of a statement, under ``settings`` that end with it.
+
+        A pipeline would save two round trips, but through PgBouncer 1.18 one sometimes waits for ever.
+        """
         with self._connection() as connection:
-            # A pipeline uses the extended protocol, which refuses a second statement inside a filter.
-            with connection.pipeline() as pipeline:
-                try:
-                    connection.execute("BEGIN READ ONLY")
-                    for setting in settings:
-                        connection.execute(f"SET LOCAL {setting}")
-                    cursor = connection.execute(statement, values, binary=True)
-                    connection.execute("ROLLBACK")
-                except psycopg.Error:
-                    # An error that arrives early leaves answers unread, and the pipeline could then not be ended.
-                    with suppress(psycopg.errors.PipelineAborted):
-                        pipeline.sync()
-                    raise
-            return cursor.fetchall()
+            connection.execute("; SET LOCAL ".join(["BEGIN READ ONLY", *settings]))
+            # Binary results need the extended protocol, which refuses a second statement inside a filter.
+            return connection.execute(statement, values, binary=True).fetchall()
 
     def batches(self, statement: sql.Composed, size: int) -> Iterator[list[Any]]:
         """The rows of one statement, and so of one snapshot, a batch at a time."""

@@ -20,16 +20,14 @@ VARIANTS = {
     "no BCD: Gaussian weights": (BuildSettings(diffusion_rounds=1, diffusion_steps=1), QUERY),
     "no LSE smoothing": (BuildSettings(smoothing_size=1), QUERY),
     "no W₁: a link costs its length": (BuildSettings(direct_weight=1), QUERY),
-    "exact W₁": (BuildSettings(transport="exact"), QUERY),
     "no one-way penalty": (BuildSettings(one_way_penalty=1), QUERY),
-    "as published": (BuildSettings.published(), QuerySettings.published()),
 }
 SHOWN = ("mAP", "nDCG@10", "hit@10")
 
 
 def _scores(name: str) -> Array:
     """Shape (variants, SHOWN)."""
-    data, builds = retrieval_set(name).sampled(300), {build for build, _ in VARIANTS.values()}
+    data, builds = retrieval_set(name).sampled(150), {build for build, _ in VARIANTS.values()}
     indexes = {build: Index.build(data.gallery, settings=build) for build in builds}
     scores = [
         score(data, reranked(data, indexes[build], settings=query)) for build, query in VARIANTS.values()

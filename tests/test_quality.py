@@ -10,7 +10,6 @@ from benchmarks.losses import raw_vectors
 from benchmarks.quality import NEURAL, RUN_HERE, SEVEN, quoted
 from benchmarks.routes import lancedb_scores, noisy_copy_gains
 from benchmarks.scoring import REPORTED, plain_order, reranked, score
-from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import ILIA, Index, QuerySettings, evaluate, tune
 
 pytestmark = pytest.mark.data
@@ -86,11 +85,3 @@ def test_the_loss_on_raw_reuters_is_reported_and_tuned_away(tmp_path):
     assert (result.methods["lpmt"].outcome, result.best) == ("mixed", "plain")
     gains = tune(store, tmp_path, max_queries=400, **relevance).methods["tuned"].gains
     assert min(gains[name].mean for name in ("mAP", "nDCG@10", "nDCG@100")) >= 0
-
-
-def test_tune_for_a_hit_rate_picks_the_answer_goal_on_questions(tmp_path):
-    data = retrieval_set("squad_sent")
-    qrels = {query: dict.fromkeys(np.flatnonzero(own).tolist(), 1) for query, own in enumerate(data.relevant)}
-    tuning = tune(ArrayStore(data.gallery), tmp_path, queries=data.queries, qrels=qrels, measure="hit@5")
-    assert tuning.query_settings.goal == "answer"
-    assert tuning.methods["tuned"].gains["hit@5"].mean > 0

@@ -1,6 +1,6 @@
-"""Chooses settings on a trial. Plain order wins unless something else is clearly better."""
+"""Chooses settings on a trial, with plain order as the choice to beat."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.trials.measures import Objective, merit, paired_gains
+from lpmt_plugin.trials.measures import Gain, Objective, merit, paired_gains
 from lpmt_plugin.trials.running import Field, Key, Ranker, run
 from lpmt_plugin.trials.trial import Trial, hold_out
 
@@ -33,12 +33,13 @@ def choose(
     queries: range,
     objective: Objective,
     executor: Executor,
+    accepts: Callable[[Objective, dict[str, Gain]], bool] = Objective.is_met,
 ) -> Key | None:
-    """The option that gains most, among those that meet the objective."""
+    """The option that gains most, among those that are accepted: by default, those that clearly gain."""
     rankers: dict[Key | None, Ranker] = dict([(None, plain), *options.items()])
     scores = run(trial, rankers, queries, DEPTH, executor)
     gains = {key: paired_gains(scores[key].measures, scores[None].measures) for key in options}
-    safe = [key for key, gain in gains.items() if objective.is_met(gain)]
+    safe = [key for key, gain in gains.items() if accepts(objective, gain)]
     return max(safe, key=lambda key: merit(gains[key], objective.raised), default=None)
 
 
@@ -80,6 +81,8 @@ def choose_plain_weight(
         weight: field.reranked(walker, replace(query_settings, plain_weight=weight))
         for weight in PLAIN_WEIGHTS
     }
-    chosen = choose(trial, field.plain, options, range(len(trial.queries)), Objective(), quiet)
+    # Reranking is the default, and a sample this small seldom proves a gain, so only a loss turns it off.
+    queries = range(len(trial.queries))
+    chosen = choose(trial, field.plain, options, queries, Objective(), quiet, Objective.loses_nothing)
     executor.progress("choosing the blend", 1, 1)
     return chosen or 1.0

@@ -109,5 +109,8 @@ class Objective(NamedTuple):
             gains[name].high < 0 for name in self.protected
         )
 
+    def loses_nothing(self, gains: dict[str, Gain]) -> bool:
+        return not self.loses(gains)
+
     def is_met(self, gains: dict[str, Gain]) -> bool:
         return any(gains[name].low > 0 for name in self.raised) and not self.loses(gains)

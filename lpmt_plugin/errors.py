@@ -18,11 +18,19 @@ class InputError(LPMTError, ValueError):
 
 
 class IndexFileError(LPMTError):
-    """An index folder is missing, damaged, too new, or cannot be written."""
+    """An index is missing, damaged, too new, or cannot be written."""
+
+
+class NoIndexError(IndexFileError):
+    """No index has been built at the given place."""
+
+
+class IndexUnavailableError(IndexFileError):
+    """The object storage that holds an index did not answer, or refused. The same call may succeed later."""
 
 
 class BusyError(LPMTError):
-    """Another job is writing the same index."""
+    """Another job is writing the same index, or has published it first."""
 
 
 class StoreUnavailableError(LPMTError):

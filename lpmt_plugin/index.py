@@ -20,8 +20,7 @@ from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 from lpmt_plugin.storage import format as index_format
-from lpmt_plugin.storage.locations import StrPath, index_folder
-from lpmt_plugin.storage.writing import writing
+from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Metric, Rows, checked_metric, default_convention
 
 if TYPE_CHECKING:
@@ -88,11 +87,11 @@ class Index:
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
         """Open the current generation by memory-mapping it. ``verify`` first checks every byte."""
-        return cls(index_format.load(index_folder(path), verify)[0])
+        return cls(index_format.load(index_location(path), verify)[0])
 
     def save(self, path: StrPath) -> None:
-        """Publish this index as the next generation of the folder ``path``, in one atomic step."""
-        with writing(index_folder(path)) as writer:
+        """Publish this index as the next generation of the folder or address ``path``, in one atomic step."""
+        with index_location(path).writing() as writer:
             index_format.publish(self._contents, writer)
 
     def __len__(self) -> int:
@@ -135,14 +134,13 @@ class Index:
 
     def encode(self, vectors: Any) -> Array:
         """The learned vector of a query (d,), or of queries (m, d), for searching a written column under l2."""
-        if not self.uses_ilia:
+        if (learned := self._contents.learned) is None:
             raise InputError("This index has no learned transform. Reindex with labels first.")
-        if np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0:
-            return self._walker.prepare(as_vector(vectors, self.dimension))[0].indexed
-        queries = self._walker.prepare(as_queries(vectors, self.dimension))
-        return np.array([query.indexed for query in queries], np.float32).reshape(
-            -1, self._contents.graph.vectors.shape[1]
-        )
+        single = np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0
+        given = (as_vector if single else as_queries)(vectors, self.dimension)
+        encoder, prepared = learned.encoder, self._contents.collection.space.prepare_queries(given)
+        encoded = np.array([encoder.encode(row[None])[0] for row in prepared], np.float32)
+        return encoded[0] if single else encoded.reshape(-1, encoder.dimension)
 
     def rerank(
         self,

@@ -6,22 +6,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_GROUPED_ROWS, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
-from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, positions_in, uuid_spellings
+from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
 from lpmt_plugin.query.collapsing import GroupBy, Grouping
 from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.verification import Request, Verifier
+from lpmt_plugin.query.verification import Request, Verifier, is_shallow
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.storage.locations import StrPath, index_folder
+from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Store, StoreView, VectorStore, check_store
 from lpmt_plugin.stores.first_protocol import as_store
@@ -65,49 +67,51 @@ class Searcher:
 
     Args:
         store: the collection that was indexed.
-        index: the index's folder, whose new generations are taken up as they appear; or an ``Index``.
+        index: the index's folder or address, whose new generations are taken up as they appear; or an ``Index``.
         settings: replaces the index's own query settings.
+        missing_ok: while no index has been built, log a warning and return the store's own order.
     """
 
     def __init__(
-        self, store: Store | VectorStore, index: StrPath | Index, *, settings: QuerySettings | None = None
+        self,
+        store: Store | VectorStore,
+        index: StrPath | Index,
+        *,
+        settings: QuerySettings | None = None,
+        missing_ok: bool = False,
     ) -> None:
         check_store(store)
         check_kinds(None, settings)
-        self.store, self._settings = store, settings
-        self._given = index if isinstance(index, Index) else index_folder(index).absolute()
+        self.store, self._settings, self._missing_ok = store, settings, missing_ok
+        self._given = index if isinstance(index, Index) else index_location(index)
+        self._watcher: GenerationWatcher[_Bound] | None = None
+        # Neither callback may hold this object, or a polling thread would outlive it until the next collection.
+        bind, stand_in = partial(_bind, store, settings), partial(_without_an_index, store, settings)
         if isinstance(self._given, Index):
-            bound = self._bind(self._given._contents)
+            bound = bind(self._given._contents)
             self._current = lambda: bound
         else:
-            self._current = GenerationWatcher(self._given, self._bind).current
+            self._watcher = GenerationWatcher(self._given, bind, stand_in if missing_ok else None)
+            self._current = self._watcher.current
         opened, own, live = self._current()
         warm_up(opened._walker, view := own.view())
         live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), settings=self._settings), (self.store, self._given)
-
-    def _bind(self, contents: Contents) -> _Bound:
-        store, collection = as_store(self.store), contents.collection
-        check_same_space(contents, store)
-        view, version = store.view(), None
-        if view.durable and contents.source.options == dict(store.options):
-            version = contents.source.version
-        if version is not None and version == view.version:
-            version = view.version  # equal, but a wrapped store's also carries its token
-        else:
-            check_sample(contents, view)
-        collection = replace(collection, space=replace(collection.space, convention=store.convention))
-        index = Index(
-            replace(contents, collection=collection, query_settings=self._settings or contents.query_settings)
+        return partial(type(self), settings=self._settings, missing_ok=self._missing_ok), (
+            self.store,
+            self._given,
         )
-        return _Bound(index, store, LiveIndex(store, index._walker, version))
 
     @property
     def index(self) -> Index:
         """The generation in use, as it was saved."""
         return self._current().opened
+
+    def _problem(self) -> str | None:
+        """Why the newest generation is not the one in use, if it is not."""
+        self._current()
+        return None if self._watcher is None else self._watcher.problem
 
     def catch_up(self) -> None:
         """Wait until every write so far has joined the index, as after a bulk load. Queries never need this."""
@@ -220,61 +224,85 @@ class Searcher:
         )
 
 
-def _answer(search: _Search, vector: Array, query: Query) -> Hits:
+def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: Contents) -> _Bound:
+    store, collection = as_store(given), contents.collection
+    check_same_space(contents, store)
+    view, version = store.view(), None
+    if view.durable and contents.source.options == dict(store.options):
+        version = contents.source.version
+    if version is not None and version == view.version:
+        version = view.version  # equal, but a wrapped store's also carries its token
+    else:
+        check_sample(contents, view)
+    collection = replace(collection, space=replace(collection.space, convention=store.convention))
+    index = Index(
+        replace(contents, collection=collection, query_settings=settings or contents.query_settings)
+    )
+    return _Bound(index, store, LiveIndex(store, index._walker, version))
+
+
+def _without_an_index(store: Store | VectorStore, settings: QuerySettings | None) -> _Bound:
+    """An index of no rows. Every row of the store is then unindexed, and so keeps its plain place."""
+    bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric)._contents)
+    bound.live.follows_writes = False
+    return bound
+
+
+def _answer(search: _Search, vector: Array, query: Query, page: Array | None = None) -> Hits:
+    """``page`` gives the places in the ranking to return, if not those from the offset on."""
     bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain, grouping = search
     if grouping is not None:
         return _grouped(search._replace(grouping=None), grouping, vector, query)
     contents, scope, starts, verifier = walker.contents, _WHOLE_INDEX, NO_STARTS, None
+    page = np.arange(offset, k) if offset and page is None else page
     plain = contents.learned is None and walker.blend(settings).walk_weight == 0
     if not current or where is not None or columns or plain or not contents.finds_neighbors:
-        request = Request(k + len(ids), where, columns or (), settings.candidates)
+        request = Request(
+            k + len(ids), where, columns or (), settings.candidates, k if page is None else len(page)
+        )
         verifier = Verifier(view, contents, vector, query, request, current, plain)
         starts = starts if plain or contents.finds_neighbors else verifier.starts()
     if verifier is not None or ids:
         scope = Scope(verifier=verifier, excluded_ids=ids, excluded_rows=rows)
-    hits = rank(walker, query, k, settings, scope, starts, explain)
-    hits = hits[offset:] if offset else hits
+    hits = rank(walker, query, k, settings, scope, starts, explain, page)
     if columns is None:
         hits._store = bound.store
     if verifier is None:
         return hits
 
-    if (proposed := verifier.proposed) is not None:
-        if not current and proposed.rows.min(initial=0) < 0:
-            bound.live.has_unindexed_rows = True
-        if plain and verifier.reported is not None:
-            reported = verifier.reported[proposed.positions[positions_in(proposed.ids, hits.ids)]]
-            hits.plain_distances = reported.astype(hits.plain_distances.dtype)
+    if not current and verifier.proposed is not None and verifier.proposed.rows.min(initial=0) < 0:
+        bound.live.has_unindexed_rows = True
     if columns:
         hits._columns, present = verifier.columns(hits.ids)
         if not present.all():
             # A row was deleted after the version was read, which a store without snapshots allows.
-            return _answer(search._replace(current=False), vector, query)
+            return _answer(search._replace(current=False), vector, query, page)
     return hits
 
 
 def _grouped(search: _Search, grouping: Grouping, vector: Array, query: Query) -> Hits:
     """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
-    named = list(search.columns or ())
-    columns = list(dict.fromkeys([*named, grouping.by])) if isinstance(grouping.by, str) else named
+    named, needed = list(search.columns or ()), [grouping.by] if isinstance(grouping.by, str) else []
     deepest = max(search.k, MAX_GROUPED_ROWS)
-    depth, explain = min(search.k * _ROWS_PER_GROUP, deepest), False
+    depth = min(search.k * _ROWS_PER_GROUP, deepest)
     while True:
-        # Explaining is slow, so it waits until the depth is known.
-        hits = _answer(search._replace(k=depth, offset=0, columns=columns, explain=explain), vector, query)
+        shallow = is_shallow(depth, search.k - search.offset)
+        columns = list(dict.fromkeys(named * shallow + needed))
+        hits = _answer(search._replace(k=depth, offset=0, columns=columns, explain=False), vector, query)
         kept = grouping.kept(hits.ids.tolist, hits._column)[: search.k]
-        if len(kept) < search.k and len(hits) == depth < deepest:
-            depth = min(depth * _ROWS_PER_GROUP, deepest)
-        elif explain == search.explain:
+        if not (len(kept) < search.k and len(hits) == depth < deepest):
             break
-        else:
-            explain, depth = True, int(kept.max(initial=0)) + 1 if len(kept) == search.k else depth
+        depth = min(depth * _ROWS_PER_GROUP, deepest)
     if len(kept) < search.k and len(hits) == deepest:
         warnings.warn(
             f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
             stacklevel=4,
         )
-    hits = hits[kept[search.offset :]]
+    page = kept[search.offset :]
+    if search.explain or (named and not shallow):
+        hits = _answer(search._replace(k=int(page.max(initial=0)) + 1, columns=named), vector, query, page)
+    else:
+        hits = hits[page]
     hits._columns = hits._columns.select(named) if named and hits._columns is not None else None
     hits._store = search.bound.store if search.columns is None else None
     if hits.explanations:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.errors import InputError
 
+CodecName: TypeAlias = Literal["float32", "int8"]
 Goal: TypeAlias = Literal["balanced", "answer", "similar"]
 Ranking: TypeAlias = Literal["merged", "walk"]
 Solver: TypeAlias = Literal["relaxed", "exact"]
@@ -54,6 +55,7 @@ class BuildSettings:
         whitening_rounds: how often the "merged" ranking learns those directions, each time from better neighbours.
         direct_weight: the share of the rows' own distance in a link's cost.
         one_way_penalty: the factor on the cost of a link that only one of its ends asked for.
+        codec: how the index stores its copy of the vectors. "int8" takes a quarter of the space.
     """
 
     ranking: Ranking = "merged"
@@ -71,6 +73,7 @@ class BuildSettings:
     whitening_rounds: int = 2
     direct_weight: float = 0.3
     one_way_penalty: float = 1.2
+    codec: CodecName = "float32"
 
     def __post_init__(self) -> None:
         _check_counts(self, region_neighbors=(2, 256), state_size=(1, 256), whitening_rank=(0, 256))
@@ -84,7 +87,7 @@ class BuildSettings:
                 )
         _check_numbers(self, reciprocal_weight=(0, 100), diffusion_strength=(0, 0.999))
         _check_numbers(self, direct_weight=(0, 1), one_way_penalty=(1, 100))
-        _check_choices(self, ranking=Ranking, transport=Solver)
+        _check_choices(self, ranking=Ranking, transport=Solver, codec=CodecName)
 
     @property
     def searched_neighbors(self) -> int:

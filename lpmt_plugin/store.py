@@ -24,7 +24,10 @@ Convention: TypeAlias = Literal["squared", "euclidean", "one_minus_dot", "dot", 
 BATCH_ROWS = 8192
 """The size of a batch in a scan."""
 
-Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in"]
+Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "is null", "is not null"]
+"""``contains`` tests a list for one value."""
+
+NULL_TESTS = ("is null", "is not null")
 
 
 def checked_metric(metric: Any, own: str | None = None) -> Metric:
@@ -87,7 +90,13 @@ class Condition(NamedTuple):
 
     column: str
     operator: Operator
-    value: Any
+    value: Any = None
+
+    def is_well_formed(self) -> bool:
+        """Whether the value is a list for ``in``, nothing for a test for null, and otherwise a single value."""
+        if self.operator in NULL_TESTS or self.value is None:
+            return self.operator in NULL_TESTS and self.value is None
+        return (self.operator == "in") == isinstance(self.value, list) and not isinstance(self.value, dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,12 +3,14 @@ from contextlib import closing
 from types import SimpleNamespace
 from uuid import uuid4
 
+import boto3
 import faiss
 import numpy as np
 import psycopg
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
+from moto.server import ThreadedMotoServer
 from qdrant_client import QdrantClient, models
 
 from benchmarks.stores import arrow_rows, lance_table
@@ -51,6 +53,39 @@ def shop(tmp_path, data):
     store = LanceDBStore(table, id_column="id", vector_column="vector", metric="cosine")
     reindex(store, tmp_path / "index")
     return Shop(table, store, tmp_path / "index", tmp_path / "db" / "rows.lance")
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    yield "http://{}:{}".format(*server.get_host_and_port())
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_endpoint, tmp_path, monkeypatch):
+    """A new bucket on loopback. With explicit dummy credentials, no client looks for a metadata address."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    environment = {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_ENDPOINT_URL": s3_endpoint,
+        "AWS_REGION": "us-east-1",
+        "AWS_ALLOW_HTTP": "true",
+        "LPMT_INDEX_CACHE_DIR": str(tmp_path / "cache"),
+        "LPMT_POLL_SECONDS": "0.05",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    client, bucket = (
+        boto3.Session("dummy", "dummy").client("s3", "us-east-1", endpoint_url=s3_endpoint),
+        uuid4().hex,
+    )
+    client.create_bucket(Bucket=bucket)
+    return SimpleNamespace(
+        client=client, bucket=bucket, endpoint=s3_endpoint, index=f"s3://{bucket}/rows.lpmt"
+    )
 
 
 @pytest.fixture

@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import stores
-from lpmt_plugin.store import Store
+from lpmt_plugin.store import NULL_TESTS, Store
 
 ROOT = Path(__file__).parent.parent
 LPMT = [sys.executable, "-m", "lpmt_plugin"]
@@ -114,7 +115,7 @@ class _RecordedView:
         return getattr(self._view, name)
 
 
-def handwritten_sql(condition, prefix=""):
+def handwritten_sql(condition, prefix="", contains="array_has({column}, {value})"):
     """A condition as a person would write it in SQL. ``prefix`` gives the type of a text literal."""
 
     def literal(value):
@@ -122,4 +123,16 @@ def handwritten_sql(condition, prefix=""):
         return f"{prefix}'{text.replace('T', ' ') if prefix else text}'" if isinstance(value, str) else text
 
     column, sign, value = condition
+    if sign in NULL_TESTS:
+        return f"{column} {sign}"
+    if sign == "contains":
+        return contains.format(column=column, value=literal(value))
     return f"{column} {sign} ({', '.join(map(literal, value if sign == 'in' else [value]))})"
+
+
+def eventually(condition, seconds=20):
+    """Whether the condition comes true. The limit only ends a test that has failed."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return bool(condition())

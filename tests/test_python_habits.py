@@ -50,7 +50,7 @@ def test_indexes_and_searchers_pickle_after_use(shop, data):
     assert same_hits(before, twin.rerank(data.queries[0], range(50)))
 
 
-@pytest.mark.parametrize("address", ["s3://bucket/x.lpmt", "gs://bucket/x", "https://host/x"])
+@pytest.mark.parametrize("address", ["ftp://127.0.0.1/x.lpmt", "https://127.0.0.1/x"])
 def test_an_address_is_not_taken_for_a_folder(index, data, tmp_path, monkeypatch, address):
     monkeypatch.chdir(tmp_path)
     store = ArrayStore(data.vectors)

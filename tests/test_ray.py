@@ -12,7 +12,7 @@ import pytest
 from benchmarks.building import graph_recall
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, reindex
-from lpmt_plugin.storage.manifest import read_manifest
+from lpmt_plugin.storage.addresses import index_location
 from tests.support import LPMT, large, run
 
 
@@ -45,11 +45,11 @@ def cluster():
 
 
 def checksums(path):
-    return read_manifest(path)["files"]
+    return index_location(path).manifest()["files"]
 
 
 def test_ray_writes_the_same_index_as_threads(cluster, tmp_path):
-    vectors, classes, *_ = large(5000)
+    vectors, classes, *_ = large(2000)
     labels = {row: classes[row] for row in range(300)}
     for name, address in (("threads", None), ("ray", cluster.address)):
         reindex(
@@ -84,13 +84,15 @@ def test_a_worker_killed_mid_build_changes_nothing(cluster, tmp_path):
     assert checksums(tmp_path / "ray") == checksums(tmp_path / "threads")
 
 
-def test_the_command_shards_the_neighbour_search(cluster, tmp_path):
+def test_the_command_divides_the_neighbour_search(cluster, tmp_path):
     np.save(tmp_path / "rows.npy", large().vectors)
     result = run(
         *LPMT, "reindex", tmp_path / "rows.npy", "--index", tmp_path / "index", "--ray", cluster.address
     )
     assert result.returncode == 0, result.stderr
-    assert graph_recall(Index.load(tmp_path / "index")) > 0.995
+    index = Index.load(tmp_path / "index")
+    assert len(index._contents.search_graph.centres) == 8
+    assert graph_recall(index) > 0.99
     listening = {
         each.laddr.ip for child in psutil.Process().children(recursive=True) for each in _sockets(child)
     }

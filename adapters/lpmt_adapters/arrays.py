@@ -14,6 +14,7 @@ from lpmt_adapters.support.columns import (
     arrow_column,
     arrow_fields,
     arrow_vector_column,
+    element_type,
     require_columns,
     typed_value,
 )
@@ -24,6 +25,7 @@ from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, as_matrix, ids_for, load_npy, read_parquet, row_blocks, sort_ids
 from lpmt_plugin.store import (
     BATCH_ROWS,
+    NULL_TESTS,
     Condition,
     Matches,
     Metric,
@@ -116,6 +118,16 @@ class _View(StoreView):
 
     def _test(self, column: str, sign: str, value: Any) -> pc.Expression:
         path, kind = self._fields[column]
+        if sign in NULL_TESTS:
+            return pc.field(*path).is_null() if sign == "is null" else pc.field(*path).is_valid()
+        if sign == "contains":
+            # An expression cannot look into lists, and the rows never change, so they are listed now.
+            wanted, lists = (
+                typed_value(value, element_type(self._fields[column])),
+                arrow_column(self._table, column),
+            )
+            rows = pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), wanted))
+            return pc.field("id").isin(self._table["id"].take(rows).combine_chunks())
         field, values = (
             pc.field(*path),
             [typed_value(each, kind) for each in (value if sign == "in" else [value])],

@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, VectorStore, reindex
 from lpmt_plugin.extension import Array
-from lpmt_plugin.store import Condition
+from lpmt_plugin.store import NULL_TESTS, Condition
 
 _random = np.random.default_rng(0)
 _centres = _random.normal(size=(6, 16))
@@ -43,6 +43,7 @@ COLUMNS = pa.table(
         "word": _column([f"it's \\{step} é%" for step in _steps]),
         "day": _column([date(2024, 2, 27) + timedelta(step) for step in _steps]),
         "moment": _column([datetime(2024, 2, 27, 12) + timedelta(hours=step) for step in _steps]),
+        "tags": _column([[f"t'{step}", "common"][: 1 + step % 2] for step in _steps]),
         "metadata": pa.StructArray.from_arrays(
             [_column([f"k'{step}" for step in _steps]), _column(_steps)], ["kind", "size"]
         ),
@@ -80,6 +81,10 @@ def _conditions(names: list[str]) -> Iterator[Condition]:
     random = np.random.default_rng(1)
     for name in names:
         held = [_as_json(cell) for cell in _CELLS[name] if cell is not None]
+        yield from (Condition(name, sign) for sign in NULL_TESTS)  # type: ignore[arg-type]
+        if isinstance(held[0], list):
+            yield from (Condition(name, "contains", value) for value in (held[0][0], "common", "absent"))
+            continue
         for sign in (*_SIGNS, "in"):
             values = [held[position] for position in random.integers(len(held), size=3)]
             yield Condition(name, sign, values if sign == "in" else values[0])  # type: ignore[arg-type]
@@ -130,11 +135,13 @@ class StoreContract:
     def own_rows(self, store: Any, condition: Condition) -> list[int] | None:
         """The ids that the store's own filter gives for a condition; None if the store has no such filter.
 
-        By default it is worked out in Python, where a null passes no test.
+        By default it is worked out in Python, where a null passes no comparison.
         """
         name, sign, value = condition
-        test = (lambda cell, values: cell in values) if sign == "in" else _SIGNS[sign]
         cells = zip(IDS.tolist(), _CELLS[name], strict=True)
+        if sign in NULL_TESTS:
+            return [id_ for id_, cell in cells if (cell is None) == (sign == "is null")]
+        test = {**_SIGNS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
         return [id_ for id_, cell in cells if cell is not None and test(_as_json(cell), value)]
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

@@ -57,17 +57,19 @@ def join_each(blocks: Iterable[Sequence[Array]], rows: int) -> list[Array]:
     return outs
 
 
-def stack_rows(blocks: Iterable[Array], width: int, folder: Path | None = None) -> Array:
-    """Join float32 blocks into one read-only matrix: in memory, or mapped from a nameless file in ``folder``.
+def stack_rows(
+    blocks: Iterable[Array], width: int, folder: Path | None = None, dtype: type = np.float32
+) -> Array:
+    """Join blocks into one read-only matrix: in memory, or mapped from a nameless file in ``folder``.
 
     The file is filled with ``write``, since a full disk kills a process that writes through a mapping.
     """
     if folder is None:
-        return frozen(np.concatenate([np.empty((0, width), np.float32), *blocks]))
+        return frozen(np.concatenate([np.empty((0, width), dtype), *blocks]))
     with tempfile.TemporaryFile(dir=folder) as file:
         for block in blocks:
             file.write(block.tobytes())
         file.flush()
         if file.tell() == 0:
-            return stack_rows([], width)
-        return frozen(np.memmap(file, np.float32, mode="r").reshape(-1, width))
+            return stack_rows([], width, None, dtype)
+        return frozen(np.memmap(file, dtype, mode="r").reshape(-1, width))

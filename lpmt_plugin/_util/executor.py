@@ -16,6 +16,7 @@ from lpmt_plugin._util.limits import checked_count
 
 T = TypeVar("T")
 Block: TypeAlias = tuple[int, int]
+Task: TypeAlias = Sequence[Any]
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""
 
@@ -47,48 +48,62 @@ def blas_threads() -> int:
 
 
 class Executor:
-    """Calls ``function(start, stop, *shared)`` for each block on threads, and yields results in order.
+    """Runs functions on threads, and yields their results in order.
 
-    Block functions are pure: shared arrays reach them read-only, so the same function runs on a cluster.
+    ``map`` always runs here, on arrays that the threads share. The other two methods take tasks that each bring
+    their own data, which a cluster sends to other machines.
     """
 
-    shards = 1
-    """How many parts the search graph is built in."""
+    machines = 0
+    """How many other machines run tasks."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         self.threads = usable_cores() if threads is None else checked_count("threads", threads, 1, 1024)
         self.progress: Progress = progress or (lambda stage, done, total: None)
 
-    def local(self) -> "Executor":
-        """The executor for stages too cheap to send to another machine."""
-        return self
-
-    def threads_per_shard(self) -> int:
-        """The threads that the build of one shard may start."""
-        return self.threads
-
     def map(
         self, stage: str, function: Callable[..., T], blocks: Sequence[Block], *shared: Any
     ) -> Iterator[T]:
-        """Yield each block's result, reporting progress under the name ``stage`` unless that is empty."""
-        arguments = [frozen(item) if isinstance(item, np.ndarray) else item for item in shared]
+        """``function(start, stop, *shared)`` for each block. Progress is reported as ``stage``, if that is given."""
+        arguments = read_only(shared)
+        results = self._on_threads(function, ((*block, *arguments) for block in blocks), len(blocks))
+        return self._reported(stage, results, len(blocks))
+
+    def map_small(
+        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
+    ) -> Iterator[T]:
+        """``function(*task)`` for each of ``count`` tasks, each on one core."""
+        return self._reported(stage, self._on_threads(function, map(read_only, tasks), count), count)
+
+    def map_large(
+        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
+    ) -> Iterator[T]:
+        """``function(*task, threads)`` for each task. A machine runs one at a time, on all its cores."""
+        return self._reported(stage, (function(*read_only(task), self.threads) for task in tasks), count)
+
+    def _reported(self, stage: str, results: Iterable[T], count: int) -> Iterator[T]:
         if stage:
-            self.progress(stage, 0, len(blocks))
-        for done, result in enumerate(self._run(function, blocks, arguments), start=1):
+            self.progress(stage, 0, count)
+        for done, result in enumerate(results, start=1):
             if stage:
-                self.progress(stage, done, len(blocks))
+                self.progress(stage, done, count)
             yield result
 
-    def _run(self, function: Callable[..., T], blocks: Sequence[Block], shared: list[Any]) -> Iterable[T]:
-        if self.threads == 1 or len(blocks) <= 1:
-            yield from (function(*block, *shared) for block in blocks)
+    def _on_threads(self, function: Callable[..., T], tasks: Iterable[Task], count: int) -> Iterable[T]:
+        if self.threads == 1 or count <= 1:
+            yield from (function(*task) for task in tasks)
             return
         with ThreadPoolExecutor(self.threads) as pool:
             # A bounded window keeps finished blocks from piling up behind a slow consumer.
             running: deque[Future[T]] = deque()
-            for block in blocks:
-                running.append(pool.submit(function, *block, *shared))
+            for task in tasks:
+                running.append(pool.submit(function, *task))
                 if len(running) > 4 * self.threads:
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+
+
+def read_only(arguments: Task) -> Task:
+    """The arguments with their arrays frozen, so that a task cannot change what others read."""
+    return [frozen(each) if isinstance(each, np.ndarray) else each for each in arguments]

@@ -8,9 +8,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numba
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from lpmt_plugin._util.kernel_cache import KernelCache
 
@@ -63,23 +60,3 @@ def undispatched(function: Any) -> Kernel:
         return compiled[0](*arguments)
 
     return call
-
-
-def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
-    """Start loading ``array.flat[position]`` into the cache. It cannot fault, whatever the position."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        for_reading, keep_close, is_data = word(0), word(3), word(1)
-        builder.call(hint, [address, for_reading, keep_close, is_data])
-        return context.get_dummy_value()
-
-    return types.void(array, position), generate
-
-
-prefetch: Kernel = intrinsic(_prefetch)

@@ -35,8 +35,8 @@ def cache_folder() -> Path:
 @cache
 def _warn_once() -> None:
     _log.warning(
-        "Kernels are compiled in memory, because %s cannot be written. This repeats in every process. "
-        "Set LPMT_CACHE_DIR to a folder that can be written.",
+        "Kernels are compiled in memory, because %s lacks them for this processor and cannot be written. This "
+        "repeats in every process. Run `lpmt warmup`, or set LPMT_CACHE_DIR to a folder that can be written.",
         cache_folder().parent,
     )
 
@@ -65,10 +65,31 @@ class _Serializer(caching.CompileResultCacheImpl):
     _locator_classes: ClassVar[Any] = [_Locator]  # type: ignore[misc]
 
 
+class _FilePerSignature:
+    """Numba lists a function's signatures in one file, which two processes that compile at once can garble."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _file(self, key: Any) -> Any:
+        name = f"{self._name}-{xxh3_64(repr(key).encode()).hexdigest()}"
+        return caching.IndexDataCacheFile(str(cache_folder()), name, cache_folder().name)
+
+    def load(self, key: Any) -> Any:
+        return self._file(key).load(key)
+
+    def save(self, key: Any, data: Any) -> None:
+        self._file(key).save(key, data)
+
+
 class KernelCache(caching.FunctionCache):
     """The cache of one kernel. If it cannot be read or written, the kernel is compiled in memory."""
 
     _impl_class = _Serializer
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _FilePerSignature(self._impl.filename_base)  # type: ignore[assignment]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

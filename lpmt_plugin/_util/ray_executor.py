@@ -1,15 +1,12 @@
-"""Runs the build's block functions as tasks on a Ray cluster."""
+"""Runs the build's tasks on a Ray cluster."""
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import numpy as np
-
-from lpmt_plugin._util.arrays import frozen
-from lpmt_plugin._util.executor import Block, Executor, Progress, single_threaded_blas
+from lpmt_plugin._util.executor import Executor, Progress, Task, read_only, single_threaded_blas
 from lpmt_plugin.errors import LPMTError, needs_extra
 
 with needs_extra("ray"):
@@ -18,46 +15,48 @@ with needs_extra("ray"):
 T = TypeVar("T")
 
 
-def _task(function: Callable[..., T], block: Block, *shared: Any) -> T:
+def _task(function: Callable[..., T], *arguments: Any) -> T:
     with single_threaded_blas():
-        return function(*block, *(frozen(item) if isinstance(item, np.ndarray) else item for item in shared))
+        return function(*read_only(arguments))
 
 
 class RayExecutor(Executor):
-    """Shared arrays go to the object store once a stage, and each node maps one copy of them.
-
-    Block functions are pure, so Ray may run one again when its worker dies.
-    """
+    """A node receives only its own tasks' arrays. Tasks are pure, so Ray may run one again when its worker dies."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         super().__init__(threads, progress)
         cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
         self._cores = [count for count in cores if count] or [1]
-        self.shards = len(self._cores)
+        self.machines = len(self._cores)
 
-    def local(self) -> Executor:
-        return Executor(self.threads, self.progress)
+    def map_small(
+        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
+    ) -> Iterator[T]:
+        return self._reported(stage, _on_cluster(function, tasks, 1, 4 * sum(self._cores)), count)
 
-    def threads_per_shard(self) -> int:
-        return min(self._cores)
+    def map_large(
+        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
+    ) -> Iterator[T]:
+        cores = min(self._cores)
+        results = _on_cluster(function, ((*task, cores) for task in tasks), cores, 2 * self.machines)
+        return self._reported(stage, results, count)
 
-    def _run(self, function: Callable[..., T], blocks: Sequence[Block], shared: list[Any]) -> Iterable[T]:
-        # With no more blocks than nodes, as in the sharded search, each block gets a whole node.
-        cores = self.threads_per_shard() if len(blocks) <= self.shards else 1
-        task = ray.remote(_task).options(num_cpus=cores, max_retries=5, scheduling_strategy="SPREAD")
-        references = [ray.put(item) for item in shared]
-        running: deque[Any] = deque()
-        try:
-            for block in blocks:
-                running.append(task.remote(function, block, *references))
-                if len(running) > 4 * sum(self._cores):
-                    yield ray.get(running.popleft())
-            while running:
+
+def _on_cluster(function: Callable[..., T], tasks: Iterable[Task], cores: int, window: int) -> Iterator[T]:
+    """At most ``window`` tasks have their arrays in the object store at once."""
+    remote = ray.remote(_task).options(num_cpus=cores, max_retries=5, scheduling_strategy="SPREAD")
+    running: deque[Any] = deque()
+    try:
+        for task in tasks:
+            running.append(remote.remote(function, *task))
+            if len(running) >= window:
                 yield ray.get(running.popleft())
-        except ray.exceptions.RayError as error:
-            raise LPMTError(
-                f"A Ray task failed. Every node needs this version of lpmt-plugin. {error}"
-            ) from error
+        while running:
+            yield ray.get(running.popleft())
+    except ray.exceptions.RayError as error:
+        raise LPMTError(
+            f"A Ray task failed. Every node needs this version of lpmt-plugin. {error}"
+        ) from error
 
 
 @contextmanager

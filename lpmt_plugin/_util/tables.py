@@ -5,11 +5,12 @@ from typing import TypeAlias
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin._util.jit import inlined_kernel, prefetch, view_kernel
+from lpmt_plugin._util.intrinsics import prefetch
+from lpmt_plugin._util.jit import inlined_kernel, view_kernel
 
 Table: TypeAlias = tuple[Array, Array]
 
-_VALUES_PER_CACHE_LINE = 16
+_CACHE_LINE_BYTES = 64
 
 
 def table(base: Array, delta: Array | None = None) -> Table:
@@ -39,11 +40,19 @@ def row_of(parts: Table, row: int) -> Array:
 
 
 @inlined_kernel
+def prefetch_row(matrix: Array, row: int) -> None:
+    """Start loading a row into the cache. It may begin within a cache line, and so end in one more."""
+    width = matrix.shape[1]
+    first, step = np.int64(row) * width, _CACHE_LINE_BYTES if matrix.itemsize == 1 else _CACHE_LINE_BYTES // 4
+    for column in range(0, width, step):
+        prefetch(matrix, first + column)
+    prefetch(matrix, first + width - 1)
+
+
+@inlined_kernel
 def prefetch_from(parts: Table, row: int) -> None:
-    """Start loading a row of 4-byte values into the cache."""
+    """``prefetch_row`` for a table."""
     matrix, position = parts[0], np.int64(row)
     if position >= len(matrix):
         matrix, position = parts[1], position - len(matrix)
-    width = matrix.shape[1]
-    for column in range(0, width, _VALUES_PER_CACHE_LINE):
-        prefetch(matrix, position * width + column)
+    prefetch_row(matrix, position)

@@ -7,8 +7,10 @@ from scipy.sparse import csr_array, hstack
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.containers import pack
-from lpmt_plugin._util.jit import checked_kernel, kernel, prefetch
-from lpmt_plugin.ann.distances import prefetch_row, squared_distance
+from lpmt_plugin._util.intrinsics import prefetch
+from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin._util.tables import prefetch_row
+from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.ann.hnsw import ProximityGraph
 
 NOBODY = -1
@@ -17,29 +19,49 @@ MISSING = 2**32 - 1
 
 _EXPANDED = 2**31
 _NODE = _EXPANDED - 1
-_BURST = 64
+_BURST, _AHEAD = 64, 3
 
 
 class SearchGraph(NamedTuple):
-    """A ``ProximityGraph`` as the kernels read it, with the beam width that it needs. A width of 0 means no graph.
+    """A ``ProximityGraph`` as the kernels read it, with the beam width that it needs. No offsets means no graph.
 
     A target of n + j, at the end of a list, is a detour to node j. Detours are closed until a search has settled
     without them, so adding one cannot lead any search astray.
+
+    A graph that was built in parts has an entry for each, and a search begins in the part with the nearest centre.
+    The links between parts are detours.
     """
 
     offsets: Array  # (n + 1,) int64
     targets: Array  # uint32
-    entry: int
-    beam_width: int
+    entries: Array  # (parts, 2) int64: a node, and the width of a search that begins there
+    centres: Array  # (parts, d) as the vectors are stored; none if there is one part
+    beam_width: int  # the greatest of the widths; 0 if there is no graph
 
     @staticmethod
     def of(graph: ProximityGraph, beam_width: int, detours: csr_array | None = None) -> "SearchGraph":
         links = graph.links if detours is None else hstack([graph.links, detours], format="csr")
-        offsets, targets = links.indptr.astype(np.int64), links.indices.astype(np.uint32)
-        return SearchGraph(frozen(offsets), frozen(targets), graph.entry, beam_width)
+        return SearchGraph.joined(
+            links.indptr, links.indices, np.array([[graph.entry, beam_width]]), _NO_CENTRES
+        )
+
+    @staticmethod
+    def joined(offsets: Array, targets: Array, entries: Array, centres: Array) -> "SearchGraph":
+        arrays = (
+            np.asarray(offsets, np.int64),
+            np.asarray(targets, np.uint32),
+            entries.astype(np.int64),
+            centres,
+        )
+        return SearchGraph(*map(frozen, arrays), int(entries[:, 1].max()))  # type: ignore[call-arg]
+
+    def over(self, vectors: Array) -> "SearchGraph":
+        """With ``centres`` of the vectors' type even if there are none, so that kernels have one signature."""
+        return self if len(self.centres) else self._replace(centres=frozen(vectors[:0]))
 
 
-NO_SEARCH_GRAPH = SearchGraph(frozen(np.zeros(0, np.int64)), frozen(np.zeros(0, np.uint32)), 0, 0)
+_NO_CENTRES = np.zeros((0, 0), np.float32)
+NO_SEARCH_GRAPH = SearchGraph.joined(np.zeros(0), np.zeros(0), np.zeros((1, 2)), _NO_CENTRES)
 
 
 class BeamScratch(NamedTuple):
@@ -61,11 +83,11 @@ def _admit(
     vectors: Array, query: Array, nodes: Array, count: int, beam: Array, size: int, cursor: int
 ) -> tuple[int, int]:
     """Offer ``nodes[:count]`` to the beam. Returns its size, and the first place that may be unexpanded."""
-    for position in range(min(count, 2)):
+    for position in range(min(count, _AHEAD)):
         prefetch_row(vectors, nodes[position])
     for position in range(count):
-        if position + 2 < count:
-            prefetch_row(vectors, nodes[position + 2])
+        if position + _AHEAD < count:
+            prefetch_row(vectors, nodes[position + _AHEAD])
         key = pack(squared_distance(query, vectors[nodes[position]]), nodes[position])
         if size < len(beam) or key < beam[size - 1]:
             size = min(size + 1, len(beam))
@@ -123,10 +145,14 @@ def search(
 ) -> int:
     """Fill ``out`` with the nearest nodes found from ``start``, never passing ``avoided``. Returns how many.
 
-    The beam is as wide as the graph asks for, or as ``out`` if that is wider. With no graph, every node is measured.
+    A ``start`` of ``NOBODY`` stands for the graph's entry. The beam is as wide as the graph asks for, or
+    as ``out`` if that is wider. With no graph, every node is measured.
     """
     marks, fresh = beam_scratch.marks[:-1], beam_scratch.fresh
-    beam = beam_scratch.beam[: max(len(out), search_graph.beam_width)]
+    beam = beam_scratch.beam
+    part = beam[0] & _NODE if _admit_all(search_graph.centres, query, fresh, beam[:1]) else 0
+    start = search_graph.entries[part, 0] if start == NOBODY else start
+    beam = beam[: max(len(out), search_graph.entries[part, 1])]
     if len(search_graph.offsets) == 0:
         return _copy_out(beam, _admit_all(vectors, query, fresh, beam), out)
     if beam_scratch.marks[-1] == 255:
@@ -194,13 +220,13 @@ def search_all(
         np.empty((len(queries), count), np.uint32),
         BeamScratch.for_nodes(len(vectors), max(count, search_graph.beam_width)),
     )
-    starts = np.full(len(queries), search_graph.entry) if starts is None else starts.astype(np.int64)
+    starts = np.full(len(queries), NOBODY) if starts is None else starts.astype(np.int64)
     avoided = np.full(len(queries), NOBODY) if avoided is None else avoided.astype(np.int64)
     _search_each(
         frozen(vectors),
-        search_graph,
+        search_graph.over(vectors),
         beam_scratch,
-        np.array(queries, np.float32, order="C"),
+        np.array(queries, vectors.dtype, order="C"),
         starts,
         avoided,
         out,

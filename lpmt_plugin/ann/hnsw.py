@@ -13,6 +13,8 @@ from scipy.sparse import csr_array
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
 
+EF_CONSTRUCTION = 64
+
 
 class ProximityGraph(NamedTuple):
     """A directed graph in which greedy search from ``entry`` tends to arrive near any query."""

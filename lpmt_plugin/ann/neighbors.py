@@ -8,14 +8,13 @@ from lpmt_plugin._util.arrays import Array, fill, frozen, join_each, row_blocks
 from lpmt_plugin._util.containers import offer
 from lpmt_plugin._util.executor import Executor, single_threaded_blas
 from lpmt_plugin._util.jit import kernel
+from lpmt_plugin._util.tables import prefetch_row
 from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
-from lpmt_plugin.ann.distances import prefetch_row, squared_distance
-from lpmt_plugin.ann.hnsw import build_hnsw_graph
+from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.ann.hnsw import EF_CONSTRUCTION, build_hnsw_graph
 
 EXACT_ROWS = 8192
 """Up to this many rows, comparing all pairs takes about a second."""
-
-_EF_CONSTRUCTION = 64
 
 
 class Neighbors(NamedTuple):
@@ -39,12 +38,12 @@ def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
     rows = np.arange(total)
     if total <= EXACT_ROWS:
         return exact_neighbors(vectors, rows, count, executor)
-    graph = SearchGraph.of(build_hnsw_graph(vectors, executor.threads, _EF_CONSTRUCTION), 2 * count)
+    graph = SearchGraph.of(build_hnsw_graph(vectors, executor.threads, EF_CONSTRUCTION), 2 * count)
 
     def block(start: int, stop: int) -> Array:
         return search_all(vectors, graph, vectors[start:stop], count + 1, rows[start:stop])
 
-    found = np.concatenate(list(executor.local().map("neighbours", block, row_blocks(total))))
+    found = np.concatenate(list(executor.map("neighbours", block, row_blocks(total))))
     return completed(vectors, nearest_of(vectors, rows, found, count, executor), executor)
 
 
@@ -99,7 +98,7 @@ def _keep_smallest(products: Array, squared_norms: Array, columns: Array, nodes:
 def nearest_of(vectors: Array, rows: Array, candidates: Array, count: int, executor: Executor) -> Neighbors:
     """For each of ``rows``, the nearest of its ``candidates``, without itself, repeats or padding."""
     blocks = row_blocks(len(rows)) or [(0, 0)]
-    parts = executor.local().map("", nearest_block, blocks, vectors, rows, candidates, count)
+    parts = executor.map("", nearest_block, blocks, vectors, rows, candidates, count)
     return Neighbors(*join_each(parts, len(rows)))
 
 
@@ -124,6 +123,20 @@ def _measure(vectors: Array, rows: Array, sorted_candidates: Array, nodes: Array
                 key = squared_distance(vectors[row], vectors[other])
                 kept = offer(nodes[position], squared[position], kept, other, key)
             previous = other
+
+
+@kernel
+def merge_lists(rows: Array, nodes: Array, distances: Array, out: Neighbors) -> None:
+    """Offer the lists of a part, whose row i is ``rows[i]``, to the lists of the whole."""
+    for i in range(len(rows)):
+        listed, lengths = out.nodes[rows[i]], out.distances[rows[i]]
+        for j in range(nodes.shape[1]):
+            if nodes[i, j] != MISSING and distances[i, j] < lengths[-1]:
+                node, known = np.uint32(rows[nodes[i, j]]), False
+                for other in listed:
+                    known |= other == node
+                if not known:
+                    offer(listed, lengths, len(listed), node, distances[i, j])
 
 
 def recall(true: Array, found: Array) -> float:

@@ -1,15 +1,29 @@
-"""Makes a proximity graph fit to find a query's neighbours, and reads each row's neighbour list off it."""
+"""Makes a proximity graph fit to find a query's neighbours, and reads each row's neighbour list off it.
 
-from collections.abc import Sequence
+The rows are one part, or several that overlap. Each part is a task that holds and searches only its own rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array, hstack, vstack
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, join_each, row_blocks
-from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen, join_each, row_blocks
+from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
+from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.hnsw import ProximityGraph, build_hnsw_graph
-from lpmt_plugin.ann.neighbors import EXACT_ROWS, Neighbors, completed, exact_neighbors, nearest_block, recall
+from lpmt_plugin.ann.neighbors import (
+    EXACT_ROWS,
+    Neighbors,
+    completed,
+    exact_neighbors,
+    merge_lists,
+    nearest_block,
+    recall,
+)
+from lpmt_plugin.ann.partition import Partition
 
 LENT_BEAM_WIDTHS = (24, 32, 48, 64)
 """A store's graph that needs a wider beam than these is not worth borrowing."""
@@ -18,47 +32,27 @@ OWN_BEAM_WIDTHS = (*LENT_BEAM_WIDTHS, 96, 128, 192)
 
 _SAMPLE, _COMPARED, _LEAST_RECALL = 256, 16, 0.98
 _MOST_SCANNED_VALUES = 2**19
-_LINKS_BETWEEN_SHARDS = 8
 
 
-def is_scanned_quickly(vectors: Array) -> bool:
+class Effort(NamedTuple):
+    """How carefully a graph is built, and the beam widths to choose from."""
+
+    ef_construction: int
+    beam_widths: Sequence[int]
+
+
+class SearchedPart(NamedTuple):
+    """What a part's task found, with its m rows numbered from 0."""
+
+    neighbors: Neighbors  # (m, count); a list may be short
+    links: csr_array  # (rows at home, 2m) bool: links, then detours
+    entry: int
+    beam_width: int
+
+
+def is_scanned_quickly(rows: int, dimension: int) -> bool:
     """Whether measuring every row takes about as long as searching a graph would."""
-    return len(vectors) <= 256 or (len(vectors) <= EXACT_ROWS and vectors.size <= _MOST_SCANNED_VALUES)
-
-
-def new_graph(vectors: Array, ef_construction: int, executor: Executor) -> ProximityGraph:
-    """An HNSW graph of the rows.
-
-    On a cluster, each node builds the graph of a shard, which is every s-th row. The first shard then serves as an
-    upper layer: each of the others is linked both ways with its rows' nearest in the first.
-    """
-    shards = executor.shards if len(vectors) > EXACT_ROWS else 1
-    shared = (vectors, shards, ef_construction, executor.threads_per_shard())
-    graphs = list(executor.map("search graph", _shard_graph, row_blocks(shards, 1), *shared))
-    links = sum((graph.links for graph in graphs[1:]), graphs[0].links)
-    if shards > 1:
-        first = SearchGraph.of(graphs[0], OWN_BEAM_WIDTHS[0])
-        found = np.concatenate(
-            list(executor.map("", _nearest_block, row_blocks(len(vectors)), vectors, *first))
-        )
-        rows, places = np.nonzero(found != MISSING)
-        across = csr_array((np.ones(len(rows), np.bool_), (rows, found[rows, places])), links.shape)
-        links = links + across + across.T
-    return ProximityGraph(links, graphs[0].entry)
-
-
-def _shard_graph(
-    shard: int, _: int, vectors: Array, shards: int, ef_construction: int, threads: int
-) -> ProximityGraph:
-    graph = build_hnsw_graph(vectors[shard::shards], threads, ef_construction)
-    return graph if shards == 1 else graph.merged(np.arange(shard, len(vectors), shards), len(vectors))
-
-
-def _nearest_block(
-    start: int, stop: int, vectors: Array, offsets: Array, targets: Array, entry: int, beam_width: int
-) -> Array:
-    graph = SearchGraph(offsets, targets, entry, beam_width)
-    return search_all(vectors, graph, vectors[start:stop], _LINKS_BETWEEN_SHARDS)
+    return rows <= 256 or (rows <= EXACT_ROWS and rows * dimension <= _MOST_SCANNED_VALUES)
 
 
 def narrowest_beam(
@@ -69,57 +63,112 @@ def narrowest_beam(
     A stored row stands in for a new query, by being barred from its own search.
     """
     rows = np.setdiff1d(evenly_spaced(len(vectors), _SAMPLE), [graph.entry])
-    true, search_graph = exact_neighbors(vectors, rows, _COMPARED, executor).nodes, SearchGraph.of(graph, 0)
+    true = exact_neighbors(vectors, rows, _COMPARED, executor).nodes
+    search_graph = SearchGraph.of(graph, 0)
     for width in widths:
-        found = search_all(
-            vectors, search_graph._replace(beam_width=width), vectors[rows], _COMPARED, avoided=rows
-        )
-        if recall(true, found) >= _LEAST_RECALL:
+        found = search_all(vectors, search_graph, vectors[rows], width, avoided=rows)
+        if recall(true, found[:, :_COMPARED]) >= _LEAST_RECALL:
             return width
     return None
 
 
-def search_every_row(
-    vectors: Array, graph: ProximityGraph, beam_width: int, count: int, executor: Executor
+def search_new_graph(
+    vectors: Array, codec: Codec, parts: Partition, count: int, effort: Effort, executor: Executor
 ) -> tuple[Neighbors, SearchGraph]:
-    """Search for every row from the entry, which gives its ``count`` neighbours.
-
-    A row that its own search misses gets a detour from the row at which that search ended. A query equal to it
-    makes the same search, and so always arrives.
-    """
-    total, beam_width = len(vectors), max(beam_width, count + 1)
-    blocks = executor.map(
-        "neighbours",
-        _search_block,
-        row_blocks(total, 1024),
-        vectors,
-        *SearchGraph.of(graph, beam_width),
-        count,
+    """Build and search an HNSW graph of each part, and join the results."""
+    whole = len(parts.members) == 1
+    tasks = (
+        (vectors if whole else vectors[rows], codec, parts.homes[rows] == part, count, effort)
+        for part, rows in enumerate(parts.members)
     )
-    nodes, distances, arrived = join_each(blocks, total)
-    missed = np.flatnonzero(arrived != np.arange(total)).astype(np.int32)
-    detours = csr_array(
-        (np.ones(len(missed), np.bool_), (arrived[missed].astype(np.int32), missed)), (total, total)
-    )
-    return completed(vectors, Neighbors(nodes, distances), executor), SearchGraph.of(
-        graph, beam_width, detours
+    if whole:
+        return joined(
+            vectors, parts, iter([search_part(*next(tasks), executor.threads, executor.progress)]), executor
+        )
+    return joined(
+        vectors, parts, executor.map_large("neighbours", search_part, tasks, len(parts.members)), executor
     )
 
 
-def _search_block(
-    start: int,
-    stop: int,
+def search_part(
     vectors: Array,
-    offsets: Array,
-    targets: Array,
-    entry: int,
+    codec: Codec,
+    at_home: Array,
+    count: int,
+    effort: Effort,
+    threads: int,
+    progress: Progress | None = None,
+) -> SearchedPart:
+    """One part's task."""
+    executor, width = Executor(threads, progress), None
+    executor.progress("search graph", 0, 1)
+    graph = build_hnsw_graph(vectors, threads, effort.ef_construction)
+    executor.progress("search graph", 1, 1)
+    if len(effort.beam_widths) > 1 and len(vectors) > 2 * _COMPARED:
+        width = narrowest_beam(vectors, graph, effort.beam_widths, executor)
+    return search_every_row(vectors, codec, graph, at_home, width or effort.beam_widths[-1], count, executor)
+
+
+def search_every_row(
+    vectors: Array,
+    codec: Codec,
+    graph: ProximityGraph,
+    at_home: Array,
     beam_width: int,
     count: int,
-) -> tuple[Array, Array, Array]:
-    search_graph, rows = SearchGraph(offsets, targets, entry, beam_width), np.arange(start, stop)
-    found = search_all(vectors, search_graph, vectors[start:stop], count + 1)
-    arrived = found[:, 0].copy()
-    # A search that went astray says little of the row's neighbours, so it is made again from the row itself.
-    astray = rows[arrived != rows]
-    found[astray - start] = search_all(vectors, search_graph, vectors[astray], count + 1, starts=astray)
-    return *nearest_block(0, len(rows), vectors, rows, found, count), arrived
+    executor: Executor,
+) -> SearchedPart:
+    """Find each row's ``count`` neighbours, and make sure that a search from the entry finds each row at home.
+
+    That search keeps to the rows at home, as a query's does until it has settled. A row that it misses gets a detour
+    from the row at which it ended. A query equal to the row makes the same search, and so always arrives.
+    """
+    total, beam_width, stored = len(vectors), max(beam_width, count + 1), codec.encode_all(vectors)
+    whole = inner = SearchGraph.of(graph, beam_width)
+    links, outward = graph.links, csr_array((total, total), dtype=np.bool_)
+    if not at_home.all():
+        links, outward = (graph.links @ diags_array(mask, dtype=np.bool_) for mask in (at_home, ~at_home))
+        best_linked = np.where(at_home, np.diff(links.indptr), -1).argmax()
+        inner = SearchGraph.of(ProximityGraph(links, int(best_linked)), beam_width)
+
+    def block(start: int, stop: int) -> tuple[Array, Array, Array]:
+        rows, found = np.arange(start, stop), np.empty((stop - start, count + 1), np.uint32)
+        own, arrived = at_home[start:stop], rows.copy()
+        found[own] = search_all(stored, inner, stored[rows[own]], count + 1)
+        arrived[own] = found[own, 0]
+        # A search that went astray, or kept to the rows at home, says little of the row's neighbours. So it is made
+        # again from the row itself.
+        again = rows[(arrived != rows) | (inner is not whole)]
+        found[again - start] = search_all(stored, whole, stored[again], count + 1, starts=again)
+        return *nearest_block(0, len(rows), frozen(vectors), rows, found, count), arrived.astype(np.int32)
+
+    nodes, distances, arrived = join_each(executor.map("neighbours", block, row_blocks(total, 1024)), total)
+    missed = np.flatnonzero(arrived != np.arange(total)).astype(np.int32)
+    detours = outward + csr_array((np.ones(len(missed), np.bool_), (arrived[missed], missed)), (total, total))
+    both = hstack([links, detours], format="csr")
+    return SearchedPart(
+        Neighbors(nodes, distances), both if inner is whole else both[at_home], *inner.entries[0].tolist()
+    )
+
+
+def joined(
+    vectors: Array, parts: Partition, results: Iterator[SearchedPart], executor: Executor
+) -> tuple[Neighbors, SearchGraph]:
+    """Each row's nearest from all its parts, and the graph in which each row has the links from its home."""
+    if len(parts.members) == 1:
+        lists, links, *entry = next(results)
+        entries = [entry]
+    else:
+        total, pieces, entries = len(vectors), [], []
+        for part, (rows, found) in enumerate(zip(parts.members, results, strict=True)):
+            if part == 0:
+                shape = (total, found.neighbors.nodes.shape[1])
+                lists = Neighbors(np.full(shape, MISSING, np.uint32), np.full(shape, np.inf, np.float32))
+            merge_lists(rows, *map(frozen, found.neighbors), lists)
+            own = found.links
+            targets = np.concatenate([rows, rows + total])[own.indices].astype(np.min_scalar_type(-2 * total))
+            pieces.append(csr_array((own.data, targets, own.indptr), (own.shape[0], 2 * total)))
+            entries.append([rows[found.entry], found.beam_width])
+        links = vstack(pieces, format="csr")[np.argsort(np.argsort(parts.homes, kind="stable"))]
+    graph = SearchGraph.joined(links.indptr, links.indices, np.array(entries), parts.centres)
+    return completed(vectors, lists, executor), graph

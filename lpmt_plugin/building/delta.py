@@ -24,9 +24,9 @@ def delta_limit(contents: Contents) -> int:
     """The most rows that the delta may add. A base too small to fill a neighbour list takes none."""
     if len(contents.graph.vectors) <= max(contents.settings.region_neighbors, ANCHORS):
         return 0
-    row_bytes = 4 * sum(array.shape[1] for array in contents.delta.graph) + 200
+    row_bytes = sum(array.itemsize * array.shape[1] for array in contents.delta.graph) + 200
     if contents.learned is not None:
-        row_bytes += 4 * contents.collection.space.dimension
+        row_bytes += contents.delta.vectors.itemsize * contents.delta.vectors.shape[1]
     return min(MAX_DELTA_ROWS, MAX_DELTA_BYTES // row_bytes)
 
 
@@ -60,6 +60,7 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
     _, first, groups = np.unique(content_hashes(vectors), return_index=True, return_inverse=True)
     vectors = vectors[first]
     indexed = vectors if contents.learned is None else contents.learned.encoder.encode(vectors)
+    vectors, indexed = contents.collection.codec.encode(vectors), contents.graph_codec.encode(indexed)
     count = min(max(contents.settings.searched_neighbors, ANCHORS), len(base.vectors))
     nearest = search_all(base.vectors, contents.search_graph, indexed, count)
     if len(short := np.flatnonzero(nearest[:, -1] == MISSING)):
@@ -74,7 +75,13 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
     if len(new := np.flatnonzero(nodes < 0)):
         nodes[new] = len(base.vectors) + len(delta.vectors) + np.arange(len(new))
         graph = insert_nodes(
-            base, delta.graph, indexed[new], nearest[new], contents.settings, contents.measurements
+            base,
+            delta.graph,
+            indexed[new],
+            nearest[new],
+            contents.settings,
+            contents.measurements,
+            contents.whitening,
         )
         own = (
             graph.vectors

@@ -2,10 +2,12 @@
 
 import io
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
-from lpmt_plugin.cli import demo, info, measure, reindex, search, serve
+from lpmt_plugin.cli import demo, info, measure, reindex, search, serve, warmup
 from lpmt_plugin.cli.output import printable
 from lpmt_plugin.errors import BusyError, LPMTError
 
@@ -26,8 +28,24 @@ for command in (
     measure.evaluate,
     measure.tune,
     serve.serve,
+    warmup.warmup,
 ):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"lpmt {version('lpmt-plugin')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typer import Context, Option
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_fields, print_json
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.storage.addresses import index_location
 
 
 def info(
@@ -30,12 +31,12 @@ def info(
 
     if index is None:
         # What is not a folder is not quoted, since it may be an address with a password.
-        if store is None or not Path(store).is_dir():
+        if store is None or not (Path(store).is_dir() or store.startswith(("s3://", "gs://", "az://"))):
             raise InputError(
                 "Name the index, by a folder that exists, as in: lpmt info db/products.lance --index products.lpmt"
             )
-        index, store = Path(store), None
-    contents, manifest = index_format.load(index, verify)
+        index, store = store, None
+    contents, manifest = index_format.load(index_location(index), verify)
     fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
         with options.open_store(context, store, index) as opened:

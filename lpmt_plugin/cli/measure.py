@@ -33,7 +33,7 @@ def evaluate(
     queries: Queries = None,
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
-    index: Annotated[Path | None, Option(help="An index whose settings are the ones to measure.")] = None,
+    index: Annotated[str | None, Option(help="An index whose settings are the ones to measure.")] = None,
     ilia: Annotated[bool, Option(help="With labels, measure ILIA too.")] = True,
     max_queries: MaxQueries = 1000,
     depth: Annotated[int, Option(help="How far down each ranking is scored.")] = 1000,

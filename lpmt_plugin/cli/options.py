@@ -1,17 +1,16 @@
 """Arguments that several commands share."""
 
 import json
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from lpmt_plugin.errors import IndexFileError, InputError
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.storage.locations import index_folder
-from lpmt_plugin.storage.manifest import read_manifest
+from lpmt_plugin.storage.addresses import index_location
+from lpmt_plugin.storage.manifest import Manifest
 from lpmt_plugin.store import Store as StoreBase
 from lpmt_plugin.store import StoreOptions, VectorStore
 from lpmt_plugin.stores.registry import opened
@@ -29,13 +28,10 @@ def _store_option(text: str) -> Any:
 Store = Annotated[str, Argument(help=_STORE_HELP, show_default=False)]
 OptionalStore = Annotated[str | None, Argument(help=_STORE_HELP, show_default=False)]
 _INDEX = Option(
-    "--index",
-    help="The index's folder.",
-    show_default=False,
-    callback=lambda path: path and index_folder(path),
+    "--index", help="The index's folder, or its s3://, gs:// or az:// address.", show_default=False
 )
-IndexPath = Annotated[Path, _INDEX]
-OptionalIndexPath = Annotated[Path | None, _INDEX]
+IndexPath = Annotated[str, _INDEX]
+OptionalIndexPath = Annotated[str | None, _INDEX]
 IdColumn = Annotated[str | None, _store_option("The column of ids; 'id' by default.")]
 VectorColumn = Annotated[str | None, _store_option("The column of vectors, if there are several.")]
 Metric = Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")]
@@ -59,17 +55,27 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def open_store(
-    context: Context, address: str, index: Path | None
+    context: Context, address: str, index: str | None
+) -> AbstractContextManager[StoreBase | VectorStore]:
+    return open_with(context.params, address, index)
+
+
+def open_with(
+    given: dict[str, Any], address: str, index: str | None
 ) -> AbstractContextManager[StoreBase | VectorStore]:
     """Open the store with the command's store options; for those left out, with what the index remembers."""
-    remembered = {}
-    if index is not None:
-        with suppress(IndexFileError):  # the command itself reports a missing or damaged index
-            remembered = read_manifest(index)["source"]["options"]
+    remembered = manifest["source"]["options"] if (manifest := _manifest(index)) else {}
     names = [field.name for field in fields(StoreOptions)]
-    return opened(
-        address, StoreOptions(**{name: context.params[name] or remembered.get(name) for name in names})
-    )
+    return opened(address, StoreOptions(**{name: given[name] or remembered.get(name) for name in names}))
+
+
+def _manifest(index: str | None) -> Manifest | None:
+    try:
+        return None if index is None else index_location(index).manifest()
+    except IndexUnavailableError:
+        raise
+    except IndexFileError:
+        return None  # the command itself reports a missing or damaged index
 
 
 def parse_value(text: str) -> Any:
@@ -97,10 +103,8 @@ def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
 
 
-def stored_settings(index: Path | None) -> tuple[BuildSettings, QuerySettings]:
+def stored_settings(index: str | None) -> tuple[BuildSettings, QuerySettings]:
     """Those of the index, or the defaults if there is none to read."""
-    if index is not None:
-        with suppress(IndexFileError):
-            manifest = read_manifest(index)
-            return BuildSettings(**manifest["build_settings"]), QuerySettings(**manifest["query_settings"])
+    if manifest := _manifest(index):
+        return BuildSettings(**manifest["build_settings"]), QuerySettings(**manifest["query_settings"])
     return BuildSettings(), QuerySettings()

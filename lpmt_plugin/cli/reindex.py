@@ -37,6 +37,7 @@ def reindex(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
     ] = None,
+    parts: Annotated[int | None, Option(help="Divide the neighbour search into this many parts.")] = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
     id_column: options.IdColumn = None,
@@ -63,6 +64,7 @@ def reindex(
             write_column=write_column,
             threads=threads,
             ray=ray,
+            parts=parts,
             progress=progress,
         )
     if as_json:
@@ -78,7 +80,11 @@ def _describe(report: "ReindexReport", index: str, metric: str) -> str:
         return (
             f"{report.rows:,} rows need about {decimal(needs.memory)} of memory ({decimal(needs.free_memory)} free) "
             f"and {decimal(needs.peak_disk)} of disk ({decimal(needs.free_disk)} free). "
-            f"The index will take {decimal(needs.index_disk)}."
+            f"The index will take {decimal(needs.index_disk)}: "
+            + ", and ".join(
+                f"{decimal(size)} with codec={name}" for name, size in needs.index_disk_by_codec.items()
+            )
+            + (f". The neighbour search will run in {needs.parts} parts." if needs.parts > 1 else ".")
         )
     opening = f"{index} is up to date" if report.action == "unchanged" else f"{report.action.title()} {index}"
     lines = [

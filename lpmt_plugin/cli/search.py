@@ -88,19 +88,20 @@ def search(
 
 
 def _condition(text: str) -> Condition:
-    match = re.fullmatch(r"\s*([^<>=!]+?)\s*(<=|>=|!=|<>|==?|<|>|\bin\b)\s*(.+)", text)
-    quoted = match and re.fullmatch(r"'([^']*)'\s*", match[3])
-    value = quoted[1] if quoted else match and options.parse_value(match[3].strip())
-    if (
-        match is None
-        or (match[2] == "in") != isinstance(value, list)
-        or value is None
-        or isinstance(value, dict)
-    ):
-        raise InputError(
-            f"Cannot read the filter {text!r}. Write it as price<20, colour=red or 'id in [1, 2]'."
+    if null_test := re.fullmatch(r"\s*([^<>=!]+?)\s+is\s+(not\s+)?null\s*", text, re.IGNORECASE):
+        return Condition(null_test[1], "is not null" if null_test[2] else "is null")
+    if match := re.fullmatch(r"\s*([^<>=!]+?)\s*(<=|>=|!=|<>|==?|<|>|\bin\b|\bcontains\b)\s*(.+)", text):
+        quoted, sign = (
+            re.fullmatch(r"'([^']*)'\s*", match[3]),
+            match[2].replace("==", "=").replace("<>", "!="),
         )
-    return Condition(match[1], cast(Operator, match[2].replace("==", "=").replace("<>", "!=")), value)
+        value = quoted[1] if quoted else options.parse_value(match[3].strip())
+        if (condition := Condition(match[1], cast(Operator, sign), value)).is_well_formed():
+            return condition
+    raise InputError(
+        f"Cannot read the filter {text!r}. Write it as price<20, colour=red, 'id in [1, 2]', 'tags contains red' "
+        "or 'note is null'."
+    )
 
 
 def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:

@@ -1,11 +1,12 @@
 """``lpmt serve``."""
 
 import os
-from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
 from typer import Context, Option
 
+from lpmt_plugin._util.executor import usable_cores
 from lpmt_plugin.cli import options
 from lpmt_plugin.errors import needs_extra
 
@@ -19,6 +20,14 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     no_auth: Annotated[bool, Option("--no-auth", help="Allow other machines in without a token.")] = False,
+    workers: Annotated[
+        int, Option(min=0, max=1024, help="Processes to serve in; 0 for one on every core.")
+    ] = 1,
+    timeout: Annotated[float, Option(min=0.01, max=3600, help="The seconds that a request may take.")] = 10,
+    access_log: Annotated[bool, Option(help="Print a line of JSON for each request.")] = True,
+    missing_ok: Annotated[
+        bool, Option("--missing-ok", help="Serve plain search until there is an index.")
+    ] = False,
     id_column: options.IdColumn = None,
     vector_column: options.VectorColumn = None,
     metric: options.Metric = None,
@@ -28,12 +37,10 @@ def serve(
     """Serve search and reranking over HTTP. Without a store, only reranking."""
     with needs_extra("server"):
         from lpmt_plugin.server import running
-        from lpmt_plugin.server.app import create_app
-        from lpmt_plugin.server.service import Service
 
     token = os.environ.get("LPMT_TOKEN", "").strip() or None
     address = running.resolve(host, port, may_be_public=no_auth or token is not None)
-    with nullcontext() if store is None else options.open_store(context, store, index) as opened:
-        service = Service(opened, index)
-        service.warm()
-        running.run(create_app(service, token), address)
+    open_store = None if store is None else partial(options.open_with, dict(context.params), store, index)
+    running.Server(open_store, index, token, timeout, access_log, missing_ok).run(
+        address, workers or usable_cores()
+    )

@@ -20,7 +20,7 @@ from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
-from lpmt_plugin.storage.locations import StrPath
+from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.running import Field, Ranker, run
@@ -99,7 +99,7 @@ def evaluate(
         )
         field = Field.of(
             trial,
-            contents.graph.vectors,
+            trial.gallery.vectors if encoder is None else contents.graph_codec.decode(contents.graph.vectors),
             encoder,
             max(settings.searched_neighbors, query_settings.candidates),
             executor,

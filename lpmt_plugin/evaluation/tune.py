@@ -6,7 +6,7 @@ from typing import Any
 
 from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.neighbors import find_neighbors
-from lpmt_plugin.building.build import learn_vectors
+from lpmt_plugin.building.build import learn_vectors, stored_by_codec
 from lpmt_plugin.building.learning import fit_encoder
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import MethodResult, Tuning
@@ -14,12 +14,10 @@ from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.indexing.job import reindex
 from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.model.contents import Contents, Learned
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.storage.locations import StrPath, index_folder
-from lpmt_plugin.storage.manifest import MANIFEST_FILE
-from lpmt_plugin.storage.writing import check_own_folder
+from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS, choose
@@ -61,9 +59,9 @@ def tune(
         save: False only reports the choice.
     """
     objective = Objective.checked(measure, protect_hits)
-    check_own_folder(index_folder(path))
+    (location := index_location(path)).check_own()
     executor = Executor(threads, progress)
-    indexed = Index.load(path)._contents if (index_folder(path) / MANIFEST_FILE).exists() else None
+    indexed = Index.load(path)._contents if location.has_index() else None
     trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
         as_store(store), indexed, executor.progress
     )
@@ -121,12 +119,17 @@ def _options(
             replace(settings, whitening_rank=0 if settings.whitening_rank else BuildSettings.whitening_rank)
         ] = None
     vectors = gallery.vectors if encoder is None else learn_vectors(gallery, encoder, executor)
+    learned = None if encoder is None else Learned(encoder, "")
     widest = max(each.searched_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)
     field, options = Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor), {}
     for each in scaled:
         graph, measurements = build_graph(vectors, neighbors, each, executor)
-        walker = Walker(Contents(gallery, graph, measurements, each, query_settings))
+        walker = Walker(
+            stored_by_codec(
+                Contents(gallery, graph, measurements, each, query_settings, learned=learned), executor
+            )
+        )
         for changes in _query_changes(settings):
             varied = replace(query_settings, **changes)
             options[each, varied] = field.reranked(walker, varied)

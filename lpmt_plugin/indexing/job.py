@@ -4,10 +4,10 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lpmt_plugin._util.executor import Executor, Progress
+from lpmt_plugin._util.limits import MAX_PARTS, checked_count
 from lpmt_plugin.building.delta import apply_difference, delta_limit
 from lpmt_plugin.building.difference import ChangeCounts, find_difference
 from lpmt_plugin.building.snapshot import read_store, reported_scan
@@ -18,9 +18,9 @@ from lpmt_plugin.indexing.resources import Estimate, estimate
 from lpmt_plugin.model.contents import Contents, Source
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage import format as index_format
-from lpmt_plugin.storage.locations import StrPath, index_folder
-from lpmt_plugin.storage.manifest import MANIFEST_FILE, Manifest
-from lpmt_plugin.storage.writing import Writer, check_own_folder, leftovers, writing
+from lpmt_plugin.storage.addresses import StrPath, index_location
+from lpmt_plugin.storage.location import Location, Writer
+from lpmt_plugin.storage.manifest import Manifest
 from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.identity import check_overlap, check_same_space
@@ -71,9 +71,10 @@ def reindex(
     write_column: str | None = None,
     threads: int | None = None,
     ray: str | None = None,
+    parts: int | None = None,
     progress: Progress | None = None,
 ) -> ReindexReport:
-    """Build an index of the store in the folder ``path``, or refresh the one that is there.
+    """Build an index of the store in the folder or at the address ``path``, or refresh the one that is there.
 
     A refresh adds the changed rows to the index's delta, and compacts that into a new base once it is large.
     An argument that is left out keeps what the index has. Readers may go on searching throughout.
@@ -91,16 +92,19 @@ def reindex(
         write_column: also write the learned vectors to this new column of a LanceDB table.
         threads: every core by default.
         ray: the address of a Ray cluster to run the costly stages on.
+        parts: how many overlapping parts the neighbour search is divided into. By default it is one, unless there is
+            a cluster or the whole would not fit in memory.
         progress: called with a stage's name, the work done and the work in all.
     """
-    started, folder = time.perf_counter(), index_folder(path)
+    started, location = time.perf_counter(), index_location(path)
     own = as_store(store)
     plan = Plan.checked(
         settings, query_settings, labels, label_separator, ilia, store.options.get("id_column", "id")
     )
     column = LearnedColumn(store, write_column)
-    check_own_folder(folder)
-    job = _Job(own, folder, plan, rebuild, compact, column)
+    location.check_own()
+    parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
+    job = _Job(own, location, plan, rebuild, compact, column, parts)
     previous, manifest = job.open_previous(verify=False)
     plan.settings_after(previous)  # refuses bad settings before the folder is touched
     if dry_run:
@@ -109,7 +113,7 @@ def reindex(
         report = _report("unchanged", previous, manifest["generation"], ChangeCounts())
     else:
         del previous
-        with writing(folder) as writer, _executor(threads, ray, progress) as executor:
+        with location.writing() as writer, _executor(threads, ray, progress) as executor:
             report = job.run(writer, executor)
     return replace(report, seconds=time.perf_counter() - started)
 
@@ -146,25 +150,28 @@ def _most_delta_rows(contents: Contents) -> int:
 @dataclass(frozen=True)
 class _Job:
     store: Store
-    folder: Path
+    location: Location
     plan: Plan
     rebuild: bool
     compact: bool
     column: LearnedColumn
+    parts: int | None
 
     def open_previous(self, verify: bool) -> tuple[Contents, Manifest] | tuple[None, None]:
-        if self.rebuild or not (self.folder / MANIFEST_FILE).exists():
+        if self.rebuild or not self.location.has_index():
             return None, None
-        contents, manifest = index_format.load(self.folder, verify)
+        contents, manifest = index_format.load(self.location, verify)
         check_same_space(contents, self.store)
         return contents, manifest
 
-    def estimate(self, previous: Contents | None) -> Estimate:
+    def estimate(self, previous: Contents | None, machines: int = 0) -> Estimate:
         settings, _ = self.plan.settings_after(previous)
         learned = self.plan.labels is not None or bool(previous and previous.learned)
         with store_errors():
             rows = self.store.view().count()
-        return estimate(rows, self.store.dimension, settings, learned, self.folder)
+        return estimate(
+            rows, self.store.dimension, settings, learned, self.location.work_folder(), self.parts, machines
+        )
 
     def has_nothing_to_do(self, previous: Contents, manifest: Manifest) -> bool:
         """True if the store's version and the settings show that the index is current. No lock is needed then."""
@@ -173,7 +180,7 @@ class _Job:
             and self.column.name is None
             and not (self.compact and len(previous.delta))
             and self.plan.settings_after(previous) == (previous.settings, previous.query_settings)
-            and not leftovers(self.folder, manifest)
+            and not self.location.has_leftovers(manifest)
             and previous.source.version is not None
             and previous.source == self._view()[1]
         )
@@ -191,7 +198,7 @@ class _Job:
         if previous is not None:
             contents, changes = self._refreshed(previous, view, settings, executor)
         if contents is None or plan.labels is not None:
-            self.estimate(previous).require()
+            (needs := self.estimate(previous, executor.machines)).require()
             # Content hashes are those of prepared vectors, so a refresh keeps the space.
             space = previous.collection.space if previous and (len(previous) or previous.learned) else None
             scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
@@ -215,7 +222,15 @@ class _Job:
             collection, snapshot, lent = snapshot.collection, None, store_errors()(view.proximity_graph)
             new_tags = None if same_tags else tags
             contents = index_snapshot(
-                collection, plan, new_tags, executor, previous, writer.folder, lent, self.column.approve
+                collection,
+                plan,
+                new_tags,
+                executor,
+                previous,
+                writer.folder,
+                lent,
+                self.column.approve,
+                needs.parts,
             )
             executor.progress("writing", 0, 1)
             generation = index_format.publish(replace(contents, source=source), writer)

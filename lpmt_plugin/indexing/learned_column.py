@@ -35,6 +35,7 @@ class LearnedColumn:
 
         def vectors_of(ids: Array) -> Rows:
             rows = contents.rows_of(ids)
-            return Rows(ids, take(contents.live_graph.vectors, contents.nodes_of(rows.clip(0))), rows < 0)
+            stored = take(contents.live_graph.vectors, contents.nodes_of(rows.clip(0)))
+            return Rows(ids, contents.graph_codec.decode(stored), rows < 0)
 
         self._store.write_vector_column(self.name, contents.learned.encoder.digest(), vectors_of)

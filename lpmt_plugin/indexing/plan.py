@@ -91,6 +91,7 @@ def index_snapshot(
     folder: Path | None = None,
     lent_graph: LentGraph = lambda: None,
     approve: Callable[[Learned | None], None] = lambda learned: None,
+    parts: int = 1,
 ) -> Contents:
     """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
     settings, query_settings = plan.settings_after(previous)
@@ -107,5 +108,12 @@ def index_snapshot(
             query_settings = replace(query_settings, plain_weight=weight)
     approve(learned)
     return build_contents(
-        collection, settings, query_settings, executor, learned=learned, lent_graph=lent_graph, folder=folder
+        collection,
+        settings,
+        query_settings,
+        executor,
+        learned=learned,
+        lent_graph=lent_graph,
+        folder=folder,
+        parts=parts,
     )

@@ -51,8 +51,8 @@ def as_matrix(values: Any, dimension: int | None = None, what: str = "vectors") 
     return matrix, nulls
 
 
-def as_vector(value: Any, dimension: int) -> Array:
-    """One query as a (1, d) matrix."""
+def as_vector(value: Any, dimension: int | None) -> Array:
+    """One query as a (1, d) matrix, of any length if ``dimension`` is None."""
     if type(value) is np.ndarray and value.shape == (dimension,) and value.dtype.kind == "f":
         return value[None]
     if isinstance(value, str):
@@ -61,14 +61,16 @@ def as_vector(value: Any, dimension: int) -> Array:
         vector = np.asarray(value.as_py() if hasattr(value, "as_py") else from_tensor(value))
         vector = vector.astype(np.float64) if vector.dtype.kind in "OV" else vector
     except (ValueError, TypeError, OverflowError, RuntimeError) as error:
-        raise InputError(f"The query must be a list of {dimension} numbers.") from error
+        raise InputError(f"The query must be a list of {dimension or 'some'} numbers.") from error
     if vector.dtype.kind not in "fiub" or vector.ndim == 0:
-        raise InputError(f"The query must be a list of {dimension} real numbers; got {type(value).__name__}.")
+        raise InputError(
+            f"The query must be a list of {dimension or 'some'} real numbers; got {type(value).__name__}."
+        )
     if vector.size != vector.shape[-1]:
         raise InputError(f"The query has shape {vector.shape}. Give one vector, or use the batch method.")
-    if vector.size != dimension:
+    if vector.size != (dimension or vector.size):
         raise InputError(f"The query has dimension {vector.size}, but the index has dimension {dimension}.")
-    return vector.reshape(1, dimension)
+    return vector.reshape(1, vector.size)
 
 
 def _from_python(values: Any, dimension: int | None, what: str) -> tuple[Array, Array | None]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.jit import inlined_kernel, kernel, vector_kernel
+from lpmt_plugin._util.jit import inlined_kernel, vector_kernel
 from lpmt_plugin._util.tables import row_of
+from lpmt_plugin.ann.codes import scale_of, values_of
 from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.whitening import set_length, whitened
@@ -23,22 +24,20 @@ class Centroid(NamedTuple):
 
 
 @vector_kernel
-def _move_towards(point: Array, target: Array, share: np.float32) -> None:
+def _mix(point: Array, kept: np.float32, values: Array, added: np.float32) -> None:
     for i in range(len(point)):
-        point[i] += share * (target[i] - point[i])
+        point[i] = kept * point[i] + added * np.float32(values[i])
 
 
-@kernel
+@inlined_kernel
 def include(centroid: Centroid, total: float, vector: Array, coordinates: Array, weight: float) -> float:
     """Add weight·z(vector) to a centroid whose weights sum to ``total``, and return the new sum."""
     if total == 0:
-        for i in range(len(vector)):
-            centroid.vector[i] = vector[i]
-        for i in range(len(coordinates)):
-            centroid.coordinates[i] = coordinates[i]
+        centroid.vector[:], centroid.coordinates[:] = 0, 0
     weight /= coordinates[-1]
-    _move_towards(centroid.vector, vector, np.float32(weight / (total + weight)))
-    _move_towards(centroid.coordinates, coordinates, np.float32(weight / (total + weight)))
+    share = np.float32(weight / (total + weight))
+    _mix(centroid.vector, np.float32(1) - share, values_of(vector), share * scale_of(vector))
+    _mix(centroid.coordinates, np.float32(1) - share, coordinates, share)
     return total + weight
 
 

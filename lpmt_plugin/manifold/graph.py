@@ -1,6 +1,6 @@
 """Runs the index-time stages in order, and holds what a query needs from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +8,15 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.tables import table
+from lpmt_plugin.ann.codes import stored_layout
 from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension
 from lpmt_plugin.manifold.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
 from lpmt_plugin.manifold.hubness import fill_spreads
 from lpmt_plugin.manifold.links import LinkCost, link_states
 from lpmt_plugin.manifold.noise import noise_threshold
-from lpmt_plugin.manifold.states import embed_states, local_distributions
+from lpmt_plugin.manifold.states import MASS_STEPS, embed_states, local_distributions
+from lpmt_plugin.manifold.whitened_search import project_all
+from lpmt_plugin.manifold.whitening import Whitening
 from lpmt_plugin.manifold.whitening_fit import fit_whitening
 from lpmt_plugin.settings import BuildSettings
 
@@ -24,14 +27,14 @@ GRAPH_RADIUS, REGION_RADIUS, SMOOTHING_RADIUS, LINK_RADIUS = range(4)
 class Graph(NamedTuple):
     """The read-only arrays of an index of n distinct vectors, called nodes."""
 
-    vectors: Array  # (n, d) float32
+    vectors: Array  # (n, d) float32, or their codes
     whitening_axes: Array  # (r, d) float32
     whitening_mean: Array  # (d,) float32
     whitening_coordinates: Array  # (n, r + 1) float32; (n, r) for the "walk" ranking
     neighbors: Array  # (n, k₁) uint32, ordered by whitened distance
     radii: Array  # (n, 4) float32
     spreads: Array  # (n, 2) float32; (n, 0) for the "walk" ranking
-    local_mass: Array  # (n, k₁ + 1) float32: p̂
+    local_mass: Array  # (n, k₁ + 1) float32: p̂; uint8 beside codes
     state_nodes: Array  # (n, s) uint32
     state_mass: Array  # (n, s) float32: p
     link_offsets: Array  # (n + 1,) int64
@@ -76,7 +79,7 @@ def build_graph(
     listed = min(settings.region_neighbors, plain.nodes.shape[1])
     k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
 
-    whitening, coordinates, neighbors = fit_whitening(vectors, plain, settings, executor.local())
+    whitening, coordinates, neighbors = fit_whitening(vectors, plain, settings, executor)
     dimension = intrinsic_dimension((neighbors if merged else plain).distances)
     spreads, threshold = np.empty((len(vectors), 2 * merged), np.float32), 0.0
     if merged:
@@ -84,11 +87,11 @@ def build_graph(
         threshold = noise_threshold(vectors, coordinates, plain.nodes[:, 0], whitening)
     del plain
     schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
-    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor.local())
+    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor)
     local = local_distributions(similarity, neighbors.nodes)
     del similarity
     states = embed_states(
-        neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor.local()
+        neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor
     )
     links, link_cost = link_states(
         vectors, coordinates, whitening.lift, neighbors, *states, settings, executor
@@ -112,6 +115,18 @@ def build_graph(
     )
 
 
+def with_codes(graph: Graph, codes: Array, whitening: Whitening, executor: Executor) -> Graph:
+    """The graph with ``codes`` in place of its vectors.
+
+    d_w² is a difference of two close numbers, so the coordinates are worked out again from the rounded vectors.
+    """
+    return graph._replace(
+        vectors=frozen(codes),
+        whitening_coordinates=project_all(codes, whitening, executor),
+        local_mass=frozen(np.ceil(MASS_STEPS * graph.local_mass).clip(0, MASS_STEPS).astype(np.uint8)),
+    )
+
+
 def radius_ranks(settings: BuildSettings, listed: int) -> Array:
     """The rank of the neighbour whose distance gives each column of ``Graph.radii``, in lists of ``listed`` nodes."""
     ranks = (settings.graph_neighbors, listed, settings.smoothing_size - 1, settings.links)
@@ -123,15 +138,16 @@ def graph_layout(
 ) -> dict[str, tuple[tuple[int, ...], type]]:
     """The shape and type of each array of a ``Graph``."""
     listed, merged = min(settings.region_neighbors, max(nodes - 1, 0)), settings.ranking == "merged"
+    width, kind = stored_layout(settings.codec, dimension)
     return {
-        "vectors": ((nodes, dimension), np.float32),
+        "vectors": ((nodes, width), kind),
         "whitening_axes": ((rank, dimension), np.float32),
         "whitening_mean": ((dimension,), np.float32),
         "whitening_coordinates": ((nodes, rank + merged), np.float32),
         "neighbors": ((nodes, listed), np.uint32),
         "radii": ((nodes, 4), np.float32),
         "spreads": ((nodes, 2 * merged), np.float32),
-        "local_mass": ((nodes, listed + 1), np.float32),
+        "local_mass": ((nodes, listed + 1), np.uint8 if kind is np.int8 else np.float32),
         "state_nodes": ((nodes, settings.state_size), np.uint32),
         "state_mass": ((nodes, settings.state_size), np.float32),
         "link_offsets": ((nodes + 1,), np.int64),
@@ -141,6 +157,6 @@ def graph_layout(
 
 
 def _unlinked(vectors: Array, settings: BuildSettings) -> Graph:
-    layout = graph_layout(len(vectors), vectors.shape[1], 0, 0, settings)
+    layout = graph_layout(len(vectors), vectors.shape[1], 0, 0, replace(settings, codec="float32"))
     arrays = {name: frozen(np.zeros(shape, dtype)) for name, (shape, dtype) in layout.items()}
     return Graph(**{**arrays, "vectors": frozen(vectors)})

@@ -22,7 +22,7 @@ from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.centroid import Centroid, distance_from, finish, include
 from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.match_order import SCALE_RANK, Matches, scale_of
+from lpmt_plugin.manifold.match_order import SCALE_RANK, Matches, reference_value
 from lpmt_plugin.manifold.scoring import FRONTIER, QUEUED, SETTLED, Blend, Waiting
 from lpmt_plugin.manifold.walk import Walk, begin, settle_first
 
@@ -85,7 +85,7 @@ def begin_group_order(
     out: Expansion,
 ) -> None:
     """Settle the walk's first nodes, expand the query by them, and queue them."""
-    waiting.progress[FRONTIER] = begin(walk, attached, blend.hops)
+    waiting.progress[FRONTIER] = begin(graph, walk, attached, blend.hops)
     _settle(graph, walk, waiting, blend.hops, FIRST_NODES)
     first, centroid = waiting.entries[: waiting.progress[SETTLED]], out.centroid
     if len(first) == 0:
@@ -105,7 +105,9 @@ def begin_group_order(
     plain = attached.seed_distances[min(SCALE_RANK, attached.seed_count[0]) - 1]
     out.factors[0] = blend.walk_weight / max(path, 1e-12)
     out.factors[1] = (
-        blend.walk_weight * blend.expansion_weight / max(scale_of(work, out.distances[: len(first)]), 1e-12)
+        blend.walk_weight
+        * blend.expansion_weight
+        / max(reference_value(work, out.distances[: len(first)]), 1e-12)
     )
     out.factors[2] = (1 - blend.walk_weight) * (1 + blend.expansion_weight) / max(plain, 1e-12)
     for place in range(len(first)):

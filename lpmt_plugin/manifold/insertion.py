@@ -12,6 +12,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen, row_blocks
 from lpmt_plugin._util.containers import offer
+from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel
 from lpmt_plugin._util.tables import row_of
 from lpmt_plugin.ann.distances import squared_distance
@@ -21,10 +22,10 @@ from lpmt_plugin.manifold.graph import LINK_RADIUS, Graph, Measurements, radius_
 from lpmt_plugin.manifold.hubness import fill_spreads
 from lpmt_plugin.manifold.links import link_costs
 from lpmt_plugin.manifold.live_graph import ANCHORS, DeltaGraph, LiveGraph
-from lpmt_plugin.manifold.states import Mixture, add_local
+from lpmt_plugin.manifold.states import MASS_STEPS, Mixture, add_local
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
 from lpmt_plugin.manifold.whitened_search import Target, search_whitened
-from lpmt_plugin.manifold.whitening import project, whitened
+from lpmt_plugin.manifold.whitening import Whitening, project, whitened
 from lpmt_plugin.settings import BuildSettings
 
 _SWEEPS = 3
@@ -47,13 +48,14 @@ def insert_nodes(
     nearest: Array,
     settings: BuildSettings,
     measurements: Measurements,
+    whitening: Whitening,
 ) -> DeltaGraph:
-    """A new delta with the distinct ``vectors`` (m, d) appended, given their ``nearest`` base nodes (m, ≥ k₁)."""
+    """A new delta with the distinct stored ``vectors`` appended, given their ``nearest`` base nodes (m, ≥ k₁)."""
     first, fresh = len(delta.vectors), DeltaGraph.blank(base, len(vectors))
     fresh = fresh._replace(vectors=vectors, anchors=nearest[:, :ANCHORS])
     out = DeltaGraph(*map(np.concatenate, zip(delta, fresh, strict=True)))
     graph, affected = (
-        LiveGraph.of(base, measurements.whitening_lift, out),
+        LiveGraph.of(base, whitening, out),
         np.arange(len(out.vectors)) >= first,
     )
     mixture = Mixture.for_nodes(graph.nodes)
@@ -63,7 +65,7 @@ def insert_nodes(
 
     rows, listed = np.flatnonzero(affected), out.neighbors.shape[1]
     out.radii[rows] = out.distances[rows][:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
-    out.local_mass[rows] = np.eye(1, listed + 1)
+    out.local_mass[rows] = np.eye(1, listed + 1) * (MASS_STEPS if out.local_mass.dtype == np.uint8 else 1)
     if settings.ranking == "merged":
         lists = out.neighbors, out.distances
         fill_spreads(graph.whitening_coordinates, len(base.vectors), rows, *lists, out.spreads)
@@ -125,9 +127,13 @@ def _embed(
                 own.near[j], own.near_distances[j] = out.neighbors[row, j], out.distances[row, j]
             if sweep < _SWEEPS:
                 fill_region_mass(graph, settings, work.mixture, own)
-                out.local_mass[row, 0] = 1 - strength
-                for j in range(len(own.near)):
-                    out.local_mass[row, j + 1] = strength * own.region_mass[j]
+                for j in range(len(own.near) + 1):
+                    mass = strength * own.region_mass[j - 1] if j else 1 - strength
+                    out.local_mass[row, j] = (
+                        min(np.ceil(MASS_STEPS * mass), MASS_STEPS)
+                        if is_integer_array(out.local_mass)
+                        else mass
+                    )
                 continue
             node, weight = np.uint32(base + row), 1 + settings.reciprocal_weight
             count = add_local(work.mixture, np.intp(0), graph.neighbors, graph.local_mass, node, weight)

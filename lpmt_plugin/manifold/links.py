@@ -7,13 +7,14 @@ Every row is linked with its ℓ nearest, both ways. With δ the direct weight,
 where d̄ is the median length of a link and c̄ = median(W₁)/d̄, so that a typical link costs about 1.
 """
 
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from lpmt_plugin._util.arrays import Array, fill, frozen, row_blocks
-from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.executor import Executor, Task
 from lpmt_plugin._util.jit import kernel
 from lpmt_plugin._util.tables import Table, table
 from lpmt_plugin.ann.neighbors import Neighbors
@@ -73,9 +74,15 @@ def link_states(
     offsets = lengths.indptr.astype(np.int64)
     del lengths
 
-    shared = (vectors, coordinates, lift, state_nodes, state_mass, pair_offsets, targets[upward])
-    exact = settings.transport == "exact"
-    parts = executor.map("links", _transport_block, row_blocks(len(vectors)), *shared, exact)
+    blocks, upward_targets = row_blocks(len(vectors)), targets[upward]
+
+    def task(start: int, stop: int) -> Task:
+        own = pair_offsets[start : stop + 1].astype(np.int64)
+        pairs = start, own - own[0], upward_targets[own[0] : own[-1]]
+        arrays = (*pairs, vectors, coordinates, state_nodes, state_mass)
+        return *(_narrowed(*arrays) if executor.machines else arrays), lift, settings.transport == "exact"
+
+    parts = executor.map_small("links", _transport_block, starmap(task, blocks), len(blocks))
     transport = fill(np.empty_like(pair_lengths), parts)
     link_cost = LinkCost(
         settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(pair_lengths)
@@ -103,21 +110,28 @@ def _typical(values: Array) -> float:
     return float(np.median(positive)) if len(positive) else 1.0
 
 
+def _narrowed(
+    start: int, offsets: Array, targets: Array, vectors: Array, coordinates: Array, nodes: Array, mass: Array
+) -> Task:
+    """A block's arguments with only the rows that it reads, renumbered in their order, to send to another machine."""
+    owners = np.union1d(np.arange(start, start + len(offsets) - 1), targets)
+    read, renumbered = np.unique(nodes[owners], return_inverse=True)
+    own_targets, own_nodes = np.searchsorted(owners, targets), renumbered.reshape(len(owners), -1)
+    pairs = int(np.searchsorted(owners, start)), offsets, own_targets.astype(np.uint32)
+    return *pairs, vectors[read], coordinates[read], own_nodes.astype(np.uint32), mass[owners]
+
+
 def _transport_block(
     start: int,
-    stop: int,
-    vectors: Array,
-    coordinates: Array,
-    lift: float,
-    nodes: Array,
-    mass: Array,
     offsets: Array,
     targets: Array,
+    vectors: Array,
+    coordinates: Array,
+    nodes: Array,
+    mass: Array,
+    lift: float,
     exact: bool,
 ) -> Array:
-    offsets = offsets[start : stop + 1].astype(np.int64)
-    targets = targets[offsets[0] : offsets[-1]].copy()
-    offsets -= offsets[0]
     points, states = Points(table(vectors), table(coordinates), lift), (table(nodes), table(mass))
     if exact:
         groups = enumerate(np.split(targets, offsets[1:-1]), start)
@@ -125,7 +139,9 @@ def _transport_block(
             [exact_costs(points, nodes[row], mass[row], *states, group) for row, group in groups]
         )
     out = np.empty(len(targets), np.float32)
-    _relaxed_block(start, points, Transport.for_states(*nodes.shape), *states, offsets, targets, out)
+    _relaxed_block(
+        start, points, Transport.for_states(len(vectors), nodes.shape[1]), *states, offsets, targets, out
+    )
     return out
 
 

@@ -18,12 +18,12 @@ ANCHORS = 4
 class DeltaGraph(NamedTuple):
     """The arrays of m added nodes. The first has the number n, the size of the base."""
 
-    vectors: Array  # (m, d) float32
+    vectors: Array  # as in the base
     whitening_coordinates: Array  # as in the base
     neighbors: Array  # (m, k₁) uint32, among base and delta, ordered by whitened distance
     radii: Array  # (m, 4) float32
     spreads: Array  # as in the base
-    local_mass: Array  # (m, k₁ + 1) float32
+    local_mass: Array  # as in the base
     state_nodes: Array  # (m, s) uint32
     state_mass: Array  # (m, s) float32
     distances: Array  # (m, k₁) float32, to the neighbours
@@ -56,13 +56,15 @@ class LiveGraph(NamedTuple):
     added_links: Links  # with an added node at either end; no offsets if there is no delta
 
     @staticmethod
-    def of(base: Graph, lift: float, delta: DeltaGraph, added_links: Links = NO_LINKS) -> "LiveGraph":
+    def of(
+        base: Graph, whitening: Whitening, delta: DeltaGraph, added_links: Links = NO_LINKS
+    ) -> "LiveGraph":
         shared = [name for name in LiveGraph._fields if name in DeltaGraph._fields]
         tables = {name: table(getattr(base, name), getattr(delta, name)) for name in shared}
         return LiveGraph(
             **tables,
-            points=Points(tables["vectors"], tables["whitening_coordinates"], float(lift)),
-            whitening=Whitening.of(base.whitening_axes, base.whitening_mean, lift),
+            points=Points(tables["vectors"], tables["whitening_coordinates"], whitening.lift),
+            whitening=whitening,
             links=Links(base.link_offsets, base.link_targets, base.link_costs),
             added_links=added_links,
         )

@@ -65,7 +65,7 @@ class Matches(NamedTuple):
 
 
 @inlined_kernel
-def scale_of(work: Matches, values: Array) -> float:
+def reference_value(work: Matches, values: Array) -> float:
     """x₁₆, or the largest of fewer values. ``work.smallest[0]`` is left as x₁."""
     count = np.intp(0)
     for j in range(len(values)):
@@ -76,7 +76,7 @@ def scale_of(work: Matches, values: Array) -> float:
 @kernel
 def _normalise(work: Matches, values: Array) -> None:
     """Replace x with n(x)."""
-    spread = max(scale_of(work, values) - work.smallest[0], 1e-30)
+    spread = max(reference_value(work, values) - work.smallest[0], 1e-30)
     for j in range(len(values)):
         values[j] = (values[j] - work.smallest[0]) / spread
 
@@ -111,9 +111,9 @@ def count_certain(
         return count
     row = row_of(graph.vectors, nearest)
     share = damped_share(
-        len(graph.whitening.axes), query, coordinates, row, row_of(graph.whitening_coordinates, nearest)
+        graph.whitening, query, coordinates, row, row_of(graph.whitening_coordinates, nearest)
     )
-    certain, reach = 0, distances[0] * np.sqrt(1 + _NOISE_REACH / len(query))
+    certain, reach = 0, distances[0] * np.sqrt(1 + _NOISE_REACH / len(graph.whitening.mean))
     while share < blend.noise_threshold and certain < count and distances[certain] <= reach:
         certain += 1
     return certain

@@ -21,14 +21,13 @@ from lpmt_plugin.manifold.group_order import FIRST_NODES, RANKED, Expansion, beg
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.match_order import Matches, count_certain, fill_chances, list_matches
 from lpmt_plugin.manifold.members import Eligible, push_rows
-from lpmt_plugin.manifold.scoring import Blend, Waiting
+from lpmt_plugin.manifold.scoring import UNLIMITED, Blend, Waiting
 from lpmt_plugin.manifold.walk import Walk
 
 GROUP_WEIGHTS = {"answer": 0.0, "balanced": 0.2, "similar": 1.0}
 """γ for each goal."""
 
 _MERGED_RANKS, _HALVING_RANK = 24, 15.0
-_NO_BUDGET = 2**62
 _HEAD, _RELEASED, _TIED, _SCORE = range(4, 8)
 """What the merge keeps in ``Waiting.progress``, after the group order's counts."""
 
@@ -111,7 +110,7 @@ def _order_head(
     if blend.group_weight:
         begin_group_order(graph, attached, walk, waiting, blend, query, matches, merge.expansion)
     for rank in range(_MERGED_RANKS if blend.group_weight else 0):
-        entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, _NO_BUDGET)
+        entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, UNLIMITED)
         if entry < 0:
             break
         j, merit = _match_of(merge, item_of(entry)), _group_merit(blend, rank)

@@ -8,25 +8,32 @@ as under cosine, scaling has added a multiple of x to r, and that part is taken 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, evenly_spaced
-from lpmt_plugin._util.jit import kernel
+from lpmt_plugin._util.intrinsics import is_integer_array
+from lpmt_plugin._util.jit import vector_kernel
+from lpmt_plugin.ann.codes import scale_of, values_of
 from lpmt_plugin.manifold.whitening import Whitening
 
 _DEVIATIONS, _ROWS_BELOW, _SAMPLED_ROWS = 4, 0.1, 2048
 
 
-@kernel
-def damped_share(rank: int, vector: Array, coordinates: Array, row: Array, row_coordinates: Array) -> float:
-    """The damped share of a vector (d,) beside a row, given the coordinates of both."""
+@vector_kernel
+def damped_share(
+    whitening: Whitening, vector: Array, coordinates: Array, row: Array, row_coordinates: Array
+) -> float:
+    """The damped share of a stored vector beside a row, given the coordinates of both."""
     squared = along = length = 0.0
-    for i in range(len(vector)):
-        difference = vector[i] - row[i]
+    values, row_values, scale, row_scale = values_of(vector), values_of(row), scale_of(vector), scale_of(row)
+    for i in range(len(values)):
+        own = row_scale * np.float32(row_values[i])
+        difference, whole = scale * np.float32(values[i]) - own, own + whitening.centre[i]
         squared += difference * difference
-        along += difference * row[i]
-        length += row[i] * row[i]
-    same_length = abs(squared + 2 * along) < 1e-3 * length
+        along += difference * whole
+        length += whole * whole
+    same_length = abs(squared + 2 * along) < (1e-2 if is_integer_array(row) else 1e-3) * length
     slope, damped = along / length if same_length else 0.0, 0.0
-    for m in range(rank):
-        damped += (coordinates[m] - (1 + slope) * row_coordinates[m]) ** 2
+    for m in range(len(whitening.axes)):
+        whole = row_coordinates[m] + whitening.centre_coordinates[m]
+        damped += (coordinates[m] - row_coordinates[m] - slope * whole) ** 2
     return damped / max(squared - slope * along, 1e-30)
 
 
@@ -36,12 +43,14 @@ def noise_threshold(vectors: Array, coordinates: Array, nearest: Array, whitenin
     It is four standard deviations above the mean for isotropic noise, unless more than a tenth of the rows would then
     count as noisy copies of their nearest. It is 0 if the rows' own differences cannot be told from noise.
     """
-    rank, dimension = whitening.axes.shape
+    dimension = whitening.axes.shape[1]
     damping = np.square(whitening.axes, dtype=np.float64).sum(axis=1)
     mean = damping.sum() / dimension
     deviation = np.sqrt(2 * max(np.square(damping).sum() / dimension - mean**2, 0) / (dimension + 2))
     own = [
-        damped_share(rank, vectors[row], coordinates[row], vectors[nearest[row]], coordinates[nearest[row]])
+        damped_share(
+            whitening, vectors[row], coordinates[row], vectors[nearest[row]], coordinates[nearest[row]]
+        )
         for row in evenly_spaced(len(vectors), _SAMPLED_ROWS)
     ]
     if np.median(own) < mean + _DEVIATIONS / 2 * deviation:

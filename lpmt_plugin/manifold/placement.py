@@ -35,9 +35,9 @@ def place_query(
 ) -> None:
     """Fill ``out`` for ``query`` (d,), from the given start nodes, or from a search of the base if there are none."""
     if len(starts) == 0:
-        base, entry = graph.vectors[0], search_graph.entry
+        nobody = np.intp(NOBODY)
         starts = work.starts[
-            : search(base, search_graph, work.beam, query, entry, np.intp(NOBODY), work.starts)
+            : search(graph.vectors[0], search_graph, work.beam, query, nobody, nobody, work.starts)
         ]
     out.seed_count[0] = find_seeds(graph, work.mixture, query, starts, out.seeds, out.seed_distances)
     attach(graph, settings, work.mixture, work.transport, query, out)

@@ -6,6 +6,8 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 
+UNLIMITED = 2**62
+
 FRONTIER, QUEUED, SETTLED = range(3)
 """The first counts of ``Waiting.progress``: the sizes of the walk's heap and of its own, and the nodes settled."""
 

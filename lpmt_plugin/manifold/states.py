@@ -12,9 +12,13 @@ from scipy.sparse import csr_array
 from lpmt_plugin._util.arrays import Array, join_each, row_blocks
 from lpmt_plugin._util.containers import insert_unique, offer
 from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, kernel
 from lpmt_plugin._util.tables import Table, row_of, table
 from lpmt_plugin.ann.neighbors import reciprocal
+
+MASS_STEPS = 255
+"""Beside int8 vectors, p̂ is stored as uint8, in this many steps. Rounding is up, so that no mass is lost."""
 
 
 class Mixture(NamedTuple):
@@ -41,6 +45,7 @@ def add_mass(mixture: Mixture, count: int, node: int, mass: float) -> int:
 def add_local(mixture: Mixture, count: int, neighbors: Table, local: Table, node: int, weight: float) -> int:
     """Add weight·p̂_node, and return the new count."""
     listed, mass = row_of(neighbors, node), row_of(local, node)
+    weight /= MASS_STEPS if is_integer_array(mass) else 1
     count = add_mass(mixture, count, node, weight * mass[0])
     for position in range(len(listed)):
         if mass[position + 1] > 0:

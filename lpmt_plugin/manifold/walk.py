@@ -12,7 +12,8 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, rise
-from lpmt_plugin._util.jit import inlined_kernel, kernel, prefetch
+from lpmt_plugin._util.intrinsics import prefetch
+from lpmt_plugin._util.jit import inlined_kernel, kernel
 from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.live_graph import LiveGraph
 
@@ -68,9 +69,19 @@ def hop(table: Array, cost: np.float32) -> np.float32:
 
 @inlined_kernel
 def _relax(
-    walk: Walk, size: int, parent: int, base: np.float32, targets: Array, costs: Array, hops: Array
+    walk: Walk,
+    size: int,
+    parent: int,
+    base: np.float32,
+    targets: Array,
+    costs: Array,
+    hops: Array,
+    offsets: Array,
 ) -> int:
-    """Follow some links. Those that improve a path are listed first, so that the test needs no branch."""
+    """Follow some links. Those that improve a path are listed first, so that the test needs no branch.
+
+    ``offsets`` are the base's, and are only fetched ahead.
+    """
     path, frontier, touched = walk.path, walk.frontier, walk.touched_count[0]
     if size + len(targets) > len(frontier):
         raise IndexError("a node has more links than the graph")
@@ -87,13 +98,14 @@ def _relax(
         walk.touched[np.uintp(touched)] = node
         touched += path[node] == np.inf
         path[node], walk.parent[node] = priority_of(key), parent
+        prefetch(offsets, node)
         rise(frontier, position, key)
     walk.touched_count[0] = touched
     return improved
 
 
 @kernel
-def begin(walk: Walk, query: Attachment, hops: Array) -> int:
+def begin(graph: LiveGraph, walk: Walk, query: Attachment, hops: Array) -> int:
     """Forget the last walk and follow the query's links. Returns the size of the frontier."""
     for node in walk.touched[: walk.touched_count[0]]:
         walk.path[node] = np.inf
@@ -106,6 +118,7 @@ def begin(walk: Walk, query: Attachment, hops: Array) -> int:
         query.near[: len(query.link_costs)],
         query.link_costs,
         hops,
+        graph.links.offsets,
     )
 
 
@@ -116,21 +129,22 @@ def settle_first(graph: LiveGraph, walk: Walk, size: int, hops: Array) -> int:
     node, base = np.uintp(item_of(frontier[0])), priority_of(frontier[0])
     size = drop_first(frontier, size)
     if size > 2:
-        upcoming = offsets[np.uintp(min(item_of(frontier[0]), len(offsets) - 1))]
-        prefetch(targets, upcoming)
-        prefetch(costs, upcoming)
-        prefetch(targets, upcoming + 15)
-        prefetch(costs, upcoming + 15)
-        prefetch(offsets, item_of(frontier[1]))
-        prefetch(offsets, item_of(frontier[2]))
+        for place in range(3):
+            upcoming = offsets[np.uintp(min(item_of(frontier[place]), len(offsets) - 1))]
+            prefetch(targets, upcoming)
+            prefetch(costs, upcoming)
+            prefetch(targets, upcoming + 15)
+            prefetch(costs, upcoming + 15)
     # A slice is clipped to its array, so damaged offsets are harmless.
     following = node + np.uintp(1)
     if following < len(offsets):
         first, last = offsets[node], offsets[following]
-        size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops)
+        size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops, offsets)
     if following < len(added.offsets):
         first, last = added.offsets[node], added.offsets[following]
-        size = _relax(walk, size, node, base, added.targets[first:last], added.costs[first:last], hops)
+        size = _relax(
+            walk, size, node, base, added.targets[first:last], added.costs[first:last], hops, offsets
+        )
     while size and priority_of(frontier[0]) > walk.path[np.uintp(item_of(frontier[0]))]:
         size = drop_first(frontier, size)
     return size

@@ -11,7 +11,8 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, push
-from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, prefetch
+from lpmt_plugin._util.intrinsics import prefetch
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
 from lpmt_plugin._util.tables import prefetch_from, row_of
 from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.manifold.attachment import Attachment
@@ -63,7 +64,7 @@ def next_rows(
     if blend.guard and len(seeds) > 1:
         factor = 0.0 if seed_distances[0] == 0 else (np.float64(seed_distances[0]) / seed_distances[1]) ** 2
     if found == 0:
-        progress[0] = begin(walk, attached, blend.hops)
+        progress[0] = begin(graph, walk, attached, blend.hops)
         progress[1] = progress[2] = progress[3] = progress[4] = progress[5] = 0
     size, queued, settled = progress[0], progress[1], progress[2]
     open_seed, tied, lowest = progress[3], progress[4], progress[5]

@@ -12,6 +12,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, fill, frozen, join_each, row_blocks
 from lpmt_plugin._util.containers import insert_unique, offer
 from lpmt_plugin._util.executor import Executor
+from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
 from lpmt_plugin._util.tables import prefetch_from, row_of, table
 from lpmt_plugin.ann.distances import squared_distance
@@ -75,6 +76,8 @@ def search_whitened(
 
     ``seen.mass`` records whose links have been followed.
     """
+    for node in starts:
+        prefetch(graphs[0].offsets, node)
     count, listed = _measure(points, seen, count, starts, target, np.intp(0))
     position = 0
     while position < min(breadth, listed):
@@ -83,6 +86,10 @@ def search_whitened(
             position += 1
             continue
         seen.mass[seen.slots[node]], position = 1, 0
+        # The lists that are likely to be read next arrive from memory meanwhile.
+        for other in target.nodes[: min(breadth, listed)]:
+            if not seen.mass[seen.slots[other]] and other < len(graphs[0].offsets):
+                prefetch(graphs[0].targets, graphs[0].offsets[other])
         for links in graphs:
             if node + 1 < len(links.offsets):
                 linked = links.targets[links.offsets[node] : links.offsets[node + 1]]
@@ -93,12 +100,11 @@ def whiten(
     vectors: Array, nodes: Array, whitening: Whitening, count: int, breadth: int, executor: Executor
 ) -> tuple[Array, Neighbors]:
     """The coordinates of every row, and its ``count`` nearest by d_w, found from the lists ``nodes`` (n, ≥ count)."""
-    coordinates = np.empty((len(vectors), whitening.width), np.float32)
-    fill(coordinates, executor.map("", _project_block, row_blocks(len(vectors)), vectors, whitening))
+    coordinates = project_all(vectors, whitening, executor)
     blocks = row_blocks(len(vectors), max(1024, len(vectors) // 64))
     shared = vectors, coordinates, whitening.lift, nodes, _both_ways(nodes) if breadth else NO_LINKS
     parts = executor.map("whitening", _search_block, blocks, *shared, count, breadth)
-    return frozen(coordinates), Neighbors(*join_each(parts, len(vectors)))
+    return coordinates, Neighbors(*join_each(parts, len(vectors)))
 
 
 def _both_ways(nodes: Array) -> Links:
@@ -109,6 +115,12 @@ def _both_ways(nodes: Array) -> Links:
     return NO_LINKS._replace(
         offsets=frozen(both.indptr.astype(np.int64)), targets=frozen(both.indices.astype(np.uint32))
     )
+
+
+def project_all(vectors: Array, whitening: Whitening, executor: Executor) -> Array:
+    """The coordinates of every row."""
+    blocks = executor.map("", _project_block, row_blocks(len(vectors)), vectors, whitening)
+    return frozen(fill(np.empty((len(vectors), whitening.width), np.float32), blocks))
 
 
 def _project_block(start: int, stop: int, vectors: Array, whitening: Whitening) -> Array:

@@ -19,23 +19,31 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.jit import inlined_kernel, kernel, vector_kernel
 from lpmt_plugin._util.tables import Table
+from lpmt_plugin.ann.codes import scale_of, values_of
 from lpmt_plugin.ann.distances import squared_distance
 
 _LEAST_KEPT = 0.005
 
 
 class Whitening(NamedTuple):
-    """The map as the kernels take it."""
+    """The map as the kernels take it. They see a code as its vector less the codec's centre, and so μ is too."""
 
     axes: Array  # (r, d) float32: √(1 − s_m²)·axis_m
     mean: Array  # (d,) float32: μ
     mean_coordinates: Array  # (r,) float32: c(μ)
+    centre: Array  # (d,) float32: the codec's, or zeros
+    centre_coordinates: Array  # (r,) float32
     lift: float  # 0 if the vectors are not normalised
 
     @staticmethod
-    def of(axes: Array, mean: Array, lift: float) -> "Whitening":
-        coordinates = (axes * mean).sum(axis=1, dtype=np.float64).astype(np.float32)
-        return Whitening(frozen(axes), frozen(mean), frozen(coordinates), float(lift))
+    def of(axes: Array, mean: Array, lift: float, centre: Array | None = None) -> "Whitening":
+        def with_coordinates(point: Array) -> tuple[Array, Array]:
+            return frozen(point), frozen((axes * point).sum(axis=1, dtype=np.float64).astype(np.float32))
+
+        centre = np.zeros_like(mean) if centre is None else centre
+        return Whitening(
+            frozen(axes), *with_coordinates(mean - centre), *with_coordinates(centre), float(lift)
+        )
 
     @property
     def width(self) -> int:
@@ -52,11 +60,12 @@ class Points(NamedTuple):
 
 
 @vector_kernel
-def dot(a: Array, b: Array) -> np.float32:
-    total = np.float32(0)
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+def _four_dots(values: Array, w: Array, x: Array, y: Array, z: Array) -> tuple[np.float32, ...]:
+    a = b = c = d = np.float32(0)
+    for i in range(len(values)):
+        value = np.float32(values[i])
+        a, b, c, d = a + w[i] * value, b + x[i] * value, c + y[i] * value, d + z[i] * value
+    return a, b, c, d
 
 
 @kernel
@@ -71,8 +80,12 @@ def set_length(whitening: Whitening, vector: Array, coordinates: Array) -> None:
 @kernel
 def project(whitening: Whitening, vector: Array, out: Array) -> None:
     """The coordinates of a vector. Rows and queries share this code, so equal vectors get the very same numbers."""
-    for m in range(len(whitening.axes)):
-        out[m] = dot(whitening.axes[m], vector)
+    axes, last, scale = whitening.axes, len(whitening.axes) - 1, scale_of(vector)
+    for m in range(0, len(axes), 4):
+        places = m, min(m + 1, last), min(m + 2, last), min(m + 3, last)
+        dots = _four_dots(values_of(vector), axes[m], axes[places[1]], axes[places[2]], axes[places[3]])
+        for j in range(4):
+            out[places[j]] = scale * dots[j]
     if whitening.lift > 0:
         set_length(whitening, vector, out)
 

@@ -1,13 +1,14 @@
 """The rows of an index's base: checked, hashed, and with identical vectors merged into nodes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.inputs.ids import parse_ids, uuid_spellings
 from lpmt_plugin.manifold.members import Members
 from lpmt_plugin.model.id_table import IdTable
@@ -29,8 +30,9 @@ class Collection:
     ids: IdTable
     row_hashes: Array  # (rows,) uint64, of each prepared vector
     members: Members
-    vectors: Array  # (nodes, d) float32, prepared
+    vectors: Array  # (nodes, d), prepared and then stored by the codec
     skipped: Skipped
+    codec: Codec = field(default_factory=Codec)
 
     def __len__(self) -> int:
         return len(self.row_hashes)
@@ -46,7 +48,7 @@ class Collection:
         return self.ids.take(np.array([row])).tolist()[0]
 
     def row_vectors(self, rows: Array) -> Array:
-        return self.vectors[self.members.row_nodes[rows]]
+        return self.codec.decode(self.vectors[self.members.row_nodes[rows]])
 
 
 def content_hashes(prepared: Array) -> Array:

@@ -3,29 +3,38 @@
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, vector_kernel
 from lpmt_plugin._util.tables import Table, row_of
+from lpmt_plugin.ann.codes import HEADER, check_of, scale_of
+from lpmt_plugin.ann.distances import squared_distance
 
 _ROUNDING = 5e-7
 """A vector this close to the indexed one, relative to its size, was only normalised again, as Qdrant does."""
 
 
-def holds_vectors(vectors: Table, nodes: Array, prepared: Array) -> Array:
-    """Whether each of ``nodes`` has the vector in the same row of ``prepared``. A node of −1 has none."""
+def holds_vectors(vectors: Table, nodes: Array, stored: Array) -> Array:
+    """Whether each of ``nodes`` has the vector in the same row of ``stored``. A node of −1 has none."""
     same = nodes >= 0
-    _compare(vectors, nodes.astype(np.int64), prepared, same)
+    _compare(vectors, nodes.astype(np.int64), stored, same)
     return same
 
 
 @checked_kernel
-def _compare(vectors: Table, nodes: Array, prepared: Array, same: Array) -> None:
+def _compare(vectors: Table, nodes: Array, stored: Array, same: Array) -> None:
     for i in range(len(nodes)):
         if same[i]:
-            same[i] = not _differ(row_of(vectors, nodes[i]), prepared[i])
+            same[i] = not _differ(row_of(vectors, nodes[i]), stored[i])
 
 
 @vector_kernel
 def _differ(indexed: Array, given: Array) -> bool:
+    if is_integer_array(indexed):
+        # Rounding may move a few values by one step. The checks show a change that is smaller than a step.
+        moved = abs(check_of(indexed) - check_of(given)) * np.sqrt(len(indexed) - HEADER)
+        return bool(
+            not (moved <= _ROUNDING and squared_distance(indexed, given) <= 8 * scale_of(indexed) ** 2)
+        )
     gap = size = np.float32(0)
     for axis in range(len(indexed)):
         gap += abs(indexed[axis] - given[axis])

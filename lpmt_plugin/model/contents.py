@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin._util.tables import Table, table
+from lpmt_plugin._util.tables import Table, table, take
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, SearchGraph
+from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements
 from lpmt_plugin.manifold.live_graph import LiveGraph, added_links
 from lpmt_plugin.manifold.members import NONE_DELETED, Eligible
+from lpmt_plugin.manifold.whitening import Whitening
 from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.comparison import holds_vectors
 from lpmt_plugin.model.delta import Delta
@@ -29,6 +31,7 @@ class Learned(NamedTuple):
     encoder: SearchEncoder
     labels_digest: str
     parameters: Mapping[str, Any] = {}
+    codec: Codec = Codec()  # of the learned vectors
 
 
 class Source(NamedTuple):
@@ -75,19 +78,36 @@ class Contents:
     @cached_property
     def finds_neighbors(self) -> bool:
         """Whether the base is searched quickly without a store. A large base of format 1 may not be."""
+        shape = len(self.graph.vectors), len(self.graph.whitening_mean)
         has_graph = self.search_graph.beam_width > 0
-        return has_graph or self.learned is not None or is_scanned_quickly(self.graph.vectors)
+        return has_graph or self.learned is not None or is_scanned_quickly(*shape)
+
+    @property
+    def graph_codec(self) -> Codec:
+        return self.collection.codec if self.learned is None else self.learned.codec
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        axes, mean = self.graph.whitening_axes, self.graph.whitening_mean
+        return Whitening.of(axes, mean, self.measurements.whitening_lift, self.graph_codec.centre)
 
     @cached_property
     @reports_damage
     def live_graph(self) -> LiveGraph:
         links = added_links(len(self.graph.vectors), self.delta.graph)
-        return LiveGraph.of(self.graph, self.measurements.whitening_lift, self.delta.graph, links)
+        return LiveGraph.of(self.graph, self.whitening, self.delta.graph, links)
 
     @cached_property
     def vectors(self) -> Table:
-        """Each node's prepared vector, in the store's space."""
+        """Each node's stored vector, in the store's space."""
         return table(self.collection.vectors, self.delta.vectors)
+
+    @reports_damage
+    def vectors_of(self, rows: Array) -> Array:
+        """The rows' vectors in the store's own coordinates, as nearly as the codec has kept them."""
+        return self.collection.space.restore(
+            self.collection.codec.decode(take(self.vectors, self.nodes_of(rows)))
+        )
 
     @cached_property
     @reports_damage
@@ -137,4 +157,4 @@ class Contents:
         """Whether each of ``rows``, which may be −1, is indexed with the given vector."""
         known, nodes = (rows >= 0) & (verdicts == USABLE), np.full(len(rows), -1)
         nodes[known] = self.nodes_of(rows[known])
-        return holds_vectors(self.vectors, nodes, prepared)
+        return holds_vectors(self.vectors, nodes, self.collection.codec.encode(prepared))

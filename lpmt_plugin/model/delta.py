@@ -19,7 +19,7 @@ class Delta:
     """
 
     graph: DeltaGraph
-    vectors: Array  # (m, d) float32, prepared; without ILIA these are ``graph.vectors``
+    vectors: Array  # stored as the collection's are; without ILIA these are ``graph.vectors``
     ids: Array  # (r,)
     row_nodes: Array  # (r,) uint32: a node of the base or of the delta
     deleted: Array  # uint32, ascending: rows of the base or of the delta

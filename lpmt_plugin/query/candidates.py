@@ -23,6 +23,7 @@ class Candidates(NamedTuple):
     )
     positions: Array  # in the rows that were given
     tiers: Array  # ascending; rows that the walk misses are sorted by distance within a tier
+    exact: Array  # each one's plain distance as the store reported it, or from its own vector; NaN if neither
 
     def pick(self, which: Array) -> "Candidates":
         return Candidates(*(field[which] for field in self))
@@ -37,7 +38,9 @@ class Candidates(NamedTuple):
 
 
 @reports_damage
-def match(contents: Contents, query: Query, given: Rows, strict: bool = False) -> Candidates:
+def match(
+    contents: Contents, query: Query, given: Rows, strict: bool = False, reported: Array | None = None
+) -> Candidates:
     """Keep the given order, the first row with each id, and one tier.
 
     A row whose vector cannot be searched is left out. With ``strict``, NaN and the like are errors.
@@ -54,13 +57,18 @@ def match(contents: Contents, query: Query, given: Rows, strict: bool = False) -
     else:
         prepared, verdicts = contents.collection.space.prepare_rows(given, strict)
         rows[~contents.unchanged(rows, prepared, verdicts)] = -1
-        distances = distances_to(prepared, query.source)
+        distances = distances_to(prepared, query.exact)
         positions = np.flatnonzero((verdicts == USABLE) | (verdicts == NOT_UNIT))
+    if reported is None:
+        unknown = given.vectors is None
+        reported = (
+            np.full(len(ids), np.nan) if unknown else contents.collection.space.plain_distances(distances)
+        )
     if len(set(ids.tolist())) < len(ids):
         positions = positions[np.sort(np.unique(ids[positions], return_index=True)[1])]
     if len(positions) < len(ids):
         ids, rows, distances = ids[positions], rows[positions], distances[positions]
-    return Candidates(ids, rows, distances, positions, np.zeros(len(ids), np.int64))
+    return Candidates(ids, rows, distances, positions, np.zeros(len(ids), np.int64), reported[positions])
 
 
 def in_plain_order(contents: Contents, query: Query, given: Rows, candidates: Candidates) -> Candidates:
@@ -70,6 +78,8 @@ def in_plain_order(contents: Contents, query: Query, given: Rows, candidates: Ca
     distances = candidates.distances
     if contents.learned is not None:
         prepared = contents.collection.space.prepare(given.vectors[candidates.positions])[0]
-        distances = distances_to(contents.learned.encoder.encode(prepared), query.indexed)
+        distances = distances_to(
+            contents.graph_codec.encode(contents.learned.encoder.encode(prepared)), query.indexed
+        )
     by_id = np.argsort(candidates.ids, kind="stable")
     return candidates.pick(by_id[np.argsort(distances[by_id], kind="stable")])

@@ -28,7 +28,7 @@ _SAVED_SECONDS = 10.0
 
 _THREAD = "lpmt-catch-up"
 
-_warmed_id_types: set[str] = set()
+_warmed: set[tuple[str, str]] = set()
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -52,7 +52,7 @@ class LiveIndex:
         self._starting, self._running = threading.Lock(), threading.Lock()
         self._thread: threading.Thread | None = None
         self._started = self._allowed_from = -np.inf
-        self._full = self._needs_scan = False
+        self._needs_scan, self.follows_writes = False, True
         self.has_unindexed_rows = False
         """Set by a query that met such a row. For a store with no versions, that is the only sign of a write."""
 
@@ -80,7 +80,7 @@ class LiveIndex:
             return None
         with self._starting:
             if self._thread is None or not self._thread.is_alive():
-                if self._full or time.monotonic() < self._allowed_from:
+                if not self.follows_writes or time.monotonic() < self._allowed_from:
                     return None
                 self._started = time.monotonic()
                 # It is no daemon, since a store's native code may crash if the process ends under it.
@@ -102,7 +102,7 @@ class LiveIndex:
         """Take up the store's latest version, however long that takes."""
         with self._running:
             started, view, (walker, version) = time.monotonic(), self._store.view(), self.snapshot
-            if self._full or (version is not None and version == view.version):
+            if not self.follows_writes or (version is not None and version == view.version):
                 return
             self.has_unindexed_rows = False
             changes = None if version is None or view.version is None else view.changes(version)
@@ -136,7 +136,7 @@ class LiveIndex:
             self.snapshot = Snapshot(walker, view.version)
 
     def _give_up(self) -> None:
-        self._full = True
+        self.follows_writes = False
         limit = delta_limit(self.snapshot.walker.contents)
         _log.warning(
             "%s Results stay right, but queries are slower and new rows are not reranked. Run reindex.",
@@ -166,9 +166,15 @@ def warm_up(walker: Walker, view: StoreView) -> None:
     contents = walker.contents
     if len(contents) == 0:
         return
-    space, vectors = contents.collection.space, contents.collection.vectors
+    space, vectors = (
+        contents.collection.space,
+        contents.collection.codec.decode(contents.collection.vectors[:2]),
+    )
     view.search(space.restore(vectors[0]), 1)
-    if delta_limit(contents) and contents.collection.ids.kind not in _warmed_id_types:
+    if (
+        delta_limit(contents)
+        and (kind := (contents.collection.ids.kind, contents.settings.codec)) not in _warmed
+    ):
         moved, ids = (
             vectors[:2].mean(axis=0, keepdims=True) + np.float32(1e-3),
             contents.ids_of(contents.live_rows()[:1]),
@@ -177,4 +183,4 @@ def warm_up(walker: Walker, view: StoreView) -> None:
             contents, Changes([Rows(ids, space.restore(moved / np.linalg.norm(moved)))]), 1
         )
         Walker(apply_difference(contents, difference, lambda *_: None))
-        _warmed_id_types.add(contents.collection.ids.kind)
+        _warmed.add(kind)

@@ -45,10 +45,10 @@ def explanations(
     ids: Array,
     chains: list[Chain],
     matched: list[bool],
-    plain_ranks: Array,
+    ranks: Array,
     verifier: Verifier | None,
 ) -> list[Explanation]:
-    """One for each row of a page, given its chain and whether it is there as a match."""
+    """One for each row of a page, given its chain, whether it is there as a match, and its rank and plain rank."""
     names = _visible_ids(
         contents, query, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier
     )
@@ -60,8 +60,8 @@ def explanations(
             tuple(Hop(id_ if node == chain[-1][0] else names.get(node), cost) for node, cost in chain),
             "match" if is_match else "chain" if chain else "distance",
         )
-        for rank, (id_, plain_rank, chain, is_match) in enumerate(
-            zip(ids.tolist(), plain_ranks.tolist(), chains, matched, strict=True), 1
+        for id_, (rank, plain_rank), chain, is_match in zip(
+            ids.tolist(), ranks.tolist(), chains, matched, strict=True
         )
     ]
 

@@ -12,13 +12,14 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.hits import Hits
-from lpmt_plugin.inputs.ids import NO_IDS, join_ids
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
 from lpmt_plugin.manifold.members import Eligible
+from lpmt_plugin.manifold.scoring import UNLIMITED
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.candidates import Candidates
 from lpmt_plugin.query.explanation import chain_to, explanations
 from lpmt_plugin.query.filtering import MOST_FAILURES, first_passing
-from lpmt_plugin.query.stream import UNLIMITED, Ranked, Stream
+from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.verification import Verifier, source_distances
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import QuerySettings
@@ -45,8 +46,12 @@ def rank(
     scope: Scope,
     starts: Array = NO_STARTS,
     explain: bool = False,
+    page: Array | None = None,
 ) -> Hits:
-    """The best k rows within ``scope``. The walk starts near the nodes ``starts``, or where the index's search ends."""
+    """The best k rows within ``scope``, or those of them at the ascending places ``page``.
+
+    The walk starts near the nodes ``starts``, or where the index's search ends.
+    """
     contents, blend = walker.contents, walker.blend(settings)
     given, only_given, verifier, excluded_ids, excluded = scope
     scratch = walker.borrow() if blend.walk_weight and k else None
@@ -86,7 +91,19 @@ def rank(
             0 if scratch or contents.learned else blend.distance_weight
         )
         scores = np.maximum.accumulate(np.append(scores, own)[order])
+    if page is not None:
+        page = page[page < len(ids)]
+        ids, rows, scores, distances = ids[page], rows[page], scores[page], distances[page]
     hits = Hits(ids, scores, contents.collection.space.plain_distances(distances))
+    # Codes give only rounded distances, and the store's own order goes with the store's own numbers.
+    if (
+        given is not None
+        and len(given.ids)
+        and (walker.lossy or (verifier and not (scratch or contents.learned)))
+    ):
+        places = positions_in(given.ids, ids)
+        exact = given.exact[places]
+        np.copyto(hits.plain_distances, exact, where=(places >= 0) & ~np.isnan(exact))
 
     if explain:
         walked = np.isin(rows, stream.first(stream.walked).rows)
@@ -97,9 +114,8 @@ def rank(
         ]
         matched = walked & np.isin(nodes, scratch.merge.matched if scratch else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
-        hits.explanations = explanations(
-            contents, query, ids, chains, matched.tolist(), plain_ranks, verifier
-        )
+        ranks = np.column_stack([1 + (np.arange(len(ids)) if page is None else page), plain_ranks])
+        hits.explanations = explanations(contents, query, ids, chains, matched.tolist(), ranks, verifier)
     if scratch is not None:
         walker.give_back(scratch)
     return hits
@@ -136,4 +152,5 @@ def _plain_ranks(
     rivals = [] if only_given else [source_distances(contents, query, contents.live_rows())]
     if given is not None:
         rivals.append(given.distances if only_given else given.distances[given.rows < 0])
-    return np.searchsorted(np.sort(np.concatenate(rivals)), distances) + 1
+    every = np.concatenate(rivals)
+    return np.searchsorted(np.sort(every[~(every > distances.max(initial=0))]), distances) + 1

@@ -9,10 +9,8 @@ from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.manifold.members import Eligible, rows_of_nodes
-from lpmt_plugin.manifold.scoring import Blend
+from lpmt_plugin.manifold.scoring import UNLIMITED, Blend
 from lpmt_plugin.query.walker import Scratch, Walker
-
-UNLIMITED = 2**62
 
 _FIRST_TIER, _WIDEST_BEAM = 32, 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""
@@ -79,7 +77,7 @@ class Stream:
         return self._ranked if len(self._ranked.rows) <= depth else self._ranked.pick(slice(depth))
 
     def restrict(self, rows: Array, budget: int) -> None:
-        """From here on, walk for these rows alone, until ``budget`` nodes are settled. Other nodes cost little."""
+        """From here on, walk for these rows alone, until ``budget`` nodes are settled."""
         blend, query, (_, most) = self._arguments
         self._arguments = blend, query, (budget, most)
         self._eligible = Eligible.of(rows, self._walker.contents.nodes_of(rows))

@@ -1,5 +1,7 @@
 """The only caller of a store during a query. It makes at most three calls, and usually one.
 
+For a page far down the ranking, those calls leave the columns out, and one more fetches the page's alone.
+
 When the index is current and there is no filter, the store is asked only for the page's columns. Otherwise one
 search proposes a few dozen rows with their columns. A row that is nearer than that search's last hit, and was not
 returned, has failed the filter or is gone. Only a row beyond that radius needs a fetch. For a store whose search is
@@ -42,6 +44,12 @@ class Request(NamedTuple):
     where: Any
     columns: Sequence[str]
     candidates: int
+    page: int  # the rows that are returned
+
+
+def is_shallow(depth: int, page: int) -> bool:
+    """Whether reading the columns of ``depth`` rows costs less than a further call for those of a page."""
+    return depth <= 8 * page + 64
 
 
 class Verifier:
@@ -66,14 +74,13 @@ class Verifier:
         self._view, self._contents, self._vector, self._query = view, contents, vector, query
         self._request, self._current, self._plain = request, current, plain
         self._parts: list[Rows] = []
+        self._early_columns = request.columns if is_shallow(request.wanted, request.page) else ()
         self._verdicts: dict[int, int] = {}
         self._radius = 0.0
         self._first_size = self._found = 0
         self._id_filter = view.id_filter(request.where) if current and request.where is not None else None
         self.calls = 0
         self.proposed: Candidates | None = None
-        self.reported: Array | None = None
-        """The store's own distance for each row that its search returned."""
         self.checks_rows = not current or request.where is not None
         if (
             plain
@@ -110,11 +117,11 @@ class Verifier:
         if self._plain and self._current:
             size = request.wanted + self._contents.collection.skipped.zero_vectors
         self.calls += 1
-        found, self.reported = self._view.search(
-            self._store_query(), size, request.where, request.columns, not self._current
+        found, reported = self._view.search(
+            self._store_query(), size, request.where, self._early_columns, not self._current
         )
         self._parts.append(found)
-        proposed = match(self._contents, self._query, found)
+        proposed = match(self._contents, self._query, found, reported=reported)
         # Without vectors, a row that the index lacks was written after the view's version was read.
         if self._current and proposed.rows.min(initial=0) < 0:
             proposed = proposed.pick(np.flatnonzero(proposed.rows >= 0))
@@ -179,13 +186,14 @@ class Verifier:
         self.calls += 1
         request = self._request
         found = self._view.fetch(
-            self._contents.ids_of(rows), request.where, request.columns, not self._current
+            self._contents.ids_of(rows), request.where, self._early_columns, not self._current
         )
         self._parts.append(found)
         self._record(rows, match(self._contents, self._query, found).rows)
 
     def columns(self, ids: Array) -> "tuple[pa.Table, Array]":
         """The requested columns of the page's rows, and the mask of the rows that the store still has."""
+        self._parts = self._parts if self._early_columns else []
         positions = self._positions(ids) if self._parts else np.full(len(ids), -1)
         if not self._parts or -1 in positions.tolist():
             self.calls += 1

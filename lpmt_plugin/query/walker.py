@@ -1,6 +1,6 @@
 """Drives the query kernels over one snapshot of an index, and owns their scratch memory."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -19,19 +19,27 @@ from lpmt_plugin.manifold.transport import Transport, exact_costs
 from lpmt_plugin.manifold.walk import Walk, hop_table
 from lpmt_plugin.manifold.walk_order import next_rows
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.settings import QuerySettings, check_together
+from lpmt_plugin.settings import CodecName, QuerySettings, check_together
 
 NO_STARTS = np.empty(0, np.uint32)
 
 _SPARE_NODES = 4096
 """Scratch has room for this many nodes more, so that it outlasts many small writes."""
 
-_place_query, _next_rows, _next_merged_rows = map(undispatched, (place_query, next_rows, next_merged_rows))
+_KERNELS = {
+    codec: tuple(map(undispatched, (place_query, next_rows, next_merged_rows)))
+    for codec in get_args(CodecName)
+}
+"""Each codec has kernels of its own, since their arguments differ in type."""
 
 
 class Query(NamedTuple):
-    """One prepared query, in the store's space and in the graph's. They differ only with ILIA."""
+    """One query: prepared, and then stored as the rows are, in the store's space and in the graph's.
 
+    The last two differ only with ILIA, and with the float32 codec the first two are the same.
+    """
+
+    exact: Array
     source: Array
     indexed: Array
 
@@ -56,6 +64,11 @@ class Walker:
     def __init__(self, contents: Contents, earlier: "Walker | None" = None) -> None:
         self.contents, self.graph = contents, contents.live_graph
         self.state_settings = StateSettings.of(contents.settings, contents.measurements)
+        self.lossy = contents.collection.codec.lossy
+        self._place_query, self._next_rows, self._next_merged_rows = _KERNELS[
+            "int8" if self.lossy else "float32"
+        ]
+        self._search_graph = contents.search_graph.over(contents.graph.vectors)
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
@@ -67,10 +80,18 @@ class Walker:
 
     def prepare(self, vectors: Array) -> list[Query]:
         """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
-        source, learned = self.contents.collection.space.prepare_queries(vectors), self.contents.learned
-        if learned is None:
-            return [Query(row, row) for row in source]
-        return [Query(row, learned.encoder.encode(row[None])[0]) for row in source]
+        exact, learned = self.contents.collection.space.prepare_queries(vectors), self.contents.learned
+        return [
+            self.stored(row, row if learned is None else learned.encoder.encode(row[None])[0])
+            for row in exact
+        ]
+
+    def stored(self, exact: Array, indexed: Array) -> Query:
+        """The query that is ``exact`` (d,) in the store's space and ``indexed`` in the graph's."""
+        if not self.lossy:
+            return Query(exact, exact, indexed)
+        source, learned = self.contents.collection.codec.encode(exact[None])[0], self.contents.learned
+        return Query(exact, source, source if learned is None else learned.codec.encode(indexed[None])[0])
 
     def blend(self, settings: QuerySettings) -> Blend:
         return self._stored_blend if settings is self.contents.query_settings else self._resolve(settings)
@@ -118,7 +139,7 @@ class Walker:
         """Fill ``scratch.attachment`` for a vector in the graph's space. With no ``starts``, the base is searched."""
         graph, out, constants = self.graph, scratch.attachment, self.state_settings
         try:
-            _place_query(graph, self.contents.search_graph, constants, scratch.workspace, query, starts, out)
+            self._place_query(graph, self._search_graph, constants, scratch.workspace, query, starts, out)
             if self.contents.settings.transport == "exact":
                 state, linked = (out.state_nodes, out.state_mass), out.near[: len(out.transport)]
                 out.transport[:] = exact_costs(
@@ -141,8 +162,8 @@ class Walker:
         """Go on with the placed query by the index's ranking. See ``walk_order.next_rows`` for the arguments."""
         try:
             if self.contents.settings.ranking == "walk":
-                return _next_rows(self.graph, eligible, *scratch[1:-1], *arguments, found, out)
-            return _next_merged_rows(
+                return self._next_rows(self.graph, eligible, *scratch[1:-1], *arguments, found, out)
+            return self._next_merged_rows(
                 self.graph, self.contents.eligible, eligible, *scratch[1:], *arguments, found, out
             )
         except IndexError as error:

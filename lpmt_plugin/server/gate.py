@@ -1,70 +1,90 @@
-"""What every request passes first: the token, the limit on its size, and the metrics."""
+"""What every request passes first: the token, the limits on its size and on the load, and the records."""
 
 import hmac
+import json
 import time
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from lpmt_plugin.server.records import Records
 from lpmt_plugin.server.schemas import LIMITS
 
 _OPEN_PATHS = ("/healthz", "/openapi.json", "/docs")
-_TOO_LARGE = (
-    f"The body is larger than the limit of {LIMITS['body_bytes']:,} bytes. Send fewer queries at once."
+_MOST_HELD_BYTES = 16 * LIMITS["body_bytes"]
+_CLIENT_LEFT = 499
+_EXTRA_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+def problem(status: int, detail: Any) -> Response:
+    """The answer for any error."""
+    return Response(json.dumps({"detail": detail}), status, _EXTRA_HEADERS.get(status), "application/json")
+
+
+_TOO_LARGE = problem(
+    413, f"The body is larger than the limit of {LIMITS['body_bytes']:,} bytes. Send fewer queries at once."
 )
-_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_OVERLOADED = problem(503, "The server is overloaded. Try again shortly.")
+_NO_TOKEN = problem(401, "The token is missing or wrong. Send the header: Authorization: Bearer TOKEN.")
 
 
 class Gate:
-    """ASGI middleware. A request is refused before its body is read."""
+    """ASGI middleware. A request is refused before its body is parsed, and if possible before it is read."""
 
-    def __init__(self, app: ASGIApp, token: str | None, registry: CollectorRegistry) -> None:
-        self._app, self._token = app, token
-        self._requests = Counter(
-            "lpmt_requests", "Requests answered.", ["route", "status"], registry=registry
-        )
-        self._seconds = Histogram(
-            "lpmt_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=registry
-        )
+    def __init__(self, app: ASGIApp, token: str | None, records: Records) -> None:
+        self._app, self._token, self._records = app, token, records
+        self._admitted = self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, status, received = time.perf_counter(), 500, 0
-
-        async def limited() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > LIMITS["body_bytes"]:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
+        started, status, sent = time.perf_counter(), 500, 0
 
         async def watched(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
+            nonlocal status, sent
+            status, sent = message.get("status", status), sent + len(message.get("body", b""))
             await send(message)
 
         try:
-            await (self._refusal(scope) or self._app)(scope, limited, watched)
+            if (refusal := self._refusal(scope)) is not None or scope["method"] != "POST":
+                await (refusal or self._app)(scope, receive, watched)
+            elif not await self._post(scope, receive, watched):
+                status = _CLIENT_LEFT
         finally:
-            # Only known routes become labels, so that clients cannot grow the metrics without bound.
-            route = getattr(scope.get("route"), "path", "other")
-            self._requests.labels(route, status).inc()
-            self._seconds.labels(route).observe(time.perf_counter() - started)
+            self._records.add(scope, status, sent, time.perf_counter() - started)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if self._token is not None and scope["path"] not in _OPEN_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(
                 given.encode("latin-1"), self._token.encode()
             ):
-                detail = "The token is missing or wrong. Send the header: Authorization: Bearer TOKEN."
-                return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > LIMITS["body_bytes"]:
-            return JSONResponse({"detail": _TOO_LARGE}, 413)
-        return None
+                return _NO_TOKEN
+        return _TOO_LARGE if int(headers.get("content-length", 0)) > LIMITS["body_bytes"] else None
+
+    async def _post(self, scope: Scope, receive: Receive, send: Send) -> bool:
+        """A request counts towards the load only once its body is here. Returns False if the client left first."""
+        messages: list[Message] = []
+        size, admitted, app = 0, False, self._app
+
+        async def replayed() -> Message:
+            return messages.pop(0) if messages else await receive()
+
+        try:
+            while app is self._app and (not messages or messages[-1].get("more_body")):
+                messages.append(message := await receive())
+                if message["type"] == "http.disconnect":
+                    return False
+                size, self._held_bytes = size + len(message["body"]), self._held_bytes + len(message["body"])
+                if size > LIMITS["body_bytes"]:
+                    app = _TOO_LARGE
+                elif self._held_bytes > _MOST_HELD_BYTES or self._admitted >= LIMITS["requests"]:
+                    app = _OVERLOADED
+            self._admitted += (admitted := app is self._app)
+            await app(scope, replayed, send)
+            return True
+        finally:
+            self._admitted, self._held_bytes = self._admitted - admitted, self._held_bytes - size

@@ -1,15 +1,24 @@
 """Listens, serves, and stops cleanly."""
 
 import ipaddress
+import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.server.app import create_app
+from lpmt_plugin.server.connections import TimedProtocol
+from lpmt_plugin.server.records import Records
+from lpmt_plugin.server.service import OpenStore, Service
+from lpmt_plugin.server.workers import supervise
 
 _GRACE_SECONDS = 10
 
@@ -34,24 +43,53 @@ def resolve(host: str, port: int, may_be_public: bool) -> Address:
     return Address(family, place)
 
 
-def run(app: ASGIApp, address: Address) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the requests under way and return."""
-    try:
-        listener = socket.create_server(address.place, family=address.family, backlog=2048)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on port {address.place[1]}: {error.strerror}. Choose another --port."
-        ) from error
-    # Otherwise an answer's body can wait 40 ms for the client to acknowledge its header.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    config = uvicorn.Config(
-        app, log_level="warning", access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
-    )
-    server = uvicorn.Server(config)
-    # uvicorn raises the signal again once it has stopped, which would otherwise end the process before its clean-up.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)
-    with listener:
-        host, port = listener.getsockname()[:2]
-        print(f"Ready on http://{f'[{host}]' if ':' in host else host}:{port}", file=sys.stderr, flush=True)
-        server.run([listener])
+@dataclass(frozen=True)
+class Server:
+    """All that a worker process needs to know."""
+
+    open_store: OpenStore | None
+    index: str
+    token: str | None = field(repr=False)
+    timeout: float
+    access_log: bool
+    missing_ok: bool
+
+    def run(self, address: Address, workers: int) -> None:
+        """Serve until SIGINT or SIGTERM, then finish the requests under way and return."""
+        with socket.socket(address.family) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            # Otherwise an answer's body can wait 40 ms for the client to acknowledge its header.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            try:
+                listener.bind(address.place)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot listen on port {address.place[1]}: {error.strerror}. Choose another --port."
+                ) from error
+            host, port = listener.getsockname()[:2]
+            line = f"Ready on http://{f'[{host}]' if ':' in host else host}:{port}"
+            ready = partial(print, line, file=sys.stderr, flush=True)
+            if workers == 1:
+                self._serve(listener, ready)
+            else:
+                supervise(self._serve, listener, workers, ready)
+
+    def _serve(self, listener: socket.socket, ready: Callable[[], None]) -> None:
+        with closing(Service(self.open_store, self.index, self.missing_ok)) as service:
+            records = Records(service.gauges, self.access_log)
+            config = uvicorn.Config(
+                create_app(service, self.token, records, self.timeout),
+                http=TimedProtocol,
+                ws="none",
+                log_level="warning",
+                access_log=False,
+                timeout_graceful_shutdown=_GRACE_SECONDS,
+            )
+            server = uvicorn.Server(config)
+            # uvicorn raises the signal again once it has stopped, which would end the process before its clean-up.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, server.handle_exit)
+            listener.listen(config.backlog)
+            ready()
+            server.run([listener])
+            records.flush()

@@ -6,8 +6,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from lpmt_plugin._util.limits import MAX_DIMENSION
 from lpmt_plugin.hits import Reason
-from lpmt_plugin.settings import Goal
-from lpmt_plugin.store import Operator
+from lpmt_plugin.settings import Goal, QuerySettings
+from lpmt_plugin.store import Condition, Operator
 
 LIMITS = {
     "body_bytes": 4 * 2**20,
@@ -16,6 +16,10 @@ LIMITS = {
     "offset": 10_000,
     "candidates": 10_000,
     "conditions": 32,
+    "answer_bytes": 64 * 2**20,
+    "requests": 256,
+    "queue_seconds": 1,
+    "client_seconds": 10,
 }
 
 Id = int | str
@@ -40,12 +44,16 @@ class FilterCondition(_Request):
 
     column: str = Field(max_length=256)
     operator: Operator
-    value: Scalar | Annotated[list[Scalar], Field(max_length=LIMITS["candidates"], fail_fast=True)]
+    value: Scalar | Annotated[list[Scalar], Field(max_length=LIMITS["candidates"], fail_fast=True)] | None = (
+        None
+    )
 
     @model_validator(mode="after")
-    def _list_goes_with_in(self) -> Self:
-        if (self.operator == "in") != isinstance(self.value, list):
-            raise ValueError("'in' takes a list, and every other operator a single value")
+    def _value_suits_the_operator(self) -> Self:
+        if not Condition(self.column, self.operator, self.value).is_well_formed():
+            raise ValueError(
+                "'in' takes a list, 'is null' and 'is not null' no value, and the others one value"
+            )
         return self
 
 
@@ -55,7 +63,26 @@ def _as_conditions(value: Any) -> Any:
     return [value] if isinstance(value, dict) else [] if value is None else value
 
 
+class Settings(_Request):
+    """Query settings for this request. Those that are left out keep the index's values."""
+
+    goal: Goal = QuerySettings.goal
+    expansion_weight: Annotated[float, Field(ge=0, le=100)] | None = None
+    hop_exponent: Annotated[float, Field(ge=1, le=8)] | None = None
+    plain_weight: float = Field(QuerySettings.plain_weight, ge=0, le=1, description="1 gives plain order.")
+    guard: bool = QuerySettings.guard
+    candidates: int = Field(QuerySettings.candidates, ge=1, le=LIMITS["k"])
+    walk_budget: int = Field(QuerySettings.walk_budget, ge=1, le=100)
+
+
+def _exactly_one(request: BaseModel, *names: str) -> Any:
+    if [getattr(request, name) for name in names].count(None) != len(names) - 1:
+        raise ValueError(f"give exactly one of {' and '.join(names)}")
+    return request
+
+
 class RankingOptions(_Request):
+    settings: Settings | None = None
     goal: Goal | None = Field(
         None,
         description="'answer' for one right row, 'similar' for many, or 'balanced'. The index's own by default.",
@@ -81,12 +108,22 @@ class SearchOptions(RankingOptions):
 
 class SearchRequest(SearchOptions):
     model_config = _example(vector=_VECTOR, k=10, filter=[{"column": "price", "operator": "<", "value": 20}])
-    vector: Vector
+    vector: Vector | None = None
+    id: Id | None = Field(None, description="Search with this stored row's vector, in place of giving one.")
+
+    @model_validator(mode="after")
+    def _has_one_query(self) -> Self:
+        return _exactly_one(self, "vector", "id")
 
 
 class SearchBatchRequest(SearchOptions):
     model_config = _example(vectors=[_VECTOR, _VECTOR[::-1]], k=10)
-    vectors: list[Vector] = Field(max_length=LIMITS["batch"], fail_fast=True)
+    vectors: Annotated[list[Vector], Field(max_length=LIMITS["batch"], fail_fast=True)] | None = None
+    ids: Annotated[list[Id], Field(max_length=LIMITS["batch"], fail_fast=True)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_query(self) -> Self:
+        return _exactly_one(self, "vectors", "ids")
 
 
 class RerankQuery(_Request):

@@ -1,101 +1,167 @@
 """Answers requests from a store and an index, or from an index alone."""
 
-from itertools import product
-from pathlib import Path
-from typing import Any
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from datetime import datetime
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.tables import take
-from lpmt_plugin.errors import InputError
+from lpmt_plugin.errors import InputError, LPMTError, NoIndexError, StoreUnavailableError
+from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
-from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
 from lpmt_plugin.settings import QuerySettings, updated
 from lpmt_plugin.storage import format as index_format
+from lpmt_plugin.storage.addresses import index_location
 from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Condition, Store, VectorStore
+from lpmt_plugin.warmup import run_queries
 
+OpenStore: TypeAlias = Callable[[], AbstractContextManager[Store | VectorStore]]
 
-def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
-    return options.goal and updated(index.query_settings, {"goal": options.goal})
+_REOPENING_SECONDS = 1
+_FIRST_ROW = np.zeros(1, np.int64)
+
+_log = logging.getLogger("lpmt_plugin")
 
 
 class Service:
-    """Every method blocks, and is safe to call from many threads."""
+    """Every method blocks, and is safe to call from many threads. Queries are answered one by one, as they are read."""
 
-    def __init__(self, store: Store | VectorStore | None, path: Path) -> None:
-        self._searcher = None if store is None else Searcher(store, path)
+    def __init__(self, open_store: OpenStore | None, location: str, missing_ok: bool = False) -> None:
+        self._open_store, self._location, self._missing_ok = open_store, location, missing_ok
+        self._closing, self._reopening, self._reopened = ExitStack(), threading.Lock(), 0.0
+        self._searcher: Searcher | None = None
         # Reranking follows the index by itself, so that it goes on while the store is down.
-        self._watcher = GenerationWatcher(path, Index)
-
-    def warm(self) -> None:
-        """Run every kernel that a request can reach, so that none is compiled while a client waits."""
-        index = self._watcher.current()
-        if len(index) == 0:
-            return
-        contents = index._contents
-        rows = contents.live_rows()[:8]
-        ids, vectors = (
-            contents.ids_of(rows),
-            contents.collection.space.restore(take(contents.vectors, contents.nodes_of(rows))),
+        self._watcher = GenerationWatcher[Index | None](
+            index_location(location), Index, (lambda: None) if missing_ok else None
         )
-        for given, expand, explain in product(
-            (None, np.roll(vectors, 1, axis=1)), (False, True), (False, True)
-        ):
-            index.rerank(
-                vectors[0],
-                ids,
-                expand=expand,
-                candidate_vectors=given,
-                settings=QuerySettings(),
-                explain=explain,
+        if open_store is not None:
+            self._open(open_store)
+        if (index := self._watcher.current()) is not None:
+            run_queries(index)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _open(self, open_store: OpenStore) -> None:
+        with ExitStack() as stack:
+            self._searcher = Searcher(
+                stack.enter_context(open_store()), self._location, missing_ok=self._missing_ok
             )
-        if self._searcher is not None:
-            self._searcher.search(vectors[0], exclude=ids[:1])
+            self._closing, earlier = stack.pop_all(), self._closing
+        earlier.close()
 
-    def search(self, vectors: list[list[float]], options: SearchOptions) -> list[list[dict[str, Any]]]:
-        if (searcher := self._searcher) is None:
+    def _current_searcher(self) -> Searcher:
+        """A sound generation that does not fit the store may fit it once it is opened anew, as after re-embedding."""
+        if self._searcher is None or self._open_store is None:
             raise InputError("This server was started without a store, so it cannot search. Use /v1/rerank.")
-        conditions = [Condition(each.column, each.operator, each.value) for each in options.filter]
-        queries = [as_vector(vector, searcher.store.dimension)[0] for vector in vectors]
-        found = searcher.search_batch(
-            queries,
-            options.k,
-            searcher.store.compile_filter(conditions) if conditions else None,
-            columns=options.columns,
-            exclude=options.exclude or None,
-            offset=options.offset,
-            settings=_settings(searcher.index, options),
-            explain=options.explain,
-            group_by=options.group_by,
-            group_size=options.group_size,
-            threads=1,
-        )
-        return [hits.to_list() for hits in found]
+        if self._searcher._problem() and self._reopening.acquire(blocking=False):
+            try:
+                self._watcher.current()
+                if self._watcher.problem is None and time.monotonic() > self._reopened + _REOPENING_SECONDS:
+                    self._reopened = time.monotonic()
+                    self._open(self._open_store)
+            except (LPMTError, OSError) as error:
+                _log.debug("The store was opened again, to no effect. %s", error)
+            finally:
+                self._reopening.release()
+        return self._searcher
 
-    def rerank(self, queries: list[RerankQuery], options: RerankOptions) -> list[list[dict[str, Any]]]:
-        index = self._watcher.current()
-        shared: dict[str, Any] = options.model_dump(include={"k", "expand", "explain"}) | {
+    def search(self, queries: Sequence[Any], options: SearchOptions, by_id: bool = False) -> Iterator[Hits]:
+        searcher = self._current_searcher()
+        conditions = [Condition(each.column, each.operator, each.value) for each in options.filter]
+        shared: dict[str, Any] = {
+            **options.model_dump(include={"k", "offset", "columns", "explain", "group_by", "group_size"}),
+            "where": searcher.store.compile_filter(conditions) if conditions else None,
+            "exclude": options.exclude or None,
+            "settings": _settings(searcher.index, options),
+        }
+        return ((searcher.search_by_id if by_id else searcher.search)(query, **shared) for query in queries)
+
+    def rerank(self, queries: Sequence[RerankQuery], options: RerankOptions) -> Iterator[Hits]:
+        if (index := self._watcher.current()) is None:
+            raise NoIndexError("There is no index yet, so nothing can be reranked.")
+        shared = options.model_dump(include={"k", "expand", "explain"}) | {
             "settings": _settings(index, options)
         }
-        return [
-            index.rerank(
-                each.vector, each.candidate_ids, candidate_vectors=each.candidate_vectors, **shared
-            ).to_list()
+        return (
+            index.rerank(each.vector, each.candidate_ids, candidate_vectors=each.candidate_vectors, **shared)
             for each in queries
-        ]
+        )
 
-    def check_store(self) -> None:
-        """Raises ``StoreUnavailableError`` if the store does not answer."""
-        if self._searcher is not None and self._searcher.store.token() is None:
-            self._searcher.store.count()
+    def health(self) -> dict[str, str]:
+        """Raises unless a row of the store can be read, and is of the kind that the index holds."""
+        index, warning = self._watcher.current(), self._watcher.problem
+        if self._searcher is not None:
+            searcher = self._current_searcher()
+            contents, warning = searcher.index._contents, warning or searcher._problem()
+            try:
+                searcher.store.fetch(
+                    contents.collection.ids.take(_FIRST_ROW[: len(contents.collection)]), vectors=True
+                )
+            except InputError as error:
+                raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
+        elif index is None:
+            raise NoIndexError("There is no index yet, so nothing can be reranked.")
+        warning = warning or (
+            None if index is not None else "There is no index yet, so results are in plain order."
+        )
+        return {"status": "ok"} | ({"warning": warning} if warning else {})
 
     def info(self) -> dict[str, Any]:
         self._watcher.current()
+        summary = (
+            index_format.summary(self._watcher.manifest) if self._watcher.manifest else {"generation": None}
+        )
+        return {**summary, "can_search": self._searcher is not None, "limits": LIMITS}
+
+    def gauges(self) -> dict[str, float]:
+        if (info := self.info())["generation"] is None:
+            return {"generation": 0}
+        changes, stale = info["delta"]["rows"] + info["delta"]["deleted"], self._watcher.problem
+        if (searcher := self._searcher) is not None:
+            changes, stale = (
+                len(searcher._current().live.snapshot.walker.contents.delta),
+                stale or searcher._problem(),
+            )
         return {
-            **index_format.summary(self._watcher.manifest),
-            "can_search": self._searcher is not None,
-            "limits": LIMITS,
+            "generation": info["generation"],
+            "rows": info["rows"],
+            "age_seconds": time.time() - datetime.fromisoformat(info["created"]).timestamp(),
+            "delta_rows": changes,
+            "delta_bytes": info["delta"]["bytes"],
+            "stale": stale is not None,
         }
+
+
+def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
+    changes = {} if options.settings is None else options.settings.model_dump(exclude_unset=True)
+    changes |= {} if options.goal is None else {"goal": options.goal}
+    return updated(index.query_settings, changes) if changes else None
+
+
+def encoded(results: Iterable[Hits], is_batch: bool) -> Iterator[bytes]:
+    """The JSON of an answer, in a piece for each query."""
+    size = 0
+    yield b'{"results":' + b"[" * is_batch
+    for number, hits in enumerate(results):
+        # Columns are measured first, since as Python objects they are several times larger.
+        _check_size(size + (0 if hits._columns is None else hits._columns.nbytes))
+        piece = b"," * (number > 0) + json.dumps(hits.to_list(), separators=(",", ":")).encode()
+        _check_size(size := size + len(piece))
+        yield piece
+    yield b"]" * is_batch + b"}"
+
+
+def _check_size(size: int) -> None:
+    if size > LIMITS["answer_bytes"]:
+        raise InputError(
+            f"The answer would pass the limit of {LIMITS['answer_bytes']:,} bytes. Ask for fewer rows or columns."
+        )

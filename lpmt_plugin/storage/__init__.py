@@ -1,1 +1,1 @@
-"""An index's folder: immutable generations of files, published by replacing one manifest."""
+"""Where an index is kept: immutable generations of files, published by replacing one manifest."""

@@ -1,14 +1,14 @@
-"""Maps the contents of an index to a manifest and arrays, and back. docs/format.md describes both formats."""
+"""Maps the contents of an index to a manifest and arrays, and back. docs/format.md describes each format."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin.ann.beam import SearchGraph
+from lpmt_plugin.ann.codes import Codec, stored_layout
 from lpmt_plugin.errors import damaged
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
@@ -20,9 +20,9 @@ from lpmt_plugin.model.delta import Delta
 from lpmt_plugin.model.id_table import open_ids, packed_ids
 from lpmt_plugin.model.space import Space
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.storage.location import Location, Writer
 from lpmt_plugin.storage.manifest import Manifest
 from lpmt_plugin.storage.reading import Generation, read_current
-from lpmt_plugin.storage.writing import Writer
 from lpmt_plugin.store import checked_metric
 
 _ILIA_PREFIX, _DELTA_PREFIX = "ilia_", "delta_"
@@ -40,16 +40,19 @@ def describe(contents: Contents) -> Manifest:
         "rows": len(collection),
         "nodes": len(collection.vectors),
         "delta": {"rows": len(delta.ids), "nodes": len(delta.vectors), "deleted": len(delta.deleted)},
-        "codec": "float32",
+        "codec": contents.settings.codec,
         "skipped": collection.skipped._asdict(),
         "id_type": collection.ids.kind,
         "source_dimension": collection.space.dimension,
-        "indexed_dimension": contents.graph.vectors.shape[1],
+        "indexed_dimension": len(contents.graph.whitening_mean),
         "space": collection.space.describe(),
         "build_settings": asdict(contents.settings),
         "query_settings": asdict(contents.query_settings),
         "measurements": asdict(contents.measurements),
-        "routes": {"entry": contents.search_graph.entry, "effort": contents.search_graph.beam_width},
+        "routes": {
+            "entry": int(contents.search_graph.entries[0, 0]),
+            "effort": contents.search_graph.beam_width,
+        },
         "transform": learned
         and {
             "kind": "ilia",
@@ -78,6 +81,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "metric": manifest["space"]["metric"],
         "ranking": (ranking := manifest["build_settings"]["ranking"]),
         "better_ranking": None if ranking == BuildSettings.ranking else BuildSettings.ranking,
+        "codec": manifest["codec"],
         "ilia": manifest["transform"] is not None,
         "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
@@ -96,6 +100,14 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         "row_hashes": collection.row_hashes,
         "centre": collection.space.centre,
     }
+    if len(contents.search_graph.centres):
+        arrays |= {
+            "route_entries": contents.search_graph.entries,
+            "route_centres": contents.search_graph.centres,
+        }
+    centres = {"codec_centre": contents.graph_codec.centre}
+    centres |= {"source_codec_centre": collection.codec.centre} if contents.learned else {}
+    arrays |= {name: centre for name, centre in centres.items() if centre is not None}
     if contents.settings.ranking == "walk":
         arrays = {name: array for name, array in arrays.items() if name not in _MERGED_ONLY}
     added = {**delta.graph._asdict(), **packed_ids(delta.ids).arrays()}
@@ -118,7 +130,7 @@ def publish(contents: Contents, writer: Writer, same_base: Manifest | None = Non
     )
 
 
-def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
+def load(location: Location, verify: bool = False) -> tuple[Contents, Manifest]:
     """Open the current generation. ``verify`` checks every byte; otherwise large arrays are only mapped."""
 
     def read(generation: Generation) -> tuple[Contents, Manifest]:
@@ -129,20 +141,22 @@ def load(path: Path, verify: bool = False) -> tuple[Contents, Manifest]:
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise damaged(f"its manifest does not describe its files ({error!r})") from error
 
-    return read_current(path, read)
+    return read_current(location, read)
 
 
 def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     """The contents that ``flatten`` took apart."""
     arrays = {name: frozen(array) for name, array in arrays.items()}
     settings, described = BuildSettings(**manifest["build_settings"]), manifest["space"]
-    if manifest["codec"] != "float32":
+    if manifest["codec"] != settings.codec:
         raise damaged(f"its manifest names the unknown codec {manifest['codec']!r}")
     layout = _base_layout(manifest, arrays, settings)
     if settings.ranking == "walk":
         arrays |= {name: frozen(np.zeros(*layout[name])) for name in _MERGED_ONLY}
     _check_layout(arrays, layout)
     graph = Graph(*(arrays[name] for name in Graph._fields))
+    lossy, routes = settings.codec != "float32", manifest["routes"]
+    codec = Codec(arrays["codec_centre"] if lossy else None)
     collection = Collection(
         Space(
             checked_metric(described["metric"]),
@@ -155,6 +169,7 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         Members(*(arrays[name] for name in Members._fields)),
         arrays["source_vectors"] if manifest["transform"] else graph.vectors,
         Skipped(**manifest["skipped"]),
+        Codec(arrays["source_codec_centre"]) if lossy and manifest["transform"] else codec,
     )
     return Contents(
         collection,
@@ -162,13 +177,13 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         Measurements(**manifest["measurements"]),
         settings,
         QuerySettings(**manifest["query_settings"]),
-        SearchGraph(
+        SearchGraph.joined(
             arrays["route_offsets"],
             arrays["route_targets"],
-            int(manifest["routes"]["entry"]),
-            int(manifest["routes"]["effort"]),
+            arrays.get("route_entries", np.array([[int(routes["entry"]), int(routes["effort"])]])),
+            arrays.get("route_centres", graph.vectors[:0]),
         ),
-        _learned(manifest, _prefixed(arrays, _ILIA_PREFIX)) if manifest["transform"] else None,
+        _learned(manifest, _prefixed(arrays, _ILIA_PREFIX), codec) if manifest["transform"] else None,
         Source(manifest["source"]["fingerprint"], manifest["source"]["options"]),
         _delta(manifest, _prefixed(arrays, _DELTA_PREFIX), collection, graph),
     )
@@ -193,7 +208,7 @@ def _delta(manifest: Manifest, arrays: Mapping[str, Array], collection: Collecti
     )
 
 
-def _learned(manifest: Manifest, arrays: Mapping[str, Array]) -> Learned:
+def _learned(manifest: Manifest, arrays: Mapping[str, Array], codec: Codec) -> Learned:
     transform = manifest["transform"]
     encoder = SearchEncoder.restore(transform, arrays)
     if encoder.dimension != manifest["indexed_dimension"]:
@@ -201,7 +216,7 @@ def _learned(manifest: Manifest, arrays: Mapping[str, Array]) -> Learned:
     # Format 1 did not record the parameters, but its model shows the kernel.
     kernel = encoder.model.kernel.kind
     parameters = transform.get("parameters", {} if kernel == "rbf" else {"kernel": kernel})
-    return Learned(encoder, transform["labels_digest"], parameters)
+    return Learned(encoder, transform["labels_digest"], parameters, codec)
 
 
 def _id_layout(kind: str, arrays: Mapping[str, Array], rows: int) -> Layout:
@@ -225,8 +240,18 @@ def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Buil
     }
     if min(manifest["routes"].values()) < 0:
         raise damaged("its manifest gives a negative number for the search graph")
+    if "route_centres" in arrays:
+        (_, width), kind = layout["vectors"]
+        parts = max(len(arrays["route_centres"]), 1)
+        layout |= {"route_centres": ((parts, width), kind), "route_entries": ((parts, 2), np.int64)}
+        if not 0 <= arrays["route_entries"].min() <= arrays["route_entries"].max() <= max(nodes, 1024):
+            raise damaged("route_entries.npy names a node outside the graph")
+    centres = {"codec_centre": indexed}
     if manifest["transform"]:
-        layout["source_vectors"] = ((nodes, dimension), np.float32)
+        width, kind = stored_layout(settings.codec, dimension)
+        layout["source_vectors"], centres["source_codec_centre"] = ((nodes, width), kind), dimension
+    if settings.codec != "float32":
+        layout |= {name: ((size,), np.float32) for name, size in centres.items()}
     return layout | _id_layout(manifest["id_type"], arrays, rows)
 
 

@@ -1,6 +1,7 @@
 """The manifest: the one file of an index that is ever replaced."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,13 +12,14 @@ from lpmt_plugin.errors import IndexFileError, damaged
 
 Manifest: TypeAlias = dict[str, Any]
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST_FILE = "manifest.json"
 MARKER_FILE = ".lpmt-index"
 """An empty file, written before all else, that shows the folder to be an index's own."""
 
+GENERATION_FOLDER = re.compile(r"generation-([0-9]{6,})(-[0-9a-f]{16})?")
 EDGE_BYTES = 2**18
-_LARGEST_MANIFEST = 2**20
+LARGEST_MANIFEST = 2**20
 
 
 def generation_name(number: int) -> str:
@@ -35,31 +37,28 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return json.dumps({**fields, "checksum": _checksum(fields)}, indent=1).encode()
 
 
-def read_manifest(path: Path) -> Manifest:
-    """The manifest of the index in the folder ``path``, checked against its own checksum."""
+def decode_manifest(text: bytes, path: str) -> Manifest:
+    """The manifest of the index at ``path``, checked against its own checksum and in the current format's terms."""
     try:
-        with (path / MANIFEST_FILE).open("rb") as file:
-            manifest = json.loads(file.read(_LARGEST_MANIFEST))
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise IndexFileError(
-            f"There is no index at {path}: {MANIFEST_FILE} is missing. Build one with `lpmt reindex`."
-        ) from error
-    except OSError as error:
-        raise IndexFileError(f"Cannot read the index at {path}: {error.strerror}.") from error
+        manifest = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise damaged(f"{path / MANIFEST_FILE} is truncated or altered, and is not valid JSON") from error
+        raise damaged(f"{path}/{MANIFEST_FILE} is truncated or altered, and is not valid JSON") from error
     version = manifest.get("format") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise IndexFileError(
             f"The index at {path} has format {version}, which is newer than this release can read ({FORMAT}). "
             "Upgrade lpmt-plugin."
         )
-    if version not in (1, FORMAT) or manifest.get("checksum") != _checksum(manifest):
-        raise damaged(f"{path / MANIFEST_FILE} was altered, and does not match its checksum")
+    if version not in range(1, FORMAT + 1) or manifest.get("checksum") != _checksum(manifest):
+        raise damaged(f"{path}/{MANIFEST_FILE} was altered, and does not match its checksum")
     try:
-        return _from_format_1(manifest) if version == 1 else manifest
+        manifest = _from_format_1(manifest) if version == 1 else manifest
+        for file in manifest["files"].values():
+            if not re.fullmatch(GENERATION_FOLDER.pattern + r"/\w+\.npy", file["path"]):
+                raise damaged(f"its manifest names a file outside its folder, {file['path']!r:.80}")
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise damaged(f"its manifest does not describe its files ({error!r})") from error
+    return manifest
 
 
 def _from_format_1(manifest: Manifest) -> Manifest:

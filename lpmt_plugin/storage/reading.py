@@ -1,8 +1,7 @@
 """Opens the current generation. Readers take no lock and write nothing."""
 
 import math
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,12 +9,12 @@ from typing import TypeVar
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin.errors import IndexFileError, damaged
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, damaged
+from lpmt_plugin.storage.location import Location
 from lpmt_plugin.storage.manifest import (
     Manifest,
     edge_checksum,
     file_checksum,
-    read_manifest,
 )
 
 T = TypeVar("T")
@@ -26,7 +25,7 @@ class Generation:
     """The files that a manifest lists."""
 
     manifest: Manifest
-    folder: Path  # the index's
+    files: Mapping[str, Path]
 
     def arrays(self) -> dict[str, Array]:
         """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
@@ -40,9 +39,9 @@ class Generation:
         if dtype.kind not in "fiu":
             raise damaged(f"{file} does not hold numbers")
         size = math.prod(shape) * dtype.itemsize
-        return (
-            np.memmap(file, dtype, "r", described["bytes"] - size, shape) if size else np.empty(shape, dtype)
-        )
+        if size == 0:
+            return np.empty(shape, dtype)
+        return np.memmap(file, dtype, "r", described["bytes"] - size, shape)
 
     def verify(self) -> None:
         """Check every byte."""
@@ -50,10 +49,7 @@ class Generation:
             self._checked(name, "checksum", file_checksum)
 
     def _checked(self, name: str, field: str, checksum: Callable[[Path], str]) -> Path:
-        expected = self.manifest["files"][name]
-        if not re.fullmatch(r"generation-[0-9]+/\w+\.npy", expected["path"]):
-            raise damaged(f"its manifest names a file outside its folder, {expected['path']!r:.80}")
-        file = self.folder / expected["path"]
+        expected, file = self.manifest["files"][name], self.files[name]
         if (size := file.stat().st_size) != expected["bytes"]:
             state = "truncated" if size < expected["bytes"] else "altered"
             raise damaged(f"{file} is {state}: it has {size:,} bytes instead of {expected['bytes']:,}")
@@ -62,18 +58,21 @@ class Generation:
         return file
 
 
-def read_current(path: Path, read: Callable[[Generation], T]) -> T:
+def read_current(location: Location, read: Callable[[Generation], T]) -> T:
     """Call ``read`` on the current generation, and again if a writer pruned that one meanwhile."""
-    manifest = read_manifest(path)
+    manifest = location.manifest()
     while True:
         try:
-            return read(Generation(manifest, path))
+            with location.local_files(manifest) as files:
+                return read(Generation(manifest, files))
+        except IndexUnavailableError:
+            raise
         except (OSError, IndexFileError) as error:
-            before, manifest = manifest, read_manifest(path)
+            before, manifest = manifest, location.manifest()
             if manifest["generation"] != before["generation"]:
                 continue
             if isinstance(error, FileNotFoundError):
                 raise damaged(f"{error.filename} is missing") from error
             if isinstance(error, OSError):
-                raise IndexFileError(f"Cannot read the index at {path}: {error}.") from error
+                raise IndexFileError(f"Cannot read the index at {location}: {error}.") from error
             raise

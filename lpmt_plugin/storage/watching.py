@@ -1,18 +1,23 @@
 """Keeps a long-lived reader on an index's newest generation."""
 
+import atexit
 import logging
 import os
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Generic, TypeVar
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
-from lpmt_plugin.errors import LPMTError, StoreUnavailableError
+from lpmt_plugin._util.environment import number_from_environment
+from lpmt_plugin.errors import IndexUnavailableError, LPMTError, NoIndexError, StoreUnavailableError
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.storage import format as index_format
-from lpmt_plugin.storage.manifest import MANIFEST_FILE
+from lpmt_plugin.storage.location import Location
+from lpmt_plugin.storage.manifest import Manifest
 
 T = TypeVar("T")
+
+_POLL_SECONDS = 5
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -20,40 +25,112 @@ _log = logging.getLogger("lpmt_plugin")
 class GenerationWatcher(Generic[T]):
     """Holds ``adopt(contents)`` for the newest generation that could be opened.
 
-    One thread opens a new generation while the others go on with the old. One that cannot be opened is logged
-    and passed over, so no query fails for it.
+    A local folder is checked by each query, and one thread opens a new generation while the others go on with the
+    old. Object storage is polled by a thread of its own, so no query waits for the network. A generation that cannot
+    be opened is logged and passed over, so no query fails for it.
+
+    Args:
+        stand_in: gives the value to hold while there is no index yet. Without it, that is an error.
     """
 
-    def __init__(self, path: Path, adopt: Callable[[Contents], T]) -> None:
-        self._path, self._adopt = path.absolute(), adopt
-        self._manifest_file = str(self._path / MANIFEST_FILE)
-        self._opening = threading.Lock()
-        self._seen = self._stamp()
-        self._open()
+    def __init__(
+        self, location: Location, adopt: Callable[[Contents], T], stand_in: Callable[[], T] | None = None
+    ) -> None:
+        self.location, self._adopt, self._opening = location, adopt, threading.Lock()
+        self.manifest: Manifest | None = None
+        self.problem: str | None = None
+        """Why the newest generation is not known to be the one in use, if it is not."""
+        self._seen: Hashable = location.stamp()
+        try:
+            self._open()
+        except NoIndexError:
+            if stand_in is None:
+                raise
+            self._value = stand_in()
+            _log.warning(
+                "There is no index at %s yet, so results are in plain order until there is.", location
+            )
+        if location.is_remote:
+            self._interval = number_from_environment("LPMT_POLL_SECONDS", _POLL_SECONDS)
+            self._start_polling()
+            _polled.add(self)
 
     def current(self) -> T:
-        if (stamp := self._stamp()) != self._seen and self._opening.acquire(blocking=False):
+        if not self.location.is_remote and (stamp := self.location.stamp()) != self._seen:
+            self._take_up(stamp)
+        return self._value
+
+    def _take_up(self, stamp: Hashable) -> None:
+        if self._opening.acquire(blocking=False):
             try:
                 self._open()
                 self._seen = stamp
-            except StoreUnavailableError:
-                pass  # the generation may be sound, so it is tried again
             except LPMTError as error:
-                self._seen = stamp
-                _log.warning(
-                    "Staying on generation %d of %s. %s", self.manifest["generation"], self._path, error
-                )
+                # After an outage the generation may be sound, so it is tried again.
+                if not isinstance(error, StoreUnavailableError | IndexUnavailableError):
+                    self._seen = stamp
+                self._report(error)
             finally:
                 self._opening.release()
-        return self._value
 
     def _open(self) -> None:
-        contents, manifest = index_format.load(self._path)
-        self._value, self.manifest = self._adopt(contents), manifest
+        contents, manifest = index_format.load(self.location)
+        self._value, self.manifest, self.problem = self._adopt(contents), manifest, None
 
-    def _stamp(self) -> tuple[int, int] | None:
+    def _report(self, error: Exception) -> None:
+        if self.problem is None or not isinstance(error, StoreUnavailableError | IndexUnavailableError):
+            held = f"generation {self.manifest['generation']}" if self.manifest else "plain order"
+            _log.warning("Staying on %s for %s. %s", held, self.location, error)
+        self.problem = str(error)
+
+    def _start_polling(self) -> None:
+        self._opening = threading.Lock()
+        arguments = weakref.ref(self), self._interval
+        self._thread = threading.Thread(target=_poll, args=arguments, name="lpmt-poll", daemon=True)
+        self._thread.start()
+
+    def _is_held(self, manifest: Manifest) -> bool:
+        return self.manifest is not None and manifest["checksum"] == self.manifest["checksum"]
+
+    def _check(self) -> None:
         try:
-            status = os.stat(self._manifest_file)  # noqa: PTH116 - on every query, so no Path is built
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns
+            # A download can fail for a passing reason, such as a full disk, and a poll costs no query anything.
+            stamp = self.location.stamp()
+            if stamp != self._seen or (
+                self.problem and (stamp is None or not self._is_held(self.location.manifest()))
+            ):
+                self._take_up(stamp)
+            else:
+                self.problem = None
+        except Exception as error:  # no caller is there to raise it to, and the next poll may succeed
+            self._report(error)
+
+
+_polled: weakref.WeakSet[GenerationWatcher[Any]] = weakref.WeakSet()
+_exiting = threading.Event()
+
+
+def _poll(reference: Callable[[], GenerationWatcher[Any] | None], interval: float) -> None:
+    """The reference is weak, so the thread ends when its watcher is no longer used."""
+    failures = 0
+    while not _exiting.wait(interval * min(2**failures, 12)) and (watcher := reference()) is not None:
+        watcher._check()
+        failures = 0 if watcher.problem is None else min(failures + 1, 4)
+        del watcher
+
+
+@atexit.register
+def _stop_polling() -> None:
+    """Native code may crash if the interpreter ends under it, so a poll under way gets a moment to finish."""
+    _exiting.set()
+    for watcher in list(_polled):
+        watcher._thread.join(2)
+
+
+def _resume_polling() -> None:
+    for watcher in list(_polled):
+        watcher._start_polling()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_resume_polling)

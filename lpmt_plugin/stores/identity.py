@@ -1,9 +1,8 @@
 """Checks that an index was built from a given store."""
 
 from lpmt_plugin._util.arrays import evenly_spaced
-from lpmt_plugin._util.tables import take
 from lpmt_plugin.building.difference import ChangeCounts, Difference, find_difference
-from lpmt_plugin.errors import InputError, reports_damage
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.store import Rows, Store, StoreView
@@ -48,8 +47,8 @@ def check_sample(contents: Contents, view: StoreView) -> None:
     """``check_overlap`` on a sample from each side, with no scan."""
     if len(contents) == 0:
         return
-    rows, space = contents.live_rows()[evenly_spaced(len(contents), _SAMPLE)], contents.collection.space
-    vector = space.restore(reports_damage(take)(contents.vectors, contents.nodes_of(rows[:1])))[0]
+    rows = contents.live_rows()[evenly_spaced(len(contents), _SAMPLE)]
+    vector = contents.vectors_of(rows[:1])[0]
     try:
         if _compared(contents, view.fetch(contents.ids_of(rows), vectors=True)).shares_vectors:
             return

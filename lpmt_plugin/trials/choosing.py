@@ -70,7 +70,7 @@ def choose_plain_weight(
     field, walker = (
         Field.of(
             trial,
-            contents.graph.vectors,
+            contents.graph_codec.decode(contents.graph.vectors),
             encoder,
             max(settings.searched_neighbors, query_settings.candidates),
             quiet,

@@ -11,7 +11,7 @@ from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.walker import Query, Walker
+from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.trials.measures import Ideal, score_ranking
 from lpmt_plugin.trials.trial import Judgement, Trial
@@ -29,7 +29,7 @@ class Field(NamedTuple):
 
     vectors: Array  # the gallery's nodes
     gallery: Collection
-    queries: list[Query]
+    queries: tuple[Array, Array]  # prepared, and in the field's space
     starts: Array
 
     @staticmethod
@@ -42,18 +42,21 @@ class Field(NamedTuple):
             return [smallest(distances_to(vectors, query), candidates) for query in indexed[start:stop]]
 
         starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(indexed), 16))))
-        return Field(
-            vectors, trial.gallery, list(map(Query, trial.queries, indexed)), starts.astype(np.uint32)
-        )
+        return Field(vectors, trial.gallery, (trial.queries, indexed), starts.astype(np.uint32))
 
     def plain(self, query: int, k: int) -> Array:
-        return smallest(
-            distances_to(self.vectors, self.queries[query].indexed)[self.gallery.members.row_nodes], k
-        )
+        return smallest(distances_to(self.vectors, self.queries[1][query])[self.gallery.members.row_nodes], k)
 
     def reranked(self, walker: Walker, settings: QuerySettings) -> Ranker:
         def ranker(query: int, k: int) -> Array:
-            hits = rank(walker, self.queries[query], k, settings, Scope(), self.starts[query])
+            hits = rank(
+                walker,
+                walker.stored(self.queries[0][query], self.queries[1][query]),
+                k,
+                settings,
+                Scope(),
+                self.starts[query],
+            )
             return self.gallery.ids.rows_of(hits.ids)
 
         return ranker

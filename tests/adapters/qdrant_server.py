@@ -78,6 +78,8 @@ class Collection:
             if len(given["has_id"]) > self.most_values:
                 raise RefusedError("Condition size limit reached.")
             return edge.HasIdCondition(set(given["has_id"]))
+        if "is_empty" in given:
+            return edge.IsEmptyCondition(given["is_empty"]["key"])
         if match := given.get("match"):
             test = edge.MatchAny(match["any"]) if "any" in match else edge.MatchValue(match["value"])
             return edge.FieldCondition(given["key"], match=test)

@@ -4,13 +4,10 @@ import json
 import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from uuid import uuid4
 
-import boto3
 import lancedb
 import numpy as np
 import pytest
-from moto.server import ThreadedMotoServer
 
 from benchmarks.stores import arrow_rows
 from lpmt_adapters.lancedb import LanceDBStore
@@ -19,20 +16,12 @@ from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import Rows
 
 
-@pytest.fixture(scope="module")
-def endpoint():
-    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
-    yield "http://{}:{}".format(*server.get_host_and_port())
-    server.stop()
-
-
 @pytest.fixture
-def connect(endpoint):
-    keys, bucket = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}, uuid4().hex
-    boto3.client("s3", "us-east-1", endpoint_url=endpoint, **keys).create_bucket(Bucket=bucket)
-    options = {**keys, "endpoint": endpoint, "region": "us-east-1", "allow_http": "true"}
+def connect(s3):
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    options = {**keys, "endpoint": s3.endpoint, "region": "us-east-1", "allow_http": "true"}
     return lambda: lancedb.connect(
-        f"s3://{bucket}/db", storage_options=options, read_consistency_interval=timedelta(0)
+        f"s3://{s3.bucket}/db", storage_options=options, read_consistency_interval=timedelta(0)
     )
 
 

@@ -45,6 +45,7 @@ class TestContract(StoreContract):
             "text",
             "date",
             "timestamp",
+            "text[]",
             "jsonb",
         )
         described = ", ".join(

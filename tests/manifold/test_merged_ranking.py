@@ -82,7 +82,7 @@ def test_the_damped_share(built):
     for a, b in zip(range(10), range(10, 20), strict=True):
         pair = [table[row] for row in (a, b) for table in (graph.vectors, graph.whitening_coordinates)]
         expected = built.whitening.damped_share(built.vectors[a], built.vectors[b])
-        assert damped_share(RANK, *pair) == pytest.approx(expected, rel=1e-3)
+        assert damped_share(built.contents.whitening, *pair) == pytest.approx(expected, rel=1e-3)
 
 
 def ordinary_queries(built):

@@ -2,33 +2,22 @@
 
 import json
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from pathlib import Path
 
-import httpx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.serving import served
 from benchmarks.stores import lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, QuerySettings, Searcher, reindex
 from lpmt_plugin.server.running import resolve
-from tests.support import LPMT, clusters, run
+from tests.server.clients import VECTOR, client_of
+from tests.support import LPMT, run
 
-VECTOR = clusters().queries[0].tolist()
 JSON = {"content-type": "application/json"}
-
-
-@contextmanager
-def client_of(*arguments, **environment):
-    with (
-        served(*arguments, **environment) as (url, process),
-        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
-    ):
-        client.process = process
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +30,7 @@ def api(tmp_path_factory, data):
         shelf=[row % 3 for row in range(600)],
         note=[f"it's {row}" for row in range(600)],
         odd=[float("nan")] * 600,
+        tags=[None if row % 5 == 0 else [f"t{row % 4}"] for row in range(600)],
     )
     reindex(store := LanceDBStore(table), folder / "index")
     with client_of(folder / "rows.lance", "--index", folder / "index") as client:
@@ -74,6 +64,39 @@ def test_search_answers_as_the_library_does(api, data):
     assert api.post("/v1/search/batch", json=body).json() == {
         "results": [hits.to_list() for hits in expected]
     }
+
+
+def test_search_by_id_with_settings_and_conditions_on_lists_and_nulls(api):
+    for condition, where in (
+        ({"operator": "contains", "value": "t1"}, "id % 4 = 1 AND id % 5 != 0"),
+        ({"operator": "is null"}, "id % 5 = 0"),
+        ({"operator": "is not null"}, "id % 5 != 0"),
+    ):
+        body = {"filter": {"column": "tags", **condition}, "settings": {"plain_weight": 0.5}}
+        expected = api.searcher.search_by_id(
+            5, where=where, settings=QuerySettings(plain_weight=0.5)
+        ).to_list()
+        assert api.post("/v1/search", json={"id": 5, **body}).json()["results"] == expected
+        assert api.post("/v1/search/batch", json={"ids": [5, 6], **body}).json()["results"][0] == expected
+    assert [
+        api.post("/v1/search", json=body).status_code
+        for body in ({"id": 600}, {}, {"id": 1, "vector": VECTOR})
+    ] == [400, 422, 422]
+
+
+def test_schemathesis_finds_no_fault(api, tmp_path):
+    # A body can fit the schema and still be refused, as when its vector has another length than the index's.
+    options = ["--checks", "all", "--exclude-checks", "positive_data_acceptance", "--max-examples", 25]
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{api.base_url}/openapi.json",
+        *options,
+    ]
+    result = run(
+        *command, "--generation-deterministic", "--phases", "examples,coverage,fuzzing", cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stdout
 
 
 def test_a_filters_value_is_never_sql(api):
@@ -141,7 +164,7 @@ def test_no_input_is_a_500(api, conditions, changes, ids):
 def test_info_metrics_and_schema(api):
     assert api.get("/healthz").json() == {"status": "ok"}
     assert api.get("/v1/info").json()["rows"] == 600
-    assert 'lpmt_requests_total{route="/v1/info",status="200"} 1.0' in api.get("/metrics").text
+    assert 'lpmt_requests_total{route="/v1/info",status="200"}' in api.get("/metrics").text
     described = api.get("/openapi.json").json()["components"]["schemas"]
     for name, route in (
         ("Search", "search"),

@@ -6,7 +6,8 @@ import pytest
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Index, IndexFileError, LPMTError, QuerySettings, Searcher
-from lpmt_plugin.storage.manifest import describe_file, encode_manifest, read_manifest
+from lpmt_plugin.storage.addresses import index_location
+from lpmt_plugin.storage.manifest import FORMAT, describe_file, encode_manifest
 from tests.support import large
 
 VECTORS, CLASSES, QUERIES, _ = large(8300)
@@ -52,14 +53,14 @@ def test_damage_to_each_file_is_named(path):
 
 
 def test_a_newer_format_says_so(path):
-    (path / "manifest.json").write_text(json.dumps({**read_manifest(path), "format": 3}))
+    (path / "manifest.json").write_text(json.dumps({**index_location(path).manifest(), "format": FORMAT + 1}))
     with pytest.raises(IndexFileError, match=r"newer.*Upgrade"):
         Index.load(path)
 
 
 def resign(path, file, array):
     """Make the checksums match, as they do when the middle of a large file is damaged and nobody verifies."""
-    manifest = read_manifest(path)
+    manifest = index_location(path).manifest()
     manifest["files"][file.name] = describe_file(file, array)
     (path / "manifest.json").write_bytes(encode_manifest(manifest))
 

@@ -17,9 +17,10 @@ class RerankedIndex:
 
     Args:
         index: the hnswlib index, or its store.
-        lpmt_index: the folder that ``reindex`` wrote, or an ``Index``.
+        lpmt_index: the folder or address that ``reindex`` wrote, or an ``Index``.
         scores: return the ascending rerank scores. By default the distances are hnswlib's own, so that
             thresholds keep their meaning; those do not ascend.
+        missing_ok: while no index has been built, log a warning and return hnswlib's own order.
     """
 
     def __init__(
@@ -29,10 +30,13 @@ class RerankedIndex:
         *,
         settings: QuerySettings | None = None,
         scores: bool = False,
+        missing_ok: bool = False,
     ) -> None:
         store = index if isinstance(index, HnswlibStore) else HnswlibStore(index)
         vars(self).update(
-            store=store, searcher=Searcher(store, lpmt_index, settings=settings), _scores=scores
+            store=store,
+            searcher=Searcher(store, lpmt_index, settings=settings, missing_ok=missing_ok),
+            _scores=scores,
         )
 
     def knn_query(

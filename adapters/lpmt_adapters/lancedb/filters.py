@@ -8,16 +8,18 @@ import pyarrow as pa
 from lancedb.expr import Expr, col, lit
 
 from lpmt_adapters.lancedb.layout import sql_name
-from lpmt_adapters.support.columns import Field
+from lpmt_adapters.support.columns import Field, element_type
 from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError
-from lpmt_plugin.store import Condition
+from lpmt_plugin.store import NULL_TESTS, Condition
 
 
 def compile_conditions(conditions: Sequence[Condition], fields: Mapping[str, Field]) -> Expr | str:
-    """An expression; or SQL if a condition is on a field of a struct, which an expression cannot name."""
+    """An expression; or SQL for what an expression cannot say: a field of a struct, a null, or a list's elements."""
     try:
         tests = [_test(fields[column], sign, value) for column, sign, value in conditions]
+    except InputError:
+        raise
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The filter's values cannot be used: {error}") from error
     if all(isinstance(test, Expr) for test in tests):
@@ -33,6 +35,10 @@ def id_test(field: Field, ids: list[Any], as_expression: bool) -> Expr | str:
 
 
 def _test(field: Field, sign: str, value: Any) -> Expr | str:
+    if sign in NULL_TESTS:
+        return f"{sql_name(field.path)} {'IS NULL' if sign == 'is null' else 'IS NOT NULL'}"
+    if sign == "contains":
+        return f"array_has({sql_name(field.path)}, {_literal(value, element_type(field)).to_sql()})"
     values = [_literal(each, field.type) for each in (value if sign == "in" else [value])]
     if len(field.path) == 1:
         return (

@@ -35,6 +35,18 @@ _RELEVANCE = "_relevance_score"
 _FUNCTIONS_KEY = b"embedding_functions"
 
 
+def _column_option(name: str, default: str) -> Any:
+    """A column's name: the one that was given, or else the one that was indexed, which may be known only later."""
+
+    def read(reranker: "LPMTReranker") -> str:
+        return reranker._named[name] or reranker._order.store_options.get(name, default)
+
+    def write(reranker: "LPMTReranker", value: str) -> None:
+        reranker._named = {**reranker._named, name: value}
+
+    return property(read, write)
+
+
 class LPMTReranker(Reranker):
     """Reorders the rows that LanceDB found, and adds ``_relevance_score`` = 1/(1 + rerank score).
 
@@ -43,7 +55,7 @@ class LPMTReranker(Reranker):
     any number of threads and queries.
 
     Args:
-        index: an ``Index``, or its folder, whose new generations are then taken up as they appear.
+        index: an ``Index``, or its folder or address, whose new generations are then taken up as they appear.
         id_column: the one that was indexed, or ``id``, by default.
         vector_column: likewise, or ``vector``. A new row keeps the place that LanceDB gave it, and so does a
             changed row if this column is selected.
@@ -51,6 +63,7 @@ class LPMTReranker(Reranker):
         group_by: a selected column, or a function of the id. At most ``group_size`` rows of each value are kept.
             A reranker sees only the search's ``limit`` rows, so set that well above ``top_k``.
         return_score: ``"all"`` keeps the scores of both searches in a hybrid query.
+        missing_ok: while no index has been built, log a warning and keep LanceDB's order.
     """
 
     def __init__(
@@ -64,20 +77,22 @@ class LPMTReranker(Reranker):
         return_score: str = "relevance",
         group_by: GroupBy | None = None,
         group_size: int = 1,
+        missing_ok: bool = False,
     ) -> None:
         if return_score not in ("relevance", "all"):
             raise InputError(f"return_score must be 'relevance' or 'all'; got {return_score!r}.")
         super().__init__(return_score)
         check_kinds(None, settings)
-        self._order = ResultOrder(index)
-        indexed = self._order.store_options
-        self.id_column = id_column or indexed.get("id_column", "id")
-        self.vector_column = vector_column or indexed.get("vector_column", "vector")
+        self._order = ResultOrder(index, missing_ok)
+        self._named = {"id_column": id_column, "vector_column": vector_column}
         self.top_k = None if top_k is None else checked_count("top_k", top_k, 1, MAX_K)
         self.settings = settings
         self._grouping = Grouping.checked(group_by, group_size)
         self._queries: Array | None = None
         self._offset = 0
+
+    id_column = _column_option("id_column", "id")
+    vector_column = _column_option("vector_column", "vector")
 
     def bind(self, query: Any, *, offset: int = 0) -> tuple[Self, str]:
         """The two arguments of ``rerank`` for one query vector, or for a batch of them.
@@ -87,7 +102,7 @@ class LPMTReranker(Reranker):
         """
         if isinstance(query, str):
             raise InputError("bind() takes the query vector. For a text query, call .rerank(reranker) alone.")
-        bound, dimension = copy.copy(self), self._order.index.dimension
+        bound, dimension = copy.copy(self), self._order.dimension
         is_batch = hasattr(query, "__len__") and len(query) and hasattr(next(iter(query)), "__len__")
         bound._queries = (as_queries if is_batch else as_vector)(query, dimension).copy()
         bound._offset = checked_count("offset", offset, 0, MAX_K)
@@ -168,7 +183,13 @@ class LPMTReranker(Reranker):
         return np.concatenate(orders), np.concatenate(scores)
 
     def _rank_one(self, query: Array, results: pa.Table) -> tuple[Array, Array]:
-        ids, vectors = self._column(results, self.id_column), arrow_column(results, self.vector_column)
+        waiting = (
+            self._order.dimension is None
+        )  # the id column is not known, and not needed, without an index
+        ids = (
+            pa.chunked_array([np.arange(len(results))]) if waiting else self._column(results, self.id_column)
+        )
+        vectors = None if waiting else arrow_column(results, self.vector_column)
         if ids.null_count:
             # A row with no id is not in the index, so it keeps its place.
             places = np.flatnonzero(ids.is_valid().to_numpy())
@@ -194,7 +215,7 @@ class LPMTReranker(Reranker):
                 "LanceDB does not pass the query vector to a reranker, and there is no query text with an "
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
-        return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.index.dimension)
+        return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.dimension)
 
 
 @lru_cache(maxsize=8)

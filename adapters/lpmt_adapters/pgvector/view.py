@@ -1,5 +1,6 @@
 """Reads a PostgreSQL relation. Each call is a transaction of its own, so it may see rows newer than the version."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from psycopg.sql import SQL, Composable, Composed, Literal
 
 from lpmt_adapters.pgvector.database import SEARCH_SETTINGS, Database
 from lpmt_adapters.pgvector.layout import Layout
+from lpmt_adapters.support.columns import not_a_list
 from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, canonical_uuids, ids_of_type, loose_table
-from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Rows, StoreView
+from lpmt_plugin.store import BATCH_ROWS, NULL_TESTS, Changes, Condition, Matches, Rows, StoreView
 
 _NATIVE_TYPES = {
     *("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "text", "varchar"),
@@ -111,6 +113,16 @@ class PgVectorView(StoreView):
 
     def _condition(self, name: str, sign: str, value: Any) -> Composable:
         column, values = self._layout.column(name), value if sign == "in" else [value]
+        is_json = column.type in ("json", "jsonb")
+        if sign in NULL_TESTS:
+            held = SQL("NULLIF({}::jsonb, 'null')").format(column.sql) if is_json else column.sql
+            return held + SQL(" IS NULL" if sign == "is null" else " IS NOT NULL")
+        if sign == "contains":
+            if is_json:
+                return SQL("{}::jsonb @> {}::jsonb").format(column.sql, Literal(json.dumps([value])))
+            if not column.type.startswith("_"):
+                raise not_a_list(name, column.type)
+            return SQL("{} = ANY({})").format(Literal(value), column.sql)
         if not len(values):
             return SQL("FALSE")
         literals: list[Composable] = [Literal(each) for each in values]

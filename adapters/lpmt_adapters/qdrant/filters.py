@@ -8,7 +8,7 @@ from qdrant_client import models
 
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import canonical_uuids
-from lpmt_plugin.store import Condition
+from lpmt_plugin.store import NULL_TESTS, Condition
 
 _BOUNDS = {"<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 
@@ -29,7 +29,7 @@ def possible_ids(ids: Sequence[Any], as_written: bool) -> list[Any]:
 
 
 def compile_conditions(conditions: Sequence[Condition], as_written: bool) -> models.Filter:
-    """``id`` is the point's id, and any other column a payload key or a dotted path."""
+    """``id`` is the point's id, and any other column a payload key or a dotted path. A match is also ``contains``."""
     try:
         return models.Filter(
             must=[_condition(column, sign, value, as_written) for column, sign, value in conditions]
@@ -45,13 +45,17 @@ def compile_conditions(conditions: Sequence[Condition], as_written: bool) -> mod
 def _condition(column: str, sign: str, value: Any, as_written: bool) -> Any:
     if sign == "!=":
         return models.Filter(must_not=[_condition(column, "=", value, as_written)])
-    if column == "id" and sign not in _BOUNDS:
+    if column == "id" and sign in ("=", "in"):
         return models.HasIdCondition(has_id=possible_ids(value if sign == "in" else [value], as_written))
     if column == "id" or not re.fullmatch(r'[^."]+(\.[^."]+)*', column):
         raise InputError(
             f"Qdrant cannot apply {sign!r} to {column!r}. Name a payload key, or test 'id' for equality."
         )
     key = payload_key(column)
+    if sign in NULL_TESTS:
+        # Qdrant's own test for null misses a key that is absent, and its test for emptiness also takes in [].
+        empty = models.IsEmptyCondition(is_empty=models.PayloadField(key=key))
+        return empty if sign == "is null" else models.Filter(must_not=[empty])
     if sign in _BOUNDS:
         kind = models.DatetimeRange if isinstance(value, str) else models.Range
         return models.FieldCondition(key=key, range=kind(**{_BOUNDS[sign]: value}))

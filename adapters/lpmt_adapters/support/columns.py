@@ -39,6 +39,17 @@ def arrow_column(table: pa.Table, name: str) -> pa.ChunkedArray | None:
     return field and pc.struct_field(table[field.path[0]], list(field.path[1:]))
 
 
+def element_type(field: Field) -> pa.DataType:
+    """The type of the values in a column of lists, for ``contains``."""
+    if not isinstance(field.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        raise not_a_list(".".join(field.path), field.type)
+    return field.type.value_type
+
+
+def not_a_list(name: str, kind: object) -> InputError:
+    return InputError(f"The filter 'contains' needs a column of lists, but {name!r} holds {kind}.")
+
+
 def typed_value(value: Any, kind: pa.DataType) -> Any:
     """A condition's value as SQL reads a literal beside a column of this type.
 

@@ -103,6 +103,10 @@ def compile_id_filter(conditions: Sequence[Condition]) -> IdFilter:
     """The filter for conditions on integer ids."""
     refuse_columns([column for column, _, _ in conditions if column != "id"])
     for _, sign, value in conditions:
+        if sign != "in" and sign not in COMPARISONS:
+            raise InputError(
+                f"This store has only ids, which are never lists or null, so a filter cannot use {sign!r}."
+            )
         if not all(type(each) is int for each in (value if sign == "in" else [value])):
             raise InputError(f"This store's ids are integers, so it cannot compare them with {value!r:.60}.")
     sets = [set(value) if sign == "in" else {value} for _, sign, value in conditions if sign in ("in", "=")]

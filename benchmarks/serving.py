@@ -19,8 +19,10 @@ def served(
     ) as process:
         try:
             assert process.stderr is not None
-            line = process.stderr.readline()
-            assert line.startswith("Ready on"), line
+            warnings = []
+            while not (line := process.stderr.readline()).startswith("Ready on"):
+                warnings.append(line)
+                assert line, "".join(warnings)
             yield line.split()[-1], process
         finally:
             process.terminate()

@@ -14,6 +14,7 @@ from lpmt_plugin.errors import (
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
+    from lpmt_plugin.evaluation.compare import compare
     from lpmt_plugin.evaluation.evaluate import evaluate
     from lpmt_plugin.evaluation.report import html_report  # noqa: F401 - not in __all__, since it needs an extra
     from lpmt_plugin.evaluation.tune import tune
@@ -36,6 +37,7 @@ _MODULES = {
     "Searcher": "searcher",
     "TagSuggester": "ilia.voting",
     "VectorStore": "store",
+    "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "html_report": "evaluation.report",
     "label_measures": "ilia.voting",
@@ -61,6 +63,7 @@ __all__ = [
     "StoreUnavailableError",
     "TagSuggester",
     "VectorStore",
+    "compare",
     "evaluate",
     "label_measures",
     "reindex",

@@ -17,6 +17,10 @@ class InputError(LPMTError, ValueError):
     """An argument, a file or a row cannot be used as given."""
 
 
+class ForeignIndexError(InputError):
+    """An index was built from another collection than the one that it is used with."""
+
+
 class IndexFileError(LPMTError):
     """An index is missing, damaged, too new, or cannot be written."""
 

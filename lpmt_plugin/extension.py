@@ -3,7 +3,8 @@
 from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks, smallest
 from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph, record_type
-from lpmt_plugin.errors import needs_extra
+from lpmt_plugin.errors import ForeignIndexError, NoIndexError, needs_extra
+from lpmt_plugin.indexing.job import ReindexReport
 from lpmt_plugin.inputs.columns import arrow_numbers, loose_table, take_rows
 from lpmt_plugin.inputs.ids import (
     NO_IDS,
@@ -14,8 +15,9 @@ from lpmt_plugin.inputs.ids import (
     join_ids,
     positions_in,
 )
-from lpmt_plugin.inputs.query_files import load_npy
-from lpmt_plugin.inputs.tables import missing_column, read_parquet
+from lpmt_plugin.inputs.matrix_files import load_npy, read_matrix
+from lpmt_plugin.inputs.parquet import parquet_shards, read_parquet
+from lpmt_plugin.inputs.tables import missing_column
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
 from lpmt_plugin.model.id_table import IdTable, sort_ids
 from lpmt_plugin.query.collapsing import GroupBy, Grouping
@@ -26,11 +28,14 @@ __all__ = [
     "MAX_K",
     "NO_IDS",
     "Array",
+    "ForeignIndexError",
     "GroupBy",
     "Grouping",
     "HnswCopy",
     "IdTable",
+    "NoIndexError",
     "ProximityGraph",
+    "ReindexReport",
     "ResultOrder",
     "StrPath",
     "arrow_numbers",
@@ -50,7 +55,9 @@ __all__ = [
     "loose_table",
     "missing_column",
     "needs_extra",
+    "parquet_shards",
     "positions_in",
+    "read_matrix",
     "read_parquet",
     "record_type",
     "row_blocks",

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.errors import needs_extra
 from lpmt_plugin.inputs.columns import arrow_numbers
 from lpmt_plugin.inputs.ids import positions_in
 
 if TYPE_CHECKING:
+    import pandas
     import pyarrow as pa
 
     from lpmt_plugin.store import Store
@@ -133,7 +135,7 @@ class Hits:
             row: dict[str, Any] = {
                 "id": hit.id,
                 "distance": hit.distance,
-                "plain_distance": hit.plain_distance,
+                "plain_distance": _json_value(hit.plain_distance),
             }
             if hit.columns is not None:
                 row["columns"] = _json_value(hit.columns)
@@ -166,6 +168,11 @@ class Hits:
         }
         columns = {"id": ids, **own, **scores}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """``to_arrow()`` as a data frame."""
+        with needs_extra("pandas"):
+            return self.to_arrow().to_pandas()
 
 
 def _json_value(value: Any) -> Any:

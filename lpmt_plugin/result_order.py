@@ -1,19 +1,25 @@
 """``ResultOrder``: what a hook needs, which is to reorder the results of a store's own search."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import NoIndexError
+from lpmt_plugin.errors import InputError, NoIndexError
 from lpmt_plugin.index import Index
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import parse_ids, positions_in
 from lpmt_plugin.inputs.vectors import as_vector
+from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.verification import source_distances
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Rows
+
+_COMPARED, _ROUNDING = 16, 0.05
+"""A row is a copy of a vector if its distance is at most this share of the median among the best rows."""
 
 
 class ResultOrder:
@@ -52,6 +58,27 @@ class ResultOrder:
     def store_options(self) -> Mapping[str, str]:
         """The options of the store that was indexed, such as its id column."""
         return {} if (index := self._current()) is None else index._contents.source.options
+
+    def indexed_id(self, name: object) -> int | str | None:
+        """The id of the indexed row that ``name`` spells, as a number or as text; None if there is none."""
+        index = self._current()
+        if index is None or not isinstance(name, int | str | np.integer):
+            return None
+        with suppress(InputError):
+            ids = parse_ids([name], index.id_type == "utf8")
+            return ids.tolist()[0] if index._contents.rows_of(ids)[0] >= 0 else None
+        return None
+
+    def id_with_vector(self, vector: Any) -> int | str | None:
+        """The id of an indexed row that has this vector, but for an embedding model's rounding; or None."""
+        if (index := self._current()) is None or len(index) == 0:
+            return None
+        contents, query = index._contents, index._walker.prepare(as_vector(vector, index.dimension))[0]
+        ids = rank(index._walker, query, _COMPARED, index.query_settings, Scope()).ids
+        distances = source_distances(contents, query, contents.rows_of(ids))
+        return (
+            ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
+        )
 
     def __call__(
         self, query: Array, results: Rows, settings: QuerySettings | None = None, k: int | None = None

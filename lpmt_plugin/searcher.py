@@ -1,37 +1,35 @@
 """``Searcher``: reranked search over a live store."""
 
-import warnings
-from collections.abc import Iterator, Sequence, Set
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin._util.arrays import row_blocks
 from lpmt_plugin._util.executor import Executor
-from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_GROUPED_ROWS, MAX_K, checked_count
+from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
-from lpmt_plugin.inputs.vectors import as_queries, as_vector
+from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
 from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.query.answering import Search, answer
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
 from lpmt_plugin.query.collapsing import GroupBy, Grouping
-from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.verification import Request, Verifier, is_shallow
-from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.storage.watching import GenerationWatcher
-from lpmt_plugin.store import Store, StoreView, VectorStore, check_store
+from lpmt_plugin.store import Store, VectorStore, check_store
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 
-_WHOLE_INDEX = Scope()
-_ROWS_PER_GROUP = 6
-"""A grouped search first reads this many rows for each that it needs, and then as many times more."""
+QueryType: TypeAlias = Literal["vector", "hybrid"]
+
+_NOTHING: Set[int | str] = frozenset()
 
 
 class _Bound(NamedTuple):
@@ -40,24 +38,6 @@ class _Bound(NamedTuple):
     opened: Index
     store: Store
     live: LiveIndex
-
-
-class _Search(NamedTuple):
-    """What the queries of one call share."""
-
-    bound: _Bound
-    view: StoreView
-    walker: Walker
-    current: bool
-    k: int  # the offset included
-    offset: int
-    settings: QuerySettings
-    where: Any
-    columns: Sequence[str] | None
-    excluded_ids: Set[int | str]
-    excluded_rows: Array
-    explain: bool
-    grouping: Grouping | None
 
 
 class Searcher:
@@ -131,8 +111,11 @@ class Searcher:
         explain: bool = False,
         group_by: GroupBy | None = None,
         group_size: int = 1,
+        query_type: QueryType = "vector",
+        text: str | None = None,
+        **store_options: Any,
     ) -> Hits:
-        """The best k rows for a vector.
+        """The best k rows for a vector, or for a text if the store has an embedding function.
 
         Args:
             where: a filter in the store's own form, such as SQL for LanceDB, or a predicate or a set of ids for
@@ -144,11 +127,21 @@ class Searcher:
             explain: fill ``hits.explanations``.
             group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
                 and ``k`` and ``offset`` count the rows that remain.
+            query_type: "hybrid" fuses the reranked rows with those of the store's full-text search.
+            text: what a hybrid search looks for, if that is not the query itself.
+            store_options: options of the store's own search, such as LanceDB's ``nprobes``.
         """
+        text = _full_text(query, query_type, text, explain)
+        query = self._current().store.embed(query) if isinstance(query, str) else query
         grouping = Grouping.checked(group_by, group_size)
-        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping)
-        vectors = as_vector(query, search.bound.store.dimension)
-        return _answer(search, vectors[0], search.walker.prepare(vectors)[0])
+        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping, store_options)
+        vectors = as_vector(query, search.store.dimension)
+        search = search if text is None else search._replace(text=text)
+        return answer(search, vectors[0], search.walker.prepare(vectors)[0])
+
+    async def asearch(self, query: Any, k: int = 10, where: Any = None, **options: Any) -> Hits:
+        """``search`` on a worker thread, so that the event loop goes on meanwhile."""
+        return await asyncio.to_thread(self.search, query, k, where, **options)
 
     def search_batch(
         self,
@@ -163,16 +156,23 @@ class Searcher:
         explain: bool = False,
         group_by: GroupBy | None = None,
         group_size: int = 1,
+        query_type: QueryType = "vector",
         threads: int | None = None,
+        **store_options: Any,
     ) -> list[Hits]:
-        """``search`` for each of ``queries`` (m, d), on every core by default."""
+        """``search`` for each of ``queries``, which are a matrix (m, d) or texts, on every core by default."""
+        texts = listed_texts(queries)
+        queries = [self._current().store.embed(each) for each in texts] if texts else queries
         grouping = Grouping.checked(group_by, group_size)
-        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping)
-        vectors, executor = as_queries(queries, search.bound.store.dimension), Executor(threads)
+        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping, store_options)
+        vectors, executor = as_queries(queries, search.store.dimension), Executor(threads)
+        searches = [
+            search._replace(text=_full_text(each, query_type, None, explain)) for each in texts or vectors
+        ]
         prepared = search.walker.prepare(vectors)
 
         def block(start: int, stop: int) -> list[Hits]:
-            return [_answer(search, vectors[i], prepared[i]) for i in range(start, stop)]
+            return [answer(searches[i], vectors[i], prepared[i]) for i in range(start, stop)]
 
         blocks = row_blocks(len(vectors), min(64, len(vectors) // executor.threads) or 1)
         return [hits for part in executor.map("", block, blocks) for hits in part]
@@ -197,7 +197,8 @@ class Searcher:
         settings: QuerySettings | None,
         explain: bool,
         grouping: Grouping | None,
-    ) -> _Search:
+        store_options: Mapping[str, Any],
+    ) -> Search:
         """Check the arguments, take a view of the store, and catch up with it."""
         bound, k = self._current(), checked_count("k", k, 1, MAX_K)
         if offset:
@@ -211,17 +212,32 @@ class Searcher:
         if columns is not None:
             columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
         view = bound.store.view()
+        view = view.with_options(store_options) if store_options else view
         walker, current = bound.live.at(view, settings.scan_share)
-        ids, rows = _WHOLE_INDEX.excluded_ids, NO_IDS
+        ids, rows = _NOTHING, NO_IDS
         if exclude is not None:
             excluded = as_ids(exclude)
             checked_count("The number of excluded ids", len(excluded), 0, MAX_CANDIDATES)
             excluded = join_ids(uuid_spellings(excluded)) if bound.store.uuid_ids else excluded
             rows = walker.contents.rows_of(excluded)
             ids, rows = frozenset(excluded.tolist()), rows[rows >= 0]
-        return _Search(
-            bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain, grouping
+        arguments = k, offset, settings, where, columns, ids, rows, explain, grouping
+        return Search(view, walker, current, *arguments, bound.store, bound.live)
+
+
+def _full_text(query: Any, query_type: str, text: str | None, explain: bool) -> str | None:
+    """What the full-text half of a hybrid search looks for; None for a vector search."""
+    if query_type == "vector" and text is None:
+        return None
+    if query_type != "hybrid":
+        raise InputError(
+            f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."
         )
+    if not isinstance(text := query if text is None else text, str):
+        raise InputError("A hybrid search needs a text. Give it as the query, or as text= beside a vector.")
+    if explain:
+        raise InputError("A hybrid search has no explanations. Explain its vector search alone.")
+    return text
 
 
 def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: Contents) -> _Bound:
@@ -246,67 +262,3 @@ def _without_an_index(store: Store | VectorStore, settings: QuerySettings | None
     bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric)._contents)
     bound.live.follows_writes = False
     return bound
-
-
-def _answer(search: _Search, vector: Array, query: Query, page: Array | None = None) -> Hits:
-    """``page`` gives the places in the ranking to return, if not those from the offset on."""
-    bound, view, walker, current, k, offset, settings, where, columns, ids, rows, explain, grouping = search
-    if grouping is not None:
-        return _grouped(search._replace(grouping=None), grouping, vector, query)
-    contents, scope, starts, verifier = walker.contents, _WHOLE_INDEX, NO_STARTS, None
-    page = np.arange(offset, k) if offset and page is None else page
-    plain = contents.learned is None and walker.blend(settings).walk_weight == 0
-    if not current or where is not None or columns or plain or not contents.finds_neighbors:
-        request = Request(
-            k + len(ids), where, columns or (), settings.candidates, k if page is None else len(page)
-        )
-        verifier = Verifier(view, contents, vector, query, request, current, plain)
-        starts = starts if plain or contents.finds_neighbors else verifier.starts()
-    if verifier is not None or ids:
-        scope = Scope(verifier=verifier, excluded_ids=ids, excluded_rows=rows)
-    hits = rank(walker, query, k, settings, scope, starts, explain, page)
-    if columns is None:
-        hits._store = bound.store
-    if verifier is None:
-        return hits
-
-    if not current and verifier.proposed is not None and verifier.proposed.rows.min(initial=0) < 0:
-        bound.live.has_unindexed_rows = True
-    if columns:
-        hits._columns, present = verifier.columns(hits.ids)
-        if not present.all():
-            # A row was deleted after the version was read, which a store without snapshots allows.
-            return _answer(search._replace(current=False), vector, query, page)
-    return hits
-
-
-def _grouped(search: _Search, grouping: Grouping, vector: Array, query: Query) -> Hits:
-    """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
-    named, needed = list(search.columns or ()), [grouping.by] if isinstance(grouping.by, str) else []
-    deepest = max(search.k, MAX_GROUPED_ROWS)
-    depth = min(search.k * _ROWS_PER_GROUP, deepest)
-    while True:
-        shallow = is_shallow(depth, search.k - search.offset)
-        columns = list(dict.fromkeys(named * shallow + needed))
-        hits = _answer(search._replace(k=depth, offset=0, columns=columns, explain=False), vector, query)
-        kept = grouping.kept(hits.ids.tolist, hits._column)[: search.k]
-        if not (len(kept) < search.k and len(hits) == depth < deepest):
-            break
-        depth = min(depth * _ROWS_PER_GROUP, deepest)
-    if len(kept) < search.k and len(hits) == deepest:
-        warnings.warn(
-            f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
-            stacklevel=4,
-        )
-    page = kept[search.offset :]
-    if search.explain or (named and not shallow):
-        hits = _answer(search._replace(k=int(page.max(initial=0)) + 1, columns=named), vector, query, page)
-    else:
-        hits = hits[page]
-    hits._columns = hits._columns.select(named) if named and hits._columns is not None else None
-    hits._store = search.bound.store if search.columns is None else None
-    if hits.explanations:
-        hits.explanations = [
-            replace(each, rank=rank) for rank, each in enumerate(hits.explanations, search.offset + 1)
-        ]
-    return hits

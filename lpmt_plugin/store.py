@@ -154,6 +154,16 @@ class StoreView(ABC):
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
         """The store's own ``where`` for rows that meet all the conditions."""
 
+    def search_text(self, text: str, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
+        """The k best full-text matches that pass ``where``, best first and with their vectors."""
+        raise InputError("This store has no full-text search, so it cannot run a hybrid search.")
+
+    def with_options(self, options: Mapping[str, Any]) -> "StoreView":
+        """The same view, whose searches use these of the store's own options."""
+        raise InputError(
+            f"There is no argument {next(iter(options))!r}, and this store has no search options."
+        )
+
     def changes(self, since: str) -> Changes | None:
         """What was written after the version ``since``. None has the caller find that out by a scan."""
         return None
@@ -195,6 +205,13 @@ class Store(ABC):
     @abstractmethod
     def view(self) -> StoreView:
         """The latest version. Every query calls this, so it must be cheap."""
+
+    def embed(self, text: str) -> Any:
+        """The query vector for a text, from the store's own embedding function."""
+        raise InputError(
+            "The query must be a vector, not text, since this store has no embedding function. "
+            "Embed it with the model that made the rows."
+        )
 
     def close(self) -> None:  # noqa: B027 - most stores hold nothing to release
         """Release any connections."""

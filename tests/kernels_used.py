@@ -26,7 +26,9 @@ def ask(searcher, queries, where):
         )
     first = searcher.search(queries[0].tolist(), group_by=hash).ids
     searcher.search_by_id(first.tolist()[0], exclude=first[1:])
-    searcher.index.rerank_batch(queries[:2], [first, first[:0]], expand=True)
+    searcher.index.rerank_batch(
+        queries[:2], [known := searcher.index._contents.ids_of(np.arange(3)), known[:0]], expand=True
+    )
     searcher.index.rerank(queries[0], first, candidate_vectors=queries[: len(first)])
 
 

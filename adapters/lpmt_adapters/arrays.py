@@ -1,4 +1,4 @@
-"""Vectors in memory, in a ``.npy`` file or in a Parquet file, searched exactly."""
+"""Vectors in memory, or in files, searched exactly."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -22,7 +22,16 @@ from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import Array, as_matrix, ids_for, load_npy, read_parquet, row_blocks, sort_ids
+from lpmt_plugin.extension import (
+    Array,
+    as_matrix,
+    ids_for,
+    parquet_shards,
+    read_matrix,
+    read_parquet,
+    row_blocks,
+    sort_ids,
+)
 from lpmt_plugin.store import (
     BATCH_ROWS,
     NULL_TESTS,
@@ -158,17 +167,26 @@ class _View(StoreView):
 
 
 def open_npy(address: str, options: StoreOptions) -> Store:
-    """A matrix whose ids are its row numbers."""
-    return FileStore([Path(address)], partial(_load_npy, Path(address), options))
+    """A ``.npy``, ``.fvecs`` or ann-benchmarks' HDF5 file, whose ids are its row numbers."""
+    return FileStore([Path(address)], partial(_load_matrix, Path(address), options))
 
 
-def _load_npy(path: Path, options: StoreOptions) -> Store:
-    return ArrayStore(load_npy(path), metric=options.metric)
+def _load_matrix(path: Path, options: StoreOptions) -> Store:
+    vectors, own = read_matrix(path, options.vector_column or "train")
+    store = ArrayStore(vectors, metric=options.metric or own)
+    store.options = {
+        **store.options,
+        **({"vector_column": options.vector_column} if options.vector_column else {}),
+    }
+    return store
 
 
 def open_parquet(address: str, options: StoreOptions) -> Store:
-    """A table with a column of vectors. Without an id column, ids are row numbers."""
-    return FileStore([Path(address)], partial(_load_parquet, Path(address), options))
+    """A table of vectors, in one file or a folder of shards. Without an id column, ids are row numbers."""
+    path = Path(address)
+    return FileStore(
+        partial(parquet_shards, path) if path.is_dir() else [path], partial(_load_parquet, path, options)
+    )
 
 
 def _load_parquet(path: Path, options: StoreOptions) -> Store:

@@ -90,6 +90,10 @@ def _conditions(names: list[str]) -> Iterator[Condition]:
             yield Condition(name, sign, values if sign == "in" else values[0])  # type: ignore[arg-type]
 
 
+def _numbers(ids: Array) -> list[int]:
+    return ids.astype(np.int64).tolist()
+
+
 def _data(metric: str) -> tuple[Array, Array]:
     """The rows and the queries. Only dot gets unit vectors, so that the metrics give different orders."""
     points = _points / np.linalg.norm(_points, axis=1, keepdims=True) if metric == "dot" else _points
@@ -115,6 +119,8 @@ class StoreContract:
 
     metrics = ("cosine", "l2", "dot")
     can_change = True
+    text_ids = False
+    """Whether the store's ids can only be strings. It is then given the numbers as text."""
     has_versions: bool | None = None
     """Whether the store can show that it was written. If given, it is checked."""
 
@@ -144,20 +150,26 @@ class StoreContract:
         test = {**_SIGNS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
         return [id_ for id_, cell in cells if cell is not None and test(_as_json(cell), value)]
 
+    def _ids(self, numbers: Any) -> Array:
+        return np.array([str(each) for each in numbers], object) if self.text_ids else np.asarray(numbers)
+
+    def _only(self, store: Any, numbers: Any) -> Any:
+        return store.compile_filter([Condition("id", "in", self._ids(numbers).tolist())])
+
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "metric" in metafunc.fixturenames:
             metafunc.parametrize("metric", self.metrics)
 
     @pytest.fixture
     def store(self, tmp_path: Path, metric: str) -> Any:
-        store = self.create(tmp_path, IDS, _data(metric)[0], metric)
+        store = self.create(tmp_path, self._ids(IDS), _data(metric)[0], metric)
         yield store
         if hasattr(store, "close"):
             store.close()
 
     @pytest.fixture
     def wide_store(self, tmp_path: Path) -> Any:
-        store = self.create_with_columns(tmp_path, IDS, _data("cosine")[0], COLUMNS)
+        store = self.create_with_columns(tmp_path, self._ids(IDS), _data("cosine")[0], COLUMNS)
         if store is None:
             pytest.skip("this store has no columns")
         yield store
@@ -169,8 +181,12 @@ class StoreContract:
         for condition in _conditions(list(_CELLS)):
             if (expected := self.own_rows(wide_store, condition)) is not None:
                 where = wide_store.compile_filter([condition])
-                assert sorted(wide_store.fetch(IDS, where).ids.tolist()) == sorted(expected), condition
-                assert sorted(wide_store.search(query, 300, where)[0].tolist()) == sorted(expected), condition
+                assert sorted(_numbers(wide_store.fetch(self._ids(IDS), where).ids)) == sorted(expected), (
+                    condition
+                )
+                assert sorted(_numbers(wide_store.search(query, 300, where)[0])) == sorted(expected), (
+                    condition
+                )
                 partial_answers += 0 < len(expected) < 250
         assert partial_answers > 20
 
@@ -194,7 +210,7 @@ class StoreContract:
         queries = _data(metric)[1]
         reindex(store, tmp_path / "index", query_settings=QuerySettings(plain_weight=1))
         found = Searcher(store, tmp_path / "index").search_batch(queries, 10)
-        assert [hits.ids.tolist() for hits in found] == _nearest(metric, 10)
+        assert [_numbers(hits.ids) for hits in found] == _nearest(metric, 10)
         columns = np.searchsorted(IDS, _nearest(metric, 10))
         expected = np.take_along_axis(_distances(metric, store.convention), columns, axis=1)
         np.testing.assert_allclose([hits.plain_distances for hits in found], expected, rtol=1e-4, atol=1e-5)
@@ -206,7 +222,7 @@ class StoreContract:
             assert (store.token() is not None) == self.has_versions
 
     def test_scan_and_fetch_give_each_id_its_vector(self, store: VectorStore, metric: str) -> None:
-        asked = np.array([*IDS[::-7], -1, 8, 2**62])
+        asked = self._ids([*IDS[::-7], -1, 8, 2**62])
         for batches, expected in ((list(store.scan()), IDS), ([store.fetch(asked, vectors=True)], IDS[::-7])):
             ids = np.concatenate([batch.ids for batch in batches]).astype(np.int64)
             vectors = np.concatenate([np.asarray(batch.vectors) for batch in batches])
@@ -217,23 +233,23 @@ class StoreContract:
                 "euclidean" if metric == "l2" else "cosine",
             )
             assert gaps.diagonal().max() < 1e-5
-        assert len(store.fetch(IDS[:0], vectors=True).ids) == 0
+        assert len(store.fetch(asked[:0], vectors=True).ids) == 0
 
     def test_search_finds_the_true_neighbours(self, store: VectorStore, metric: str) -> None:
         queries = _data(metric)[1]
-        assert [ids.tolist() for ids in store.search(queries, 10)] == _nearest(metric, 10)
+        assert list(map(_numbers, store.search(queries, 10))) == _nearest(metric, 10)
         assert [len(set(ids.tolist())) for ids in store.search(queries[:2], 100)] == [100, 100]
-        assert sorted(store.search(queries[:1], 1000)[0].tolist()) == IDS.tolist()
+        assert sorted(_numbers(store.search(queries[:1], 1000)[0])) == IDS.tolist()
 
     def test_filters_apply_before_the_limit(self, store: VectorStore, metric: str) -> None:
         queries = _data(metric)[1]
         for allowed in (IDS[::2], IDS[5:8], IDS[:0]):
-            where = store.compile_filter([Condition("id", "in", [1, *allowed.tolist()])])
-            assert [ids.tolist() for ids in store.search(queries, 10, where)] == _nearest(metric, 10, allowed)
-            assert sorted(store.fetch(IDS, where).ids.tolist()) == allowed.tolist()
+            where = self._only(store, [1, *allowed])
+            assert list(map(_numbers, store.search(queries, 10, where))) == _nearest(metric, 10, allowed)
+            assert sorted(_numbers(store.fetch(self._ids(IDS), where).ids)) == allowed.tolist()
         nearest = _nearest(metric, 6)[0]
-        where = store.compile_filter([Condition("id", "!=", nearest[0])])
-        assert store.search(queries[:1], 5, where)[0].tolist() == nearest[1:]
+        where = store.compile_filter([Condition("id", "!=", self._ids(nearest).tolist()[0])])
+        assert _numbers(store.search(queries[:1], 5, where)[0]) == nearest[1:]
 
     def test_mistakes_are_named(self, store: VectorStore, metric: str) -> None:
         with pytest.raises(InputError, match="colour"):
@@ -246,13 +262,13 @@ class StoreContract:
         assert reindex(store, tmp_path / "index").rows == 300
         assert reindex(store, tmp_path / "index").action == "unchanged"
         searcher = Searcher(store, tmp_path / "index")
-        assert searcher.search(vectors[4]).ids[0] == IDS[4]
+        assert int(searcher.search(vectors[4]).ids[0]) == IDS[4]
         hits = searcher.search(queries[0], 120)
         expected = _distances(metric, store.convention)[0, np.searchsorted(IDS, hits.ids.astype(np.int64))]
         assert len(set(hits.ids.tolist())) == 120
         np.testing.assert_allclose(hits.plain_distances, expected, rtol=1e-4, atol=1e-5)
-        where = store.compile_filter([Condition("id", "in", IDS[::20].tolist())])
-        assert set(searcher.search(queries[0], 15, where).ids.tolist()) == set(IDS[::20].tolist())
+        where = self._only(store, IDS[::20])
+        assert set(_numbers(searcher.search(queries[0], 15, where).ids)) == set(IDS[::20].tolist())
         with ThreadPoolExecutor(4) as pool:
             together = list(pool.map(lambda query: searcher.search(query).ids.tolist(), queries))
         assert together == [searcher.search(query).ids.tolist() for query in queries]
@@ -263,7 +279,7 @@ class StoreContract:
         reindex(store, tmp_path / "index", labels=classes)
         query = queries[np.abs(queries[:, 0]).argmax()]
         hits = Searcher(store, tmp_path / "index").search(query)
-        assert [classes[id_] for id_ in hits.ids.tolist()] == ["high" if query[0] > 0 else "low"] * 10
+        assert [classes[id_] for id_ in _numbers(hits.ids)] == ["high" if query[0] > 0 else "low"] * 10
 
     def test_writes_show_before_the_next_job(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
         if not self.can_change:
@@ -272,15 +288,15 @@ class StoreContract:
         reindex(store, tmp_path / "index")
         searcher, token, fingerprint = Searcher(store, tmp_path / "index"), store.token(), store.fingerprint()
         gone = searcher.search(queries[0], 30).ids.astype(np.int64)
-        self.delete(store, gone)
+        self.delete(store, self._ids(gone))
         # A store either shows every write, or never claims to be unchanged.
         assert store.token() is None if token is None else store.token() not in (None, token)
         assert fingerprint is None or store.fingerprint() != fingerprint
         moved = np.setdiff1d(IDS, gone)[0]
-        self.upsert(store, np.array([5000, moved]), queries[1:3])
-        page = searcher.search(queries[0], 30).ids.tolist()
+        self.upsert(store, self._ids([5000, moved]), queries[1:3])
+        page = _numbers(searcher.search(queries[0], 30).ids)
         assert len(page) == 30
         assert not set(page) & set(gone.tolist())
-        assert [searcher.search(query).ids[0] for query in queries[1:3]] == [5000, moved]
+        assert [int(searcher.search(query).ids[0]) for query in queries[1:3]] == [5000, moved]
         report = reindex(store, tmp_path / "index")
         assert (report.added, report.changed, report.deleted) == (1, 1, 30)

@@ -89,7 +89,7 @@ class KernelCache(caching.FunctionCache):
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self._cache_file = _FilePerSignature(self._impl.filename_base)  # type: ignore[assignment]
+        self._cache_file = _FilePerSignature(self._impl.filename_base)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

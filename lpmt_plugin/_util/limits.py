@@ -13,6 +13,7 @@ MAX_GROUPED_ROWS = 100_000
 MAX_PARTS = 4096
 MAX_ROWS = 2**31 - 1
 MAX_TAGS = 100_000
+MAX_UNZIPPED_CHARACTERS = 2**28
 
 
 def checked_count(name: str, value: object, low: int, high: int) -> int:

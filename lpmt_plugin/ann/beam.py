@@ -47,13 +47,13 @@ class SearchGraph(NamedTuple):
 
     @staticmethod
     def joined(offsets: Array, targets: Array, entries: Array, centres: Array) -> "SearchGraph":
-        arrays = (
+        arrays: tuple[Array, Array, Array, Array] = (
             np.asarray(offsets, np.int64),
             np.asarray(targets, np.uint32),
             entries.astype(np.int64),
             centres,
         )
-        return SearchGraph(*map(frozen, arrays), int(entries[:, 1].max()))  # type: ignore[call-arg]
+        return SearchGraph._make([*map(frozen, arrays), int(entries[:, 1].max())])
 
     def over(self, vectors: Array) -> "SearchGraph":
         """With ``centres`` of the vectors' type even if there are none, so that kernels have one signature."""

@@ -49,7 +49,7 @@ def find_difference(
                 rows = contents.rows_of(listed)
                 gone[rows[rows >= 0]] = is_gone
     changed, times_read = np.zeros_like(gone), np.zeros(len(gone), np.uint8)
-    ids, vectors = [contents.delta.ids[:0]], [contents.delta.vectors[:0]]
+    ids, vectors = [contents.delta.ids[:0]], [np.empty((0, contents.collection.space.dimension), np.float32)]
     written = nulls = unusable = 0
     batches: Iterable[Rows] = changes.written if isinstance(changes, Changes) else changes
     shares_vectors, known_hashes = False, None

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from xxhash import xxh3_64
 
 from lpmt_plugin.building.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import whole_number
 from lpmt_plugin.inputs.label_files import KeyedTags, keyed_tags, names_a_file, read_labels
+from lpmt_plugin.inputs.query_files import QueryNumbers
 from lpmt_plugin.inputs.tags import Tags, as_tags
 from lpmt_plugin.model.collection import Collection
 
@@ -41,8 +42,18 @@ class LabelSource:
             self._given = keyed_tags(labels, separator)
         else:
             self._given = as_tags(labels, separator)
-        self.unmatched = 0
-        """After ``tags_for``: how many of the given ids are not in the collection."""
+        self.unmatched = self.repeated = 0
+        """After ``tags_for``: how many entries name no row of the collection, and how many name a row again."""
+
+    def tags_of_queries(self, ids: list[str]) -> Tags | None:
+        """The tags of queries with these ids, if the labels are keyed by id or have an entry for each."""
+        if isinstance(given := self._given, KeyedTags):
+            return given.tags.placed(QueryNumbers(ids).of(map(str, given.ids)), len(ids))
+        return given if given is not None and given.matrix.shape[0] == len(ids) else None
+
+    @property
+    def is_keyed(self) -> bool:
+        return isinstance(self._given, KeyedTags)
 
     def tags_for(self, snapshot: Snapshot) -> Tags:
         """The tags of each row of the snapshot's collection."""
@@ -67,11 +78,15 @@ class LabelSource:
                 f"begin {held!a}. Ids must be equal exactly: check the id column, that no leading zeros were lost, "
                 "and that accents have the same Unicode form."
             )
-        shape = (len(collection), len(rows))
-        placing = sparse.csr_array((np.ones(len(found), np.float32), (rows[found], found)), shape=shape)
-        matrix = (placing @ given.tags.matrix).sign()
-        matrix.sort_indices()
-        return Tags(matrix, given.tags.names)
+        self.repeated = len(found) - len(np.unique(rows[found]))
+        if self.unmatched == 1 and collection.is_numbered():
+            numbers = sorted(whole_number(str(id_)) or 0 for id_ in given.ids)
+            if numbers == list(range(1, len(collection) + 1)):
+                raise InputError(
+                    "The labels' ids count from 1, but the collection's count from 0, so each label would go to the "
+                    "wrong row. Subtract 1 from the labels' ids."
+                )
+        return given.tags.placed(rows, len(collection))
 
 
 def tags_digest(tags: Tags, settings: object) -> str:

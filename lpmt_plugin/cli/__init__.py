@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lpmt_plugin.cli import demo, info, measure, reindex, search, serve, warmup
+from lpmt_plugin.cli import compare, demo, info, measure, reindex, search, serve, warmup
 from lpmt_plugin.cli.output import printable
 from lpmt_plugin.errors import BusyError, LPMTError
 
@@ -25,6 +25,7 @@ for command in (
     reindex.reindex,
     search.search,
     info.info,
+    compare.compare,
     measure.evaluate,
     measure.tune,
     serve.serve,

@@ -9,16 +9,16 @@ from typer import Context, Option
 import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_fields, print_json, print_table, printable, progress_bars
-from lpmt_plugin.errors import InputError
 from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
 if TYPE_CHECKING:
     from lpmt_plugin.evaluation.results import MethodResult
 
-Queries = Annotated[
-    Path | None, Option(help="A .npy, CSV, Parquet or JSON Lines file of queries, with --qrels.")
+Qrels = Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")]
+QueryLabels = Annotated[
+    str | None,
+    Option(help="A file of the queries' labels, and of their --ignore-same column, keyed by query id."),
 ]
-Qrels = Annotated[Path | None, Option(help="Relevance judgements in TREC or BEIR form.")]
 IgnoreSame = Annotated[
     str | None, Option(help="Ignore matches that share this column's value with the query.")
 ]
@@ -30,14 +30,18 @@ def evaluate(
     store: options.Store,
     labels: options.Labels = None,
     label_separator: options.LabelSeparator = None,
-    queries: Queries = None,
+    queries: options.Queries = None,
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
+    query_labels: QueryLabels = None,
     index: Annotated[str | None, Option(help="An index whose settings are the ones to measure.")] = None,
     ilia: Annotated[bool, Option(help="With labels, measure ILIA too.")] = True,
     max_queries: MaxQueries = 1000,
     depth: Annotated[int, Option(help="How far down each ranking is scored.")] = 1000,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
+    columns: options.Columns = None,
+    image_columns: options.ImageColumns = None,
+    row_file: options.RowFile = None,
     goal: options.Goal = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
@@ -52,14 +56,17 @@ def evaluate(
     values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
     build, query = options.stored_settings(index)
     render = html and lpmt_plugin.html_report  # a missing extra shows now, not after the work
-    if html and (html.suffix.lower() not in (".html", ".htm") or not html.absolute().parent.is_dir()):
-        raise InputError(f"Cannot write the report to {html}. Name an .html file in a folder that exists.")
+    if html:
+        options.check_page_path(html)
     with options.open_store(context, store, index) as opened, progress_bars() as progress:
         result = lpmt_plugin.evaluate(
             opened,
             index=index,
             learn=ilia,
             depth=depth,
+            columns=options.parse_names(columns) or (None if html else ()),
+            image_columns=options.parse_names(image_columns),
+            row_file=row_file,
             settings=updated(build, options.own_values(BuildSettings, values)),
             query_settings=updated(query, options.own_values(QuerySettings, values)),
             progress=progress,
@@ -81,9 +88,10 @@ def tune(
     index: options.IndexPath,
     labels: options.Labels = None,
     label_separator: options.LabelSeparator = None,
-    queries: Queries = None,
+    queries: options.Queries = None,
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
+    query_labels: QueryLabels = None,
     max_queries: MaxQueries = 1000,
     measure: Annotated[
         str | None, Option(help="The measure to raise, such as hit@5. mAP and nDCG by default.")
@@ -114,11 +122,23 @@ def tune(
         return
     _print_methods(result.methods, result.measures)
     print_fields({name: result.to_dict()[name] for name in ("settings", "query_settings")})
-    print(f"\n{result.verdict}", f"Saved in {printable(index)}." if result.saved else "Nothing was saved.")
+    print(
+        printable("\n".join(["", *result.notes, result.verdict])),
+        f"Saved in {printable(index)}." if result.saved else "Nothing was saved.",
+    )
 
 
 def _shared(context: Context) -> dict[str, Any]:
-    names = ("labels", "label_separator", "queries", "qrels", "ignore_same", "max_queries", "threads")
+    names = (
+        "labels",
+        "label_separator",
+        "queries",
+        "qrels",
+        "ignore_same",
+        "query_labels",
+        "max_queries",
+        "threads",
+    )
     return {name: context.params[name] for name in names}
 
 
@@ -135,7 +155,12 @@ def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[s
         for name in dict.fromkeys(TABLE_MEASURES + more_measures)
     ]
     if methods["plain"].latency_ms is not None:
-        rows.append(["top-10 query", *(f"{method.latency_ms:5.2f} ms" for method in methods.values())])
+        rows.append(
+            [
+                "top-10 query, with the store's search",
+                *(f"{method.latency_ms:5.2f} ms" for method in methods.values()),
+            ]
+        )
     print("Out of 100, with each gain over plain search and its 95% interval.\n")
     print_table(["", *(TITLES[name] for name in methods)], rows)
     print()

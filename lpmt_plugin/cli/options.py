@@ -3,6 +3,7 @@
 import json
 from contextlib import AbstractContextManager
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -16,8 +17,8 @@ from lpmt_plugin.store import StoreOptions, VectorStore
 from lpmt_plugin.stores.registry import opened
 
 _STORE_HELP = (
-    "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy or "
-    ".parquet file; postgresql://…; or qdrant:FOLDER."
+    "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy, .fvecs, "
+    ".hdf5 or .parquet file; a folder of Parquet files; postgresql://…; qdrant:FOLDER; or chroma:FOLDER."
 )
 
 
@@ -35,7 +36,7 @@ OptionalIndexPath = Annotated[str | None, _INDEX]
 IdColumn = Annotated[str | None, _store_option("The column of ids; 'id' by default.")]
 VectorColumn = Annotated[str | None, _store_option("The column of vectors, if there are several.")]
 Metric = Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")]
-Table = Annotated[str | None, _store_option("The PostgreSQL table or Qdrant collection.")]
+Table = Annotated[str | None, _store_option("The PostgreSQL table, or the Qdrant or Chroma collection.")]
 Vectors = Annotated[
     str | None, _store_option("A .npy file of the original vectors, for a compressed FAISS index.")
 ]
@@ -43,6 +44,19 @@ Labels = Annotated[
     str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
 ]
 LabelSeparator = Annotated[str | None, Option(help="What divides the tags in a string, if that is unclear.")]
+Queries = Annotated[
+    Path | None,
+    Option(help="A file of queries: .npy, .fvecs, .hdf5, CSV, Parquet, JSON Lines, or a text a line."),
+]
+Where = Annotated[str | None, Option(help="An SQL filter, for LanceDB and PostgreSQL.")]
+Filters = Annotated[
+    list[str] | None, Option("--filter", help="A test for any store, such as 'price<20'. Repeatable.")
+]
+Columns = Annotated[str | None, Option(help="The columns to show for each row, such as title,text.")]
+ImageColumns = Annotated[str | None, Option(help="Columns that hold images, or the paths of image files.")]
+RowFile = Annotated[
+    Path | None, Option(help="A table keyed by id that holds those columns, for a store that has none.")
+]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
@@ -84,6 +98,17 @@ def parse_value(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def parse_names(text: str | None) -> list[str]:
+    """Names that are separated by commas."""
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def check_page_path(path: Path) -> None:
+    """Refuse a path before the work is done, and never overwrite a file of another kind."""
+    if path.suffix.lower() not in (".html", ".htm") or not path.absolute().parent.is_dir():
+        raise InputError(f"Cannot write the page to {path}. Name an .html file in a folder that exists.")
 
 
 def parse_changes(changes: list[str] | None, goal: str | None, *kinds: type) -> dict[str, Any]:

@@ -1,19 +1,19 @@
 """``lpmt search``."""
 
-import re
-from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Context, Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
+from lpmt_plugin.cli.filters import parse_filter
 from lpmt_plugin.cli.output import print_json, print_table, printable
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import parse_ids
-from lpmt_plugin.inputs.query_files import parse_vector, read_queries
+from lpmt_plugin.inputs.query_files import parse_vector
 from lpmt_plugin.settings import QuerySettings, updated
-from lpmt_plugin.store import Condition, Operator
+from lpmt_plugin.stores.first_protocol import as_store
+from lpmt_plugin.stores.queries import read_queries
 
 _REASONS = {"match": "close match", "chain": "through a chain", "distance": "by distance alone"}
 
@@ -23,17 +23,16 @@ def search(
     store: options.Store,
     index: options.IndexPath,
     vector: Annotated[str | None, Option(help="The query, as numbers such as 0.1,0.2,0.3.")] = None,
-    queries: Annotated[
-        Path | None, Option(help="A .npy, CSV, Parquet or JSON Lines file of queries.")
+    text: Annotated[
+        str | None, Option(help="The query as text, if the store has an embedding function.")
     ] = None,
+    queries: options.Queries = None,
     id_: Annotated[str | None, Option("--id", help="Search with the vector of this stored row.")] = None,
     k: Annotated[int, Option("-k", "--k", help="How many rows to return.")] = 10,
     offset: Annotated[int, Option(help="How many of the best rows to skip.")] = 0,
-    where: Annotated[str | None, Option(help="An SQL filter, for LanceDB and PostgreSQL.")] = None,
-    filters: Annotated[
-        list[str] | None, Option("--filter", help="A test for any store, such as 'price<20'. Repeatable.")
-    ] = None,
-    columns: Annotated[str | None, Option(help="The rows' own columns to show, such as title,price.")] = None,
+    where: options.Where = None,
+    filters: options.Filters = None,
+    columns: options.Columns = None,
     exclude: Annotated[list[str] | None, Option(help="An id never to return. Repeatable.")] = None,
     group_by: Annotated[str | None, Option(help="A column, such as a chunk's document.")] = None,
     group_size: Annotated[int, Option(help="The most rows to return for each value of --group-by.")] = 1,
@@ -50,18 +49,16 @@ def search(
     vectors: options.Vectors = None,
 ) -> None:
     """Search a store, with reranking."""
-    if [vector, queries, id_].count(None) != 2:
-        raise InputError("Give the query in exactly one way: --vector, --queries or --id.")
-    if where and filters:
-        raise InputError("Give either --where or --filter, not both.")
+    if [vector, text, queries, id_].count(None) != 3:
+        raise InputError("Give the query in exactly one way: --vector, --text, --queries or --id.")
     values = options.parse_changes(changes, goal, QuerySettings)
     with options.open_store(context, store, index) as opened:
         searcher = lpmt_plugin.Searcher(opened, index)
         text_ids = searcher.index.id_type == "utf8"
         shared: dict[str, Any] = {
             "k": k,
-            "where": opened.compile_filter([_condition(each) for each in filters]) if filters else where,
-            "columns": [name.strip() for name in columns.split(",")] if columns else [],
+            "where": parse_filter(opened, where, filters),
+            "columns": options.parse_names(columns),
             "exclude": exclude and parse_ids(exclude, text_ids),
             "offset": offset,
             "settings": updated(searcher.index.query_settings, values or None),
@@ -70,10 +67,12 @@ def search(
             "group_size": group_size,
         }
         if queries is not None:
-            names, matrix = read_queries(queries, opened.dimension)
-            found = list(zip(names, searcher.search_batch(matrix, **shared), strict=True))
-        elif vector is not None:
-            found = [("0", searcher.search(parse_vector(vector, "--vector"), **shared))]
+            given = read_queries(queries, as_store(opened))
+            found = list(zip(given.ids, searcher.search_batch(given.vectors, **shared), strict=True))
+        elif id_ is None:
+            found = [
+                ("0", searcher.search(text if vector is None else parse_vector(vector, "--vector"), **shared))
+            ]
         else:
             found = [(str(id_), searcher.search_by_id(parse_ids([id_], text_ids).tolist()[0], **shared))]
         results = [(name, hits.to_list()) for name, hits in found]
@@ -85,23 +84,6 @@ def search(
         if rows:
             cells = [_cells(rank, row) for rank, row in enumerate(rows, start=offset + 1)]
             print_table([title for title, _ in cells[0]], [[cell for _, cell in row] for row in cells])
-
-
-def _condition(text: str) -> Condition:
-    if null_test := re.fullmatch(r"\s*([^<>=!]+?)\s+is\s+(not\s+)?null\s*", text, re.IGNORECASE):
-        return Condition(null_test[1], "is not null" if null_test[2] else "is null")
-    if match := re.fullmatch(r"\s*([^<>=!]+?)\s*(<=|>=|!=|<>|==?|<|>|\bin\b|\bcontains\b)\s*(.+)", text):
-        quoted, sign = (
-            re.fullmatch(r"'([^']*)'\s*", match[3]),
-            match[2].replace("==", "=").replace("<>", "!="),
-        )
-        value = quoted[1] if quoted else options.parse_value(match[3].strip())
-        if (condition := Condition(match[1], cast(Operator, sign), value)).is_well_formed():
-            return condition
-    raise InputError(
-        f"Cannot read the filter {text!r}. Write it as price<20, colour=red, 'id in [1, 2]', 'tags contains red' "
-        "or 'note is null'."
-    )
 
 
 def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:

@@ -1,7 +1,7 @@
 """``evaluate``: does reranking help this collection?"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from lpmt_plugin.evaluation.results import Evaluation, MethodResult
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.model.contents import Learned
+from lpmt_plugin.pages.cards import Card, CardReader
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
@@ -26,7 +27,7 @@ from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.running import Field, Ranker, run
 from lpmt_plugin.trials.trial import Trial
 
-_TIMED_QUERIES = 50
+_TIMED_QUERIES, _TIMED_CANDIDATES = 50, 40
 
 
 def evaluate(
@@ -38,6 +39,11 @@ def evaluate(
     index: StrPath | None = None,
     label_separator: str | None = None,
     ignore_same: Any = None,
+    query_labels: Any = None,
+    query_groups: Any = None,
+    columns: Sequence[str] | None = None,
+    image_columns: Sequence[str] = (),
+    row_file: StrPath | None = None,
     learn: bool = True,
     max_queries: int = 1000,
     depth: int = 1000,
@@ -49,13 +55,16 @@ def evaluate(
     """Compare plain search with LPMT and, given labels, with ILIA. Nothing is written.
 
     Args:
-        labels: as in ``reindex``. Without qrels, some labelled rows become the queries, and are held out of the
-            graph and of ILIA's fit. Rows that share a tag with a query are relevant to it.
-        queries: a file, a matrix, or a mapping from each query's id to its vector.
-        qrels: a TREC or BEIR file, or ``{query_id: {row_id: grade}}``.
+        labels: as in ``reindex``. Without qrels, rows that share a tag with a query are relevant to it. Without
+            queries, some labelled rows become the queries, and are held out of the graph and of ILIA's fit.
+        queries: a file, a table, a matrix, a list of texts, or a mapping from each query's id to its vector or text.
+        qrels: a TREC or BEIR file, a table, or ``{query_id: {row_id: grade}}``.
         index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
         ignore_same: a column of the store or of the label file, or values in any form that labels take. A match
             that shares its value with the query is ignored, as for the same camera in re-identification.
+        query_labels, query_groups: the given queries' own labels and values of ``ignore_same``, in any form that
+            labels take. They are not needed if the queries' table has those columns, or the queries are stored rows.
+        columns, image_columns, row_file: what ``html_report`` shows of each row, as for ``compare``.
         learn: False leaves ILIA out.
         max_queries: more queries than this are sampled.
         depth: how far down each ranking is scored.
@@ -64,13 +73,14 @@ def evaluate(
     store = as_store(store)
     depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
     indexed = None if index is None else Index.load(index)._contents
-    trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
-        store, indexed, executor.progress
+    reader = CardReader(store, columns, image_columns, row_file)
+    relevance = Relevance(
+        labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
     )
+    trial, notes, query_texts = relevance.prepare(store, indexed, executor.progress)
     settings = settings or (indexed.settings if indexed else BuildSettings())
     query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
     check_together(settings, query_settings)
-    notes = []
     if query_settings.plain_weight == 1:
         query_settings = replace(query_settings, plain_weight=QuerySettings().plain_weight)
         notes.append("The settings turn reranking off, so LPMT is shown with its default blend.")
@@ -86,7 +96,7 @@ def evaluate(
         encoders["ilia", "ilia+lpmt"] = indexed.learned.encoder
 
     rankers: dict[str, Ranker] = {}
-    latencies = {}
+    walkers: dict[str, tuple[Walker, QuerySettings] | None] = {}
     for (alone, reranked), encoder in encoders.items():
         view, learned = store.view(), None if encoder is None else Learned(encoder, "")
         contents = build_contents(
@@ -106,37 +116,42 @@ def evaluate(
         )
         walker = Walker(contents)
         rankers.update({alone: field.plain, reranked: field.reranked(walker, query_settings)})
-        latencies[alone], latencies[reranked] = _latencies(view, trial, walker)
+        walkers[alone] = None if encoder is None else (walker, replace(query_settings, plain_weight=1))
+        walkers[reranked] = walker, query_settings
+    latencies = _latencies(store.view(), trial, walkers)
     scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
     methods = {
         name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
         for name, own in scores.items()
     }
-    return Evaluation(len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, notes)
-
-
-def _latencies(view: StoreView, trial: Trial, walker: Walker) -> tuple[float, float]:
-    """The median milliseconds for a top-10 query, candidate search included: without LPMT, then with it."""
-    settings = walker.contents.query_settings
-    vectors, plain_order = (
-        trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES]),
-        replace(settings, plain_weight=1),
+    result = Evaluation(
+        len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, list(notes)
+    )
+    places = {place for name in methods for places in result.extremes(name).values() for place in places}
+    shown = [method.queries[place] for method in methods.values() for place in places]
+    cards = reader.read([id_ for query in shown for id_, _ in query.first])
+    asked = [query.id for query in shown]
+    if query_texts is None:
+        return replace(result, cards=cards, query_cards=reader.read(asked))
+    return replace(
+        result, cards=cards, query_cards={id_: Card.of_query(id_, query_texts.get(id_)) for id_ in asked}
     )
 
-    def reranked(number: int, settings: QuerySettings = settings) -> object:
-        return rank(walker, walker.prepare(vectors[[number]])[0], 10, settings, Scope())
 
-    def alone(number: int) -> object:
-        return reranked(number, plain_order) if walker.contents.learned else view.search(vectors[number], 10)
+def _latencies(
+    view: StoreView, trial: Trial, walkers: dict[str, tuple[Walker, QuerySettings] | None]
+) -> dict[str, float]:
+    """Each method's median milliseconds from a query to its top 10, with one search of the store in every one.
 
-    def milliseconds(search: Callable[[int], object], number: int) -> float:
-        started = time.perf_counter()
-        search(number)
-        return 1000 * (time.perf_counter() - started)
-
-    searches = (alone, reranked)
-    plain, both = (
-        float(np.median([milliseconds(search, number) for number in range(len(vectors))]))
-        for search in searches
-    )
-    return plain, both
+    A ``Searcher`` makes that search under a filter, and often spares it otherwise.
+    """
+    times: dict[str, list[float]] = {name: [] for name in walkers}
+    for vector in trial.gallery.space.restore(trial.queries[:_TIMED_QUERIES]):
+        for name, method in walkers.items():
+            started = time.perf_counter()
+            view.search(vector, 10 if method is None else _TIMED_CANDIDATES)
+            if method is not None:
+                walker, settings = method
+                rank(walker, walker.prepare(vector[None])[0], 10, settings, Scope())
+            times[name].append(1000 * (time.perf_counter() - started))
+    return {name: float(np.median(each)) for name, each in times.items()}

@@ -1,24 +1,38 @@
 """Turns a store and the user's account of what is relevant into a trial."""
 
-import os
 import tempfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.executor import Progress
 from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.building.labels import LabelSource
-from lpmt_plugin.building.snapshot import read_store, reported_scan
+from lpmt_plugin.building.snapshot import Snapshot, read_store, reported_scan
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.label_files import file_has_column, names_a_file
-from lpmt_plugin.inputs.query_files import Qrels, Queries, read_qrels, read_queries
-from lpmt_plugin.inputs.vectors import as_queries
+from lpmt_plugin.evaluation.fixed_queries import FixedQueries
+from lpmt_plugin.inputs.label_files import TAG_COLUMNS, file_has_column, names_a_file
+from lpmt_plugin.inputs.qrels import as_qrels
+from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.store import Store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
-from lpmt_plugin.trials.trial import FEWEST_QUERIES, Trial, hold_out, judged
+from lpmt_plugin.stores.queries import read_queries
+from lpmt_plugin.trials.judged import judged
+from lpmt_plugin.trials.labelled import by_labels, hold_out
+from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial, sample
+
+_JUNK, _DISTRACTORS = "-1", ("0", "0000")
+
+
+class Prepared(NamedTuple):
+    trial: Trial
+    notes: Notes
+    query_texts: dict[int | str, str] | None
+    """By id. None means that the queries are rows which were held out."""
 
 
 @dataclass(frozen=True)
@@ -31,64 +45,113 @@ class Relevance:
     qrels: Any
     ignore_same: Any
     max_queries: int
+    query_labels: Any = None
+    query_groups: Any = None
 
-    def trial(self, store: Store, indexed: Contents | None, progress: Progress) -> Trial:
+    def prepare(self, store: Store, indexed: Contents | None, progress: Progress) -> Prepared:
         """Files are read first, so that a mistake in one shows before the store is scanned."""
-        most = checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000)
-        if (self.queries is None) != (self.qrels is None) or (self.labels is None and self.qrels is None):
+        most, notes = checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000), Notes()
+        if self.labels is None if self.qrels is None else self.queries is None:
             raise InputError("Say what is relevant: give labels, or give both queries and qrels.")
-        if self.ignore_same is not None and self.qrels is not None:
-            raise InputError(
-                "ignore_same compares held-out rows with the others, so it goes with labels, not qrels."
-            )
+        if self.queries is None and not (self.query_labels is None and self.query_groups is None):
+            raise InputError("query_labels and query_groups describe a set of queries. Give queries too.")
         if indexed is not None:
             check_same_space(indexed, store)
             check_sample(indexed, store.view())
-        labels, groups = self._label_sources(store.options.get("id_column", "id"))
-        given = None if self.qrels is None else (_queries(self.queries, store.dimension), _qrels(self.qrels))
+        labels, groups = self._sources(self.labels, self.ignore_same, store.options.get("id_column", "id"))
+        named = [
+            each
+            for each in (self.labels, self.ignore_same, self.query_labels, self.query_groups)
+            if isinstance(each, str)
+        ]
+        given = None if self.queries is None else read_queries(self.queries, store, [*named, *TAG_COLUMNS])
+        qrels = None if self.qrels is None else as_qrels(self.qrels)
 
         columns = list(
             dict.fromkeys(name for source in (labels, groups) if source for name in source.columns)
         )
-        folder = Path(tempfile.gettempdir())
-        scan = reported_scan(store.view(), columns, progress)
+        folder, scan = Path(tempfile.gettempdir()), reported_scan(store.view(), columns, progress)
         snapshot = read_store(store, scan, indexed.collection.space if indexed else None, folder)
-        tags = labels.tags_for(snapshot) if labels else None
-        if given is not None:
-            return judged(snapshot.collection, tags, *given, most)
-        assert tags is not None
-        return hold_out(
-            snapshot.collection, tags, most, groups.tags_for(snapshot) if groups else None, folder
-        )
-
-    def _label_sources(self, id_column: str) -> tuple[LabelSource | None, LabelSource | None]:
-        labels, name = self.labels, self.ignore_same
-        if labels is None:
-            return None, None
-        if isinstance(name, str) and names_a_file(labels) and file_has_column(labels, id_column, name):
-            return (
-                LabelSource(labels, self.label_separator, id_column, without=name),
-                LabelSource(labels, "", id_column, only=name),
+        if len(collection := snapshot.collection) == 0:
+            raise InputError("The collection has no row with a vector, so there is nothing to measure.")
+        notes.count_of(sum(collection.skipped), "Rows that have a null or zero vector, and are left out")
+        tags = _tags(labels, snapshot, "labels", notes) if labels else None
+        has_junk = tags is not None and _marks_junk(tags)
+        tags = _without_junk(tags, notes) if tags and has_junk else tags
+        row_groups = _tags(groups, snapshot, "groups", notes) if groups else None
+        if given is None:
+            assert tags is not None
+            eligible = _without_distractors(tags, notes) if groups and has_junk else None
+            return Prepared(
+                hold_out(collection, tags, most, row_groups, folder, notes, eligible), notes, None
             )
-        return LabelSource(labels, self.label_separator, id_column), None if name is None else LabelSource(
-            name, "", id_column
+
+        fixed = FixedQueries.of(collection, given, qrels is None, notes)
+        queries, pairs = fixed.queries, None
+        is_shared = (
+            self.query_groups is None
+            and isinstance(self.ignore_same, str)
+            and not names_a_file(self.ignore_same)
+        )
+        own_labels, own_groups = self._sources(
+            self.query_labels, self.ignore_same if is_shared else self.query_groups, "query_id"
+        )
+        if groups and row_groups:
+            pairs = fixed.paired("groups", row_groups, groups, own_groups, "")
+        if qrels is not None:
+            is_learned = tags is not None or bool(indexed and indexed.learned)
+            trial = judged(collection, tags, queries, qrels, pairs, most, notes, is_learned)
+        else:
+            assert tags is not None and labels is not None  # noqa: PT018
+            labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator)
+            asked = sample(np.arange(len(queries.ids)), most)
+            notes.count_of(
+                len(queries.ids) - len(asked),
+                "Queries that are left out of the sample, which max_queries limits",
+            )
+            notes.count_of(
+                (queries.own_rows >= 0).sum(),
+                "Queries that are stored rows, and are taken out of the rows searched",
+            )
+            trial = by_labels(collection, queries, labelled, pairs, asked, folder, notes)
+        return Prepared(trial, notes, dict(zip(given.ids, given.texts or (), strict=False)))
+
+    def _sources(
+        self, labels: Any, groups: Any, id_column: str
+    ) -> tuple[LabelSource | None, LabelSource | None]:
+        """A file of labels may hold the groups too."""
+        if isinstance(groups, str) and names_a_file(labels) and file_has_column(labels, id_column, groups):
+            return (
+                LabelSource(labels, self.label_separator, id_column, without=groups),
+                LabelSource(labels, "", id_column, only=groups),
+            )
+        return (
+            None if labels is None else LabelSource(labels, self.label_separator, id_column),
+            None if groups is None else LabelSource(groups, "", id_column),
         )
 
 
-def _queries(queries: Any, dimension: int) -> Queries:
-    if isinstance(queries, str | os.PathLike):
-        return read_queries(queries, dimension)
-    by_id = isinstance(queries, Mapping)
-    vectors = as_queries(list(queries.values()) if by_id else queries, dimension)
-    return Queries([str(id_) for id_ in (queries if by_id else range(len(vectors)))], vectors)
+def _tags(source: LabelSource, snapshot: Snapshot, what: str, notes: Notes) -> Tags:
+    tags = source.tags_for(snapshot)
+    notes.count_of(source.unmatched, f"Entries of the {what} whose ids name no row")
+    notes.count_of(
+        source.repeated, f"Entries of the {what} that name a row again, and are merged with its first"
+    )
+    return tags
 
 
-def _qrels(qrels: Any) -> Qrels:
-    if isinstance(qrels, str | os.PathLike):
-        return read_qrels(qrels)
-    try:
-        return {
-            str(query): {str(row): int(grade) for row, grade in rows.items()} for query, rows in qrels.items()
-        }
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError("qrels must be a file, or a mapping such as {query_id: {row_id: grade}}.") from error
+def _marks_junk(tags: Tags) -> bool:
+    """Among classes that count upwards, −1 marks junk in re-identification, and no label in scikit-learn."""
+    return len(tags.names) > 2 and [name for name in tags.names if name.startswith("-")] == [_JUNK]
+
+
+def _without_junk(tags: Tags, notes: Notes) -> Tags:
+    notes.count_of(tags.among([_JUNK]).matrix.nnz, "Rows labelled -1, which count as having no label")
+    return tags.among([name for name in tags.names if name != _JUNK])
+
+
+def _without_distractors(tags: Tags, notes: Notes) -> Array:
+    """The rows that can be queries. In Market-1501, which marks junk with −1, identity 0 is all the distractors."""
+    distractors = tags.among(list(_DISTRACTORS)).labelled()
+    notes.count_of(len(distractors), "Rows labelled 0, which count as distractors and are never queries")
+    return np.setdiff1d(tags.labelled(), distractors)

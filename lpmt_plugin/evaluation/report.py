@@ -5,46 +5,28 @@ import io
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
 from lpmt_plugin.errors import needs_extra
 from lpmt_plugin.evaluation.results import TABLE_MEASURES, TITLES, Evaluation, format_gain
+from lpmt_plugin.pages.rendering import render
 from lpmt_plugin.trials.measures import DEPTHS, MEASURES
 
 with needs_extra("report"):
     from matplotlib.figure import Figure
 
 _COLOURS = {"plain": "#666666", "lpmt": "#0072b2", "ilia": "#e69f00", "ilia+lpmt": "#009e73"}
-_EXTREMES = 5
 
 
 def html_report(evaluation: Evaluation) -> str:
     """The verdict, the measures, precision by depth, the gain for each query, and the largest wins and losses."""
-    plain = evaluation.methods["plain"].queries
-    changes = {
-        name: np.array(
-            [
-                after.average_precision - before.average_precision
-                for before, after in zip(plain, method.queries, strict=True)
-            ]
-        )
-        for name, method in evaluation.methods.items()
-        if name != "plain"
-    }
-    extremes = {
-        name: {
-            "wins": [int(i) for i in np.argsort(-change)[:_EXTREMES] if change[i] > 0],
-            "losses": [int(i) for i in np.argsort(change)[:_EXTREMES] if change[i] < 0],
-        }
-        for name, change in changes.items()
-    }
-    templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
-    return templates.get_template("report.html").render(
+    changes = {name: evaluation.changes(name) for name in evaluation.methods if name != "plain"}
+    return render(
+        "report.html",
         evaluation=evaluation,
         titles=TITLES,
         tables=(TABLE_MEASURES, [name for name in MEASURES if name not in TABLE_MEASURES]),
         format_gain=format_gain,
-        extremes=extremes,
+        extremes={name: evaluation.extremes(name) for name in changes},
         precision_plot=_precision_plot(evaluation),
         gain_plot=_gain_plot(changes),
     )

@@ -3,6 +3,10 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.pages.cards import Card
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Gain, Outcome, merit, outcome, paired_gains
 from lpmt_plugin.trials.running import Scores
@@ -16,6 +20,8 @@ TITLES = {
     "tuned": "Tuned",
 }
 TABLE_MEASURES = ("mAP", "nDCG@10", "nDCG@100", "P@1", "P@10", "P@100", "R@10", "R@100", "hit@5", "hit@10")
+
+_EXTREMES = 5
 
 
 class QueryResult(NamedTuple):
@@ -90,6 +96,24 @@ class Evaluation:
     depth: int
     methods: dict[str, MethodResult]
     notes: list[str]
+    cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
+    """What the report shows of the rows in the largest wins and losses, by id."""
+    query_cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
+
+    def changes(self, method: str) -> Array:
+        """Each query's gain in average precision over plain search."""
+        before, after = (
+            [each.average_precision for each in self.methods[name].queries] for name in ("plain", method)
+        )
+        return np.subtract(after, before)
+
+    def extremes(self, method: str) -> dict[str, list[int]]:
+        """The positions of the queries with the largest wins, and of those with the largest losses."""
+        changes = self.changes(method)
+        return {
+            kind: [int(i) for i in np.argsort(-sign * changes)[:_EXTREMES] if sign * changes[i] > 0]
+            for kind, sign in (("wins", 1), ("losses", -1))
+        }
 
     @property
     def best(self) -> str:
@@ -136,6 +160,7 @@ class Tuning:
     saved: bool
     measures: tuple[str, ...] = HEADLINE
     """Those that the choice was to raise."""
+    notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -145,4 +170,5 @@ class Tuning:
             "verdict": self.verdict,
             "saved": self.saved,
             "measures": list(self.measures),
+            "notes": self.notes,
         }

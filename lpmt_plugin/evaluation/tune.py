@@ -39,6 +39,8 @@ def tune(
     qrels: Any = None,
     label_separator: str | None = None,
     ignore_same: Any = None,
+    query_labels: Any = None,
+    query_groups: Any = None,
     measure: str | None = None,
     protect_hits: bool = True,
     max_queries: int = 1000,
@@ -62,9 +64,10 @@ def tune(
     (location := index_location(path)).check_own()
     executor = Executor(threads, progress)
     indexed = Index.load(path)._contents if location.has_index() else None
-    trial = Relevance(labels, label_separator, queries, qrels, ignore_same, max_queries).trial(
-        as_store(store), indexed, executor.progress
+    relevance = Relevance(
+        labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
     )
+    trial, notes, _ = relevance.prepare(as_store(store), indexed, executor.progress)
     encoder = indexed.learned.encoder if indexed and indexed.learned else None
     if indexed and indexed.learned and qrels is None and trial.tags is not None:
         # The stored model has seen the queries.
@@ -99,7 +102,7 @@ def tune(
             store, path, settings=settings, query_settings=query_settings, threads=threads, progress=progress
         )
     methods = {"plain": MethodResult.of(trial, scores["plain"], None, first_query=half), "tuned": tuned}
-    return Tuning(settings, query_settings, methods, verdict, save, objective.raised)
+    return Tuning(settings, query_settings, methods, verdict, save, objective.raised, list(notes))
 
 
 def _options(

@@ -12,19 +12,30 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.limits import MAX_TAGS, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.ilia.estimator import ILIA, as_input_errors, check_fitted, check_learnable
-from lpmt_plugin.inputs.tags import tags_for_rows
+from lpmt_plugin.inputs.tags import Tags, is_indicator_matrix, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
+
+
+def _voting_rows(labels: Any, tags: Tags) -> Array:
+    if not is_indicator_matrix(labels):
+        return tags.labelled()
+    rows = np.arange(tags.matrix.shape[0])
+    return rows if sparse.issparse(labels) else rows[~np.isnan(np.asarray(labels, np.float32)).all(axis=1)]
 
 
 class _Voter(BaseEstimator):
     n_neighbors: int
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Remember vectors X (n, d) and their labels, in any form that ``ILIA.fit`` takes."""
+        """Remember vectors X (n, d) and their labels, in any form that ``ILIA.fit`` takes.
+
+        In a 0/1 matrix, a row of zeros is one to which no label applies, and it votes; a row of NaN is
+        unlabelled. In any other form, a row with no label is unlabelled. Unlabelled rows are left out.
+        """
         rows = as_queries(X, None, "vectors")
         tags = tags_for_rows(y, len(rows))
-        used = tags.labelled()
-        check_learnable(tags.take(used), 2)
+        check_learnable(tags.take(tags.labelled()), 2)
+        used = _voting_rows(y, tags)
         self._count = min(checked_count("n_neighbors", self.n_neighbors, 1, 1000), len(used) - 1)
         with as_input_errors():
             self._finder = NearestNeighbors(n_neighbors=self._count).fit(rows[used])
@@ -113,9 +124,10 @@ class TagSuggester:
     ) -> None:
         rows = as_queries(vectors, None, "vectors")
         tags = tags_for_rows(labels, len(rows))
-        used = tags.labelled()
+        used = _voting_rows(labels, tags)
         self.ilia = clone(ilia or ILIA()).fit(rows, tags)
-        self.voter = clone(voter or BRKNN()).fit(self.ilia.transform(rows[used]), tags.take(used))
+        self.voter = clone(voter or BRKNN()).fit(self.ilia.transform(rows[used]), tags.matrix[used])
+        self.voter.label_names_ = np.array(tags.names, object)
 
     def suggest(self, vector: Any, k: int = 5) -> list[tuple[str, float]]:
         """Up to k tags with their scores, best first. A score of ½ or more is a prediction."""

@@ -81,7 +81,7 @@ def estimate(
     sizes = {
         codec: rows * (vector_row(codec) + graph_row + _SEARCH_GRAPH_ROW) for codec in get_args(CodecName)
     }
-    sizes["int8"] -= rows * 3 * (settings.region_neighbors + 1)
+    sizes["int8"] -= rows * 3 * (settings.region_neighbors + 1 + settings.state_size)
     # The neighbour search holds an hnswlib index and a copy of it, and a part's task also holds its vectors.
     search, vectors = rows * 2 * (4 * indexed + _HNSW_ROW_OVERHEAD), rows * 4 * indexed
     if parts is None:

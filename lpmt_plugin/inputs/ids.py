@@ -89,12 +89,26 @@ def parse_ids(values: Iterable[Any], as_text: bool) -> Array:
     if as_text:
         return np.array([str(item) for item in items], object)
     for item in items:
-        if isinstance(item, str) and not re.fullmatch(r"[+-]?[0-9]{1,40}", item):
+        if isinstance(item, str) and whole_number(item) is None:
             raise InputError(
                 f"The id {item!r} is not a whole number, but this collection's ids are integers. "
                 "If a spreadsheet reformatted the ids, format that column as text and export it again."
             )
     return as_ids([int(item) for item in items])
+
+
+def id_text(value: Any, place: str) -> str:
+    """An id from a cell of a table, as text. A data frame turns a column of integers with a gap into floats."""
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**53:
+        return str(int(value))
+    if isinstance(value, bool) or not isinstance(value, str | int | np.integer | UUID) or value == "":
+        raise InputError(f"{place} has {value!r:.40} for an id. An id must be a text or a whole number.")
+    return str(value)
+
+
+def whole_number(text: str) -> int | None:
+    """The integer that a text spells, or None."""
+    return int(text) if re.fullmatch(r"[+-]?[0-9]{1,40}", text) else None
 
 
 def positions_in(ids: Array, wanted: Array) -> Array:

@@ -17,10 +17,11 @@ from lpmt_plugin.inputs.tables import (
     find_column,
     missing_column,
     read_table,
+    suffix_of,
 )
 from lpmt_plugin.inputs.tags import Tags, as_tags
 
-_TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
+TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "none": 0}
 _NULL_WORDS = ("#N/A", "NULL", "null", "NaN", "nan", "\\N")
 _UNCLEAR_WORDS = ("NA", "N/A", "None")
@@ -36,7 +37,7 @@ class KeyedTags(NamedTuple):
 def names_a_file(labels: object) -> bool:
     """Whether ``labels`` is a file's path rather than a column's name or the labels themselves."""
     if isinstance(labels, str):
-        return labels.lower().endswith((*TABLE_SUFFIXES, ".json", ".xlsx", ".xls"))
+        return labels.lower().removesuffix(".gz").endswith((*TABLE_SUFFIXES, ".xlsx", ".xls"))
     return isinstance(labels, os.PathLike)
 
 
@@ -76,16 +77,20 @@ def _tags_in(columns: Columns, path: Path, separator: str | None) -> Tags:
             [[_TRUTH[str(cell).lower()] for cell in cells] for cells in columns.values()], np.float32
         )
         return Tags(sparse.csr_array(matrix.T), list(columns))
-    found = next(iter(columns)) if len(columns) == 1 else find_column(columns, _TAG_COLUMNS)
+    found = next(iter(columns)) if len(columns) == 1 else find_column(columns, TAG_COLUMNS)
     if found is None:
         raise InputError(
             f"Cannot tell which column of {path} holds the labels; beside the id it has: "
             f"{', '.join(columns) or 'nothing'}. Name that column 'tags'."
         )
-    is_text = path.suffix.lower() in TEXT_SUFFIXES
-    return as_tags(
-        [_from_text(cell, path) for cell in columns[found]] if is_text else columns[found], separator
-    )
+    return tags_of_cells(columns[found], path, separator)
+
+
+def tags_of_cells(cells: list[Any], path: Path | None, separator: str | None) -> Tags:
+    """The tags in a column of a table, which came from the file ``path`` if that is given."""
+    if path is not None and suffix_of(path) in TEXT_SUFFIXES:
+        cells = [_from_text(cell, path) for cell in cells]
+    return as_tags(cells, separator)
 
 
 def _from_text(cell: str, path: Path) -> Any:

@@ -1,35 +1,74 @@
-"""Reads a small table of labels or queries from CSV, Parquet or JSON Lines."""
+"""Reads a small table of labels, queries or judgements from CSV, Parquet, JSON or JSON Lines."""
 
 import csv
+import gzip
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+from lpmt_plugin._util.limits import MAX_UNZIPPED_CHARACTERS
 from lpmt_plugin.errors import InputError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from lpmt_plugin.inputs.parquet import read_parquet
 
 Columns: TypeAlias = dict[str, list[Any]]
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 JSON_SUFFIXES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".parquet")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".json", ".parquet")
 
 _DELIMITERS = "\t;,|"
 _MOST_TITLE_LINES = 20
 
 
+def suffix_of(path: Path) -> str:
+    """The suffix in lower case, leaving out a final ``.gz``."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_text(path: Path) -> str:
-    """A UTF-8 file's text, with or without a byte-order mark."""
+    """A UTF-8 file's text, with or without a byte-order mark. A name that ends in ``.gz`` means gzip."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() != ".gz":
+            return path.read_text(encoding="utf-8-sig")
+        with gzip.open(path, "rt", encoding="utf-8-sig") as file:
+            text = file.read(MAX_UNZIPPED_CHARACTERS + 1)
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as 'CSV UTF-8'.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+    if len(text) > MAX_UNZIPPED_CHARACTERS:
+        raise InputError(
+            f"{path} unzips to over {MAX_UNZIPPED_CHARACTERS:,} characters, the limit. Unzip it first."
+        )
+    return text
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(read_text(path), **options)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid JSON: {error}. If it has an object a line, name it .jsonl."
+        ) from error
+
+
+def as_columns(table: Any) -> Columns | None:
+    """The columns of a data frame or an Arrow table; None for anything else."""
+    if hasattr(table, "to_pydict"):
+        return table.to_pydict()
+    return {str(name): list(table[name]) for name in table.columns} if hasattr(table, "columns") else None
+
+
+def columns_of(records: Any, holder: object) -> Columns:
+    """The columns of a list of mappings."""
+    if not isinstance(records, list) or not all(isinstance(record, Mapping) for record in records):
+        raise InputError(f"{holder} must hold a list of objects, one for each row.")
+    folded = [{str(name).strip().casefold(): value for name, value in record.items()} for record in records]
+    names = dict.fromkeys(name for record in folded for name in record)
+    return {name: [record.get(name) for record in folded] for name in names}
 
 
 def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
@@ -48,24 +87,16 @@ def missing_column(wanted: str, names: Iterable[str], holder: object) -> InputEr
 
 def read_table(path: Path, keys: Sequence[str]) -> Columns:
     """The file's columns by name. In a text file, the header is the first row that names one of ``keys``."""
-    suffix = path.suffix.lower()
+    suffix = suffix_of(path)
+    if suffix == ".json":
+        return columns_of(read_json(path), path)
     if suffix == ".parquet":
         return read_parquet(path).to_pydict()
     if suffix in JSON_SUFFIXES:
         return _read_json_lines(path)
     if suffix in TEXT_SUFFIXES:
-        return _read_delimited(path, keys)
+        return read_delimited(read_text(path), keys, path)
     raise InputError(f"Cannot read {path}: the name must end in one of {', '.join(TABLE_SUFFIXES)}.")
-
-
-def read_parquet(path: Path) -> "pa.Table":
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        return pq.read_table(path)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {path} as Parquet: {error}") from error
 
 
 def _read_json_lines(path: Path) -> Columns:
@@ -80,9 +111,8 @@ def _read_json_lines(path: Path) -> Columns:
             raise InputError(f"Line {number} of {path} is not valid JSON: {error}") from error
         if not isinstance(record, dict):
             raise InputError(f"Line {number} of {path} is not a JSON object. Give one object a line.")
-        records.append({name.strip().casefold(): value for name, value in record.items()})
-    names = dict.fromkeys(name for record in records for name in record)
-    return {name: [record.get(name) for record in records] for name in names}
+        records.append(record)
+    return columns_of(records, path)
 
 
 def _filled_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -98,8 +128,8 @@ def _filled_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, l
         ) from error
 
 
-def _find_header(text: str, keys: Sequence[str], path: Path) -> tuple[int, str]:
-    """The header's line, counted from 0, and the delimiter that splits it into the most cells."""
+def find_header(text: str, keys: Sequence[str]) -> tuple[int, str] | None:
+    """The header's line, counted from 0, and the delimiter that splits it into the most cells; or None."""
     for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]):
         splits = {
             mark: next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
@@ -107,15 +137,17 @@ def _find_header(text: str, keys: Sequence[str], path: Path) -> tuple[int, str]:
         }
         if fitting := [mark for mark, cells in splits.items() if find_column(cells, keys)]:
             return number, max(fitting, key=lambda mark: len(splits[mark]))
-    raise InputError(
-        f"{path} has no header row with a column named {' or '.join(map(repr, keys))} in its first "
-        f"{_MOST_TITLE_LINES} lines. Add one, with commas, semicolons or tabs between the names."
-    )
+    return None
 
 
-def _read_delimited(path: Path, keys: Sequence[str]) -> Columns:
-    text = read_text(path)
-    skipped, delimiter = _find_header(text, keys, path)
+def read_delimited(text: str, keys: Sequence[str], path: Path) -> Columns:
+    """The columns of the text of the file ``path``."""
+    if (found := find_header(text, keys)) is None:
+        raise InputError(
+            f"{path} has no header row with a column named {' or '.join(map(repr, keys))} in its first "
+            f"{_MOST_TITLE_LINES} lines. Add one, with commas, semicolons or tabs between the names."
+        )
+    skipped, delimiter = found
     rows = _filled_rows("\n" * skipped + text.split("\n", skipped)[-1], delimiter, path)
     _, header = next(rows)
     named = [name.casefold() for name in header if name]

@@ -28,6 +28,22 @@ class Tags(NamedTuple):
     def take(self, rows: Array) -> "Tags":
         return Tags(self.matrix[rows], self.names)
 
+    def placed(self, rows: Array, count: int) -> "Tags":
+        """The tags of ``count`` rows, to which entry i gives its own if it is row ``rows[i]``. −1 is no row."""
+        found = np.flatnonzero(rows >= 0)
+        placing = sparse.csr_array(
+            (np.ones(len(found), np.float32), (rows[found], found)), shape=(count, len(rows))
+        )
+        matrix = (placing @ self.matrix).sign()
+        matrix.sort_indices()
+        return Tags(matrix, self.names)
+
+    def among(self, names: list[str]) -> "Tags":
+        """The same rows, with a column for each of ``names``. Other tags are dropped."""
+        column = {name: number for number, name in enumerate(names)}
+        targets = np.array([column.get(name, -1) for name in self.names], np.int64)
+        return Tags(Tags(self.matrix.T.tocsr(), []).placed(targets, len(names)).matrix.T.tocsr(), names)
+
 
 def as_tags(labels: Any, separator: str | None = None) -> Tags:
     """Read one entry a row: a list of tags, a delimited string, a class, null, or a row of a 0/1 matrix.
@@ -64,6 +80,18 @@ def tags_for_rows(labels: Any, rows: int) -> Tags:
     if tags.matrix.shape[0] != rows:
         raise InputError(f"There are labels for {tags.matrix.shape[0]:,} rows, but {rows:,} vectors.")
     return tags
+
+
+def is_indicator_matrix(labels: Any) -> bool:
+    """Whether the labels have a column of 0 and 1 for each tag."""
+    if sparse.issparse(labels):
+        return True
+    if hasattr(labels, "__array__") and (array := np.asarray(labels)).ndim == 2:
+        return array.shape[1] > 1 and array.dtype.kind in "fiub"
+    return (
+        isinstance(labels, list | tuple)
+        and _indicator_width([np.asarray(row, object).tolist() for row in labels]) > 0
+    )
 
 
 def _indicator_width(cells: Sequence[Any]) -> int:

@@ -157,3 +157,10 @@ def as_queries(values: Any, dimension: int | None, what: str = "queries") -> Arr
     if nulls is not None:
         raise InputError(f"Row {np.argmax(nulls)} of the {what} is null. Give a vector in every row.")
     return matrix
+
+
+def listed_texts(values: Any) -> list[str]:
+    """The values if they are a sequence of texts, and otherwise an empty list."""
+    if isinstance(values, str) or not (isinstance(values, list | tuple) or getattr(values, "ndim", 0) == 1):
+        return []
+    return list(values) if all(isinstance(each, str) for each in values) else []

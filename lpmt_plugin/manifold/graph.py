@@ -36,7 +36,7 @@ class Graph(NamedTuple):
     spreads: Array  # (n, 2) float32; (n, 0) for the "walk" ranking
     local_mass: Array  # (n, k₁ + 1) float32: p̂; uint8 beside codes
     state_nodes: Array  # (n, s) uint32
-    state_mass: Array  # (n, s) float32: p
+    state_mass: Array  # (n, s) float32: p; likewise
     link_offsets: Array  # (n + 1,) int64
     link_targets: Array  # (links,) uint32
     link_costs: Array  # (links,) float32
@@ -120,10 +120,15 @@ def with_codes(graph: Graph, codes: Array, whitening: Whitening, executor: Execu
 
     d_w² is a difference of two close numbers, so the coordinates are worked out again from the rounded vectors.
     """
+
+    def in_steps(mass: Array) -> Array:
+        return frozen(np.ceil(MASS_STEPS * mass).clip(0, MASS_STEPS).astype(np.uint8))
+
     return graph._replace(
         vectors=frozen(codes),
         whitening_coordinates=project_all(codes, whitening, executor),
-        local_mass=frozen(np.ceil(MASS_STEPS * graph.local_mass).clip(0, MASS_STEPS).astype(np.uint8)),
+        local_mass=in_steps(graph.local_mass),
+        state_mass=in_steps(graph.state_mass),
     )
 
 
@@ -139,6 +144,7 @@ def graph_layout(
     """The shape and type of each array of a ``Graph``."""
     listed, merged = min(settings.region_neighbors, max(nodes - 1, 0)), settings.ranking == "merged"
     width, kind = stored_layout(settings.codec, dimension)
+    mass = np.uint8 if kind is np.int8 else np.float32
     return {
         "vectors": ((nodes, width), kind),
         "whitening_axes": ((rank, dimension), np.float32),
@@ -147,9 +153,9 @@ def graph_layout(
         "neighbors": ((nodes, listed), np.uint32),
         "radii": ((nodes, 4), np.float32),
         "spreads": ((nodes, 2 * merged), np.float32),
-        "local_mass": ((nodes, listed + 1), np.uint8 if kind is np.int8 else np.float32),
+        "local_mass": ((nodes, listed + 1), mass),
         "state_nodes": ((nodes, settings.state_size), np.uint32),
-        "state_mass": ((nodes, settings.state_size), np.float32),
+        "state_mass": ((nodes, settings.state_size), mass),
         "link_offsets": ((nodes + 1,), np.int64),
         "link_targets": ((links,), np.uint32),
         "link_costs": ((links,), np.float32),

@@ -12,7 +12,6 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen, row_blocks
 from lpmt_plugin._util.containers import offer
-from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel
 from lpmt_plugin._util.tables import row_of
 from lpmt_plugin.ann.distances import squared_distance
@@ -22,7 +21,7 @@ from lpmt_plugin.manifold.graph import LINK_RADIUS, Graph, Measurements, radius_
 from lpmt_plugin.manifold.hubness import fill_spreads
 from lpmt_plugin.manifold.links import link_costs
 from lpmt_plugin.manifold.live_graph import ANCHORS, DeltaGraph, LiveGraph
-from lpmt_plugin.manifold.states import MASS_STEPS, Mixture, add_local
+from lpmt_plugin.manifold.states import MASS_STEPS, Mixture, add_local, store_mass
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
 from lpmt_plugin.manifold.whitened_search import Target, search_whitened
 from lpmt_plugin.manifold.whitening import Whitening, project, whitened
@@ -129,17 +128,14 @@ def _embed(
                 fill_region_mass(graph, settings, work.mixture, own)
                 for j in range(len(own.near) + 1):
                     mass = strength * own.region_mass[j - 1] if j else 1 - strength
-                    out.local_mass[row, j] = (
-                        min(np.ceil(MASS_STEPS * mass), MASS_STEPS)
-                        if is_integer_array(out.local_mass)
-                        else mass
-                    )
+                    store_mass(out.local_mass[row], j, mass)
                 continue
             node, weight = np.uint32(base + row), 1 + settings.reciprocal_weight
             count = add_local(work.mixture, np.intp(0), graph.neighbors, graph.local_mass, node, weight)
             smooth_state(graph, settings, work.mixture, count, own)
             for j in range(len(own.state_nodes)):
-                out.state_nodes[row, j], out.state_mass[row, j] = own.state_nodes[j], own.state_mass[j]
+                out.state_nodes[row, j] = own.state_nodes[j]
+                store_mass(out.state_mass[row], j, own.state_mass[j])
 
 
 def _link(

@@ -25,7 +25,7 @@ class DeltaGraph(NamedTuple):
     spreads: Array  # as in the base
     local_mass: Array  # as in the base
     state_nodes: Array  # (m, s) uint32
-    state_mass: Array  # (m, s) float32
+    state_mass: Array  # as in the base
     distances: Array  # (m, k₁) float32, to the neighbours
     link_costs: Array  # (m, k₁) float32, to the neighbours; infinity where there is no link
     anchors: Array  # (m, ANCHORS) uint32

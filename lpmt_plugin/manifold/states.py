@@ -18,7 +18,7 @@ from lpmt_plugin._util.tables import Table, row_of, table
 from lpmt_plugin.ann.neighbors import reciprocal
 
 MASS_STEPS = 255
-"""Beside int8 vectors, p̂ is stored as uint8, in this many steps. Rounding is up, so that no mass is lost."""
+"""Beside int8 vectors, p̂ and p are stored as uint8, in this many steps. Rounding is up, so that no mass is lost."""
 
 
 class Mixture(NamedTuple):
@@ -51,6 +51,11 @@ def add_local(mixture: Mixture, count: int, neighbors: Table, local: Table, node
         if mass[position + 1] > 0:
             count = add_mass(mixture, count, listed[position], weight * mass[position + 1])
     return count
+
+
+@kernel
+def store_mass(stored: Array, position: int, mass: float) -> None:
+    stored[position] = min(np.ceil(MASS_STEPS * mass), MASS_STEPS) if is_integer_array(stored) else mass
 
 
 @kernel

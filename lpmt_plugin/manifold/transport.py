@@ -12,7 +12,8 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import insert_unique
-from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin._util.intrinsics import is_integer_array
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
 from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
 from lpmt_plugin.ann.distances import squared_distance_table
 from lpmt_plugin.manifold.whitening import Points, whitened_from
@@ -84,13 +85,25 @@ def _fill_ground(points: Points, work: Transport, count: int, sources: int) -> N
             squared[source] = whitened_from(squared[source], damped[source], length * work.lengths[source])
 
 
+@inlined_kernel
+def _unit_of(mass: Array) -> np.float32:
+    """What makes a state sum to 1. One that is stored in whole steps may have a few more or fewer than it should."""
+    if not is_integer_array(mass):
+        return np.float32(1)
+    total = np.float32(0)
+    for steps in mass:
+        total += np.float32(steps)
+    return np.float32(1) / max(total, np.float32(1))
+
+
 @kernel
 def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Array, mass: Array) -> float:
+    source_unit, unit = _unit_of(source_mass), _unit_of(mass)
     for slot in range(sources):
-        work.surplus[slot] = source_mass[slot]
+        work.surplus[slot] = source_unit * source_mass[slot]
     for position in range(len(nodes)):
         if mass[position] > 0 and work.slots[nodes[position]] < sources:
-            work.surplus[work.slots[nodes[position]]] -= mass[position]
+            work.surplus[work.slots[nodes[position]]] -= unit * mass[position]
     givers = 0
     for slot in range(sources):
         work.givers[givers], work.nearest[givers] = slot, np.inf
@@ -100,7 +113,7 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
         if not mass[position] > 0:
             continue
         slot = work.slots[nodes[position]]
-        deficit = -work.surplus[slot] if slot < sources else mass[position]
+        deficit = -work.surplus[slot] if slot < sources else unit * mass[position]
         if deficit > RESIDUE:
             closest = np.float32(np.inf)
             for giver in range(givers):
@@ -151,7 +164,7 @@ def exact_costs(
     out, work = np.zeros(len(targets), np.float32), Transport.for_states(0, len(nodes))
     for position, state in enumerate(zip(take(all_nodes, targets), take(all_mass, targets), strict=True)):
         support, slot = np.unique(np.concatenate([nodes, state[0]]), return_inverse=True)
-        surplus = np.bincount(slot, np.concatenate([mass, -state[1]]))
+        surplus = np.bincount(slot, np.concatenate([mass / mass.sum(), state[1] / -float(state[1].sum())]))
         gives, takes = surplus > RESIDUE, surplus < -RESIDUE
         if gives.any() and takes.any():
             a, b = surplus[gives], -surplus[takes]

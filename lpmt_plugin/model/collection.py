@@ -44,6 +44,10 @@ class Collection:
             rows = np.where(rows < 0, found, rows)
         return rows
 
+    def is_numbered(self) -> bool:
+        """Whether the ids are 0…n−1, as they are for a file that has none."""
+        return len(self) > 0 and (self.id_of(0), self.id_of(len(self) - 1)) == (0, len(self) - 1)
+
     def id_of(self, row: int) -> int | str:
         return self.ids.take(np.array([row])).tolist()[0]
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 from starlette.types import Receive
 
@@ -40,7 +41,8 @@ class Scheduler:
             return b"".join(pieces)
 
         job = self._pool.submit(work)
-        answer, left = asyncio.wrap_future(job), None
+        answer: asyncio.Future[Any] = asyncio.wrap_future(job)
+        left: asyncio.Future[Any] | None = None
         try:
             # Most requests end at once, and are spared the cost of watching their client.
             await asyncio.wait([answer], timeout=min(_QUICK_SECONDS, self._timeout))

@@ -88,7 +88,7 @@ class Service:
     def rerank(self, queries: Sequence[RerankQuery], options: RerankOptions) -> Iterator[Hits]:
         if (index := self._watcher.current()) is None:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
-        shared = options.model_dump(include={"k", "expand", "explain"}) | {
+        shared: dict[str, Any] = options.model_dump(include={"k", "expand", "explain"}) | {
             "settings": _settings(index, options)
         }
         return (

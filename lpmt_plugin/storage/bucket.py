@@ -83,7 +83,7 @@ class Bucket(Location):
                 found = self.objects.get(MANIFEST_FILE)
             except FileNotFoundError:
                 return None, "create"
-            version = {name: found.meta[name] for name in ("e_tag", "version") if found.meta[name]}  # type: ignore[literal-required]
+            version = {name: found.meta[name] for name in ("e_tag", "version") if found.meta[name]}
             return b"" if found.meta["size"] > LARGEST_MANIFEST else bytes(found.bytes()), version
 
     def _manifest_text(self) -> bytes | None:

@@ -2,7 +2,7 @@
 
 from lpmt_plugin._util.arrays import evenly_spaced
 from lpmt_plugin.building.difference import ChangeCounts, Difference, find_difference
-from lpmt_plugin.errors import InputError
+from lpmt_plugin.errors import ForeignIndexError, InputError
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.store import Rows, Store, StoreView
@@ -14,7 +14,7 @@ _SAMPLE = 64
 
 
 def _foreign(reason: str) -> InputError:
-    return InputError(
+    return ForeignIndexError(
         f"This index was built from another collection: {reason}. Check both paths. "
         "If the collection was replaced on purpose, reindex with rebuild=True (--rebuild)."
     )

@@ -16,9 +16,10 @@ from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.contents import Learned
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.trials.labelled import hold_out
 from lpmt_plugin.trials.measures import Gain, Objective, merit, paired_gains
 from lpmt_plugin.trials.running import Field, Key, Ranker, run
-from lpmt_plugin.trials.trial import Trial, hold_out
+from lpmt_plugin.trials.trial import Trial
 
 PLAIN_WEIGHTS = (0.1, 0.4, 0.7, 0.9)
 DEPTH = 1000

@@ -42,7 +42,10 @@ def score_ranking(gains: Array, ideal: Ideal) -> Array:
     """``MEASURES`` for the gains of the ranked rows. A row is relevant if its gain is above 0.
 
     AP = Σ over relevant ranks r of P@r, divided by all relevant rows; DCG@k = Σ_{r ≤ k} gain_r / log₂(r + 1).
+    A query to which no row is relevant scores 0.
     """
+    if ideal.relevant == 0:
+        return np.zeros(len(MEASURES))
     relevant = gains > 0
     ranks = np.flatnonzero(relevant) + 1
     average_precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / ideal.relevant

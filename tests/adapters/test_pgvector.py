@@ -60,7 +60,8 @@ class TestContract(StoreContract):
     def own_rows(self, store, condition):
         paths = {"metadata.kind": "metadata->>'kind'", "metadata.size": "(metadata->>'size')::int"}
         test = handwritten_sql(
-            condition._replace(column=paths.get(condition.column, f'"{condition.column}"'))
+            condition._replace(column=paths.get(condition.column, f'"{condition.column}"')),
+            contains="{value} = ANY({column})",
         )
         return [id_ for (id_,) in self.postgres.connection.execute(f"SELECT id FROM items WHERE {test}")]
 

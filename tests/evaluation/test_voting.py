@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from sklearn.datasets import make_multilabel_classification
 
 from lpmt_plugin import BRKNN, MLKNN, TagSuggester, label_measures
 from tests.reference import ilia as dense
+from tests.support import clusters
 
 
 @pytest.mark.parametrize(("voter", "literal"), [(BRKNN(7), dense.brknn), (MLKNN(7), dense.mlknn)])
@@ -39,3 +41,16 @@ def test_the_six_measures_on_a_case_worked_by_hand():
         "macro_auc": 1,
     }
     assert measures == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("voter", [MLKNN, BRKNN])
+def test_a_row_of_zeros_votes_for_no_label_and_an_unlabelled_row_does_not_vote(voter):
+    vectors, classes, queries, query_classes = clusters(spread=0.3)
+    truth, expected = (each[:, None] == np.arange(2) for each in (classes, query_classes))
+    for labels in (truth, truth.astype(int).tolist(), csr_array(truth)):
+        assert np.array_equal(voter().fit(vectors, labels).predict(queries), expected)
+    for labels in (
+        np.where(classes[:, None] < 2, truth, np.nan),
+        [each if each < 2 else None for each in classes],
+    ):
+        assert voter().fit(vectors, labels).predict(queries).any(axis=1).all()

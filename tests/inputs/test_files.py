@@ -1,10 +1,17 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
+import gzip
+from collections import namedtuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from lpmt_plugin import InputError
 from lpmt_plugin.inputs.label_files import read_labels
-from lpmt_plugin.inputs.query_files import read_qrels, read_queries
+from lpmt_plugin.inputs.qrels import as_qrels
+from lpmt_plugin.inputs.query_files import as_query_set
 
 
 @pytest.fixture
@@ -66,7 +73,7 @@ def test_labels_that_cannot_be_read_rightly(saved, content, message):
     ],
 )
 def test_queries(saved, content, name):
-    ids, vectors = read_queries(saved(content, name), 2)
+    ids, _, vectors, *_ = as_query_set(saved(content, name), 2)
     assert (ids, vectors.tolist()) == (["01"], [[0.5, -2]])
 
 
@@ -80,7 +87,7 @@ def test_queries(saved, content, name):
 )
 def test_queries_that_cannot_be_read_rightly(saved, content, message):
     with pytest.raises(InputError, match=message):
-        read_queries(saved(content), 2)
+        as_query_set(saved(content), 2)
 
 
 @pytest.mark.parametrize(
@@ -89,9 +96,67 @@ def test_queries_that_cannot_be_read_rightly(saved, content, message):
         ("q1 0 007 2\r\n\r\nq1\tQ0\t8\t0\n", "qrels"),
         ("query-id\tcorpus-id\tscore\nq1\t007\t2\nq1\t8\t0\n", "test.tsv"),
         ("Query ID;Corpus ID;Score\nq1;007;2E+00\nq1;8;0,0\n", "test.csv"),
+        ("Judgements\n\nquery_id, doc_id, relevance\nq1, 007, 2\nq1, 8, 0\n", "qrels.txt"),
+        ("qid iteration docno rel\nq1 0 007 2\nq1 0 8 0\n", "qrels.txt"),
+        (gzip.compress(b"q1 0 007 2\nq1 0 8 0\n"), "qrels.gz"),
+        (gzip.compress(b'{"q1": {"007": 2, "8": 0}}'), "qrels.JSON.gz"),
+        ('[{"qid": "q1", "docid": "007", "rel": 2}, {"qid": "q1", "docid": 8, "rel": 0}]', "qrels.json"),
+        (
+            '{"qid": {"0": "q1", "1": "q1"}, "pid": {"0": "007", "1": 8}, "rel": {"0": 2, "1": 0}}',
+            "qrels.json",
+        ),
+        ('{"qid": "q1", "docid": "007", "rel": 2}\n{"qid": "q1", "docid": 8, "rel": 0}', "qrels.jsonl"),
     ],
 )
 def test_qrels(saved, content, name):
-    assert read_qrels(saved(content, name)) == {"q1": {"007": 2, "8": 0}}
-    with pytest.raises(InputError, match="not in TREC form"):
-        read_qrels(saved("q1 007 2\n"))
+    assert as_qrels(saved(content, name)) == [("q1", "007", 2), ("q1", "8", 0)]
+
+
+def test_qrels_in_memory_and_in_parquet_are_neither_rounded_nor_merged(saved, tmp_path):
+    expected = [("1", "5", 0.5), ("1", "5", 2)]
+    frame = pd.DataFrame({"query_id": [1, 1], "doc_id": [5.0, 5.0], "relevance": [0.5, 2]})
+    frame.to_parquet(tmp_path / "qrels.parquet")
+    records = [namedtuple("Qrel", "query_id doc_id relevance iteration")(*each, 0) for each in expected]
+    forms = [
+        frame,
+        pa.table(frame),
+        tmp_path / "qrels.parquet",
+        records,
+        expected,
+        {1: {5: 0.5}, "1": {5: 2}},
+    ]
+    for given in (*forms, saved('{"1": {"5": 0.5, "5": 2}}', "qrels.json")):
+        assert as_qrels(given) == expected
+    assert as_qrels({"a": ["x", "y"]}) == [("a", "x", 1), ("a", "y", 1)]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("q1 007 2\n", "qrels", "not in TREC form"),
+        ("q1 Q0 007 1 9.5 run\n", "qrels", "not in TREC form"),
+        ("qid,docid,rel\nq1,7,high\n", "qrels.csv", "'high', which is not a number"),
+        ("qid,docid,rel\nq1,7,nan\n", "qrels.csv", "not a number"),
+        ("qid,docid,rel\nq1,,1\n", "qrels.csv", "for an id"),
+        ("qid,docid,rank\nq1,7,1\n", "qrels.csv", "needs the columns"),
+        (gzip.compress(b"q1 0 7 1\n" * 99)[:30], "qrels.gz", "Cannot read"),
+        ('{"q1": 7}', "qrels.json", "qrels must be"),
+        ("[" * 100_000, "qrels.json", "not valid JSON"),
+        ("", "qrels", "no judgements"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_qrels_that_cannot_be_read_rightly(saved, content, name, message):
+    with pytest.raises(InputError, match=message):
+        as_qrels(saved(content, name))
+
+
+def test_queries_as_texts_as_ids_and_as_bare_numbers(saved):
+    for given in (saved("red shoes\n\nhats, blue\n", "queries.txt"), ["red shoes", "hats, blue"]):
+        assert as_query_set(given, 2)[:4] == (["0", "1"], False, None, ["red shoes", "hats, blue"])
+    beir = saved('{"_id": "a", "text": "hats", "metadata": {}}', "queries.jsonl")
+    for given in (beir, {"a": "hats"}, pd.DataFrame({"qid": ["a"], "query": ["hats"]})):
+        assert as_query_set(given, 2)[:4] == (["a"], True, None, ["hats"])
+    assert as_query_set(saved("id\n7\n"), 2)[:4] == (["7"], True, None, None)
+    for given in (saved("5e-1 -2\n", "queries.txt"), pd.DataFrame([[0.5, -2]]), np.array([[0.5, -2]])):
+        assert as_query_set(given, 2).vectors.tolist() == [[0.5, -2]]

@@ -4,7 +4,7 @@ import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import lancedb
 import numpy as np
@@ -45,9 +45,9 @@ def posted(body):
 
 def test_only_the_page_gets_columns_and_explanations(shop, data, monkeypatch):
     fetched, made, view = [], [], type(shop.store.view())
-    for name in ("search", "fetch"):
+    for name, method in (("search", view.search), ("fetch", view.fetch)):
 
-        def counted(*arguments, method=getattr(view, name), **options):
+        def counted(*arguments, method=method, **options):
             result = method(*arguments, **options)
             columns = getattr(result, "rows", result).columns
             fetched.append(0 if columns is None or "tags" not in columns.column_names else len(columns))
@@ -118,14 +118,12 @@ def test_health_is_true_while_the_table_is_embedded_anew(shop):
 def test_workers_share_the_index_the_metrics_and_the_log(rows, tmp_path):
     with (tmp_path / "log").open("w") as log, client_of(*rows, "--workers", 2, log=log) as api:
 
+        def maps_the_index(child):
+            with suppress(psutil.NoSuchProcess):
+                return any(mapped.path.endswith("/vectors.npy") for mapped in child.memory_maps())
+
         def workers():
-            children = psutil.Process(api.process.pid).children()
-            return [
-                each
-                for each in children
-                if each.status() != "zombie"
-                and any(mapped.path.endswith("/vectors.npy") for mapped in each.memory_maps())
-            ]
+            return list(filter(maps_the_index, psutil.Process(api.process.pid).children()))
 
         def search(_):
             return api.post(

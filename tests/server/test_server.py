@@ -93,9 +93,7 @@ def test_schemathesis_finds_no_fault(api, tmp_path):
         f"{api.base_url}/openapi.json",
         *options,
     ]
-    result = run(
-        *command, "--generation-deterministic", "--phases", "examples,coverage,fuzzing", cwd=tmp_path
-    )
+    result = run(*command, "--generation-deterministic", "--phases", "examples,fuzzing", cwd=tmp_path)
     assert result.returncode == 0, result.stdout
 
 

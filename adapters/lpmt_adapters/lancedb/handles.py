@@ -19,6 +19,7 @@ class Handle(NamedTuple):
     table: Any
     fields: Mapping[str, Field]
     columns: list[str]
+    metadata: Mapping[bytes, bytes] | None
     manifest: Manifest | None = None
 
     @staticmethod
@@ -33,6 +34,7 @@ class Handle(NamedTuple):
             table,
             arrow_fields(schema),
             schema.names,
+            schema.metadata,
             Manifest.read(versions, table.version) if versions else None,
         )
 

@@ -2,15 +2,13 @@
 
 import copy
 import sys
-from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from lancedb.embeddings import get_registry
 from lancedb.rerankers import Reranker, RRFReranker
 
-from lpmt_adapters.lancedb.layout import ROW_ID
+from lpmt_adapters.lancedb.layout import ROW_ID, embedding_function
 from lpmt_adapters.support.columns import arrow_column
 from lpmt_plugin import Index, InputError, QuerySettings
 from lpmt_plugin.extension import (
@@ -32,7 +30,6 @@ from lpmt_plugin.settings import check_kinds
 from lpmt_plugin.store import Rows
 
 _RELEVANCE = "_relevance_score"
-_FUNCTIONS_KEY = b"embedding_functions"
 
 
 def _column_option(name: str, default: str) -> Any:
@@ -205,8 +202,7 @@ class LPMTReranker(Reranker):
         return order[page], relevance[page]
 
     def _embedding_function(self, results: pa.Table) -> Any:
-        described = (results.schema.metadata or {}).get(_FUNCTIONS_KEY)
-        return described and _parsed_function(described, self.vector_column)
+        return embedding_function(results.schema.metadata, self.vector_column)
 
     def _embed(self, text: str | None, results: pa.Table) -> Array:
         function = self._embedding_function(results)
@@ -216,10 +212,3 @@ class LPMTReranker(Reranker):
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
         return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.dimension)
-
-
-@lru_cache(maxsize=8)
-def _parsed_function(described: bytes, column: str) -> Any:
-    """Results carry the table's schema metadata. The function is kept, since it may load a model."""
-    configuration = get_registry().parse_functions({_FUNCTIONS_KEY: described}).get(column)
-    return configuration and configuration.function

@@ -1,14 +1,19 @@
-"""Works out a table's ids, dimension and metric."""
+"""Works out a table's ids, dimension, metric and embedding function."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
+from lancedb.embeddings import get_registry
 
 from lpmt_adapters.support.columns import arrow_fields
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import arrow_width, as_matrix, check_dimension, missing_column
 
 ROW_ID = "_rowid"
+
+_FUNCTIONS_KEY = b"embedding_functions"
 
 _RECIPE = (
     "Name an id column with id_column (--id-column). This table's own row ids change on update and on "
@@ -62,3 +67,22 @@ def indexed_metric(table: Any, column: str) -> str | None:
         if [c.replace("`", "") for c in index.columns] == [column]
     ]
     return next(filter(None, (table.index_stats(name).distance_type for name in names)), None)
+
+
+def embedding_function(metadata: Mapping[bytes, bytes] | None, column: str) -> Any:
+    """The function that a schema's metadata gives for a vector column, or None."""
+    described = (metadata or {}).get(_FUNCTIONS_KEY)
+    return described and _parsed_function(described, column)
+
+
+@lru_cache(maxsize=8)
+def _parsed_function(described: bytes, column: str) -> Any:
+    """It is kept, since it may load a model."""
+    try:
+        configuration = get_registry().parse_functions({_FUNCTIONS_KEY: described}).get(column)
+    except (KeyError, ValueError) as error:
+        raise InputError(
+            f"The table's embedding function cannot be made in this process: {error}. "
+            "Import the module that registers it, and set the variables that it needs."
+        ) from error
+    return configuration and configuration.function

@@ -8,11 +8,18 @@ from typing import Any
 import lancedb
 import numpy as np
 import pyarrow as pa
+from lancedb.background_loop import LOOP
 
 from lpmt_adapters.lancedb import learned_column
 from lpmt_adapters.lancedb.failures import own_errors
 from lpmt_adapters.lancedb.handles import follow
-from lpmt_adapters.lancedb.layout import ROW_ID, indexed_metric, pick_id_column, vector_dimension
+from lpmt_adapters.lancedb.layout import (
+    ROW_ID,
+    embedding_function,
+    indexed_metric,
+    pick_id_column,
+    vector_dimension,
+)
 from lpmt_adapters.lancedb.view import LanceDBView, Layout
 from lpmt_adapters.support.columns import arrow_vector_column
 from lpmt_plugin import InputError
@@ -21,7 +28,7 @@ from lpmt_plugin.store import Rows, Store, StoreOptions, StoreView, checked_metr
 
 
 class LanceDBStore(Store):
-    """Wraps a table of LanceDB's synchronous API. A filter is SQL, or a ``lancedb.expr`` expression.
+    """Wraps a LanceDB ``Table`` or ``AsyncTable``. A filter is SQL, or a ``lancedb.expr`` expression.
 
     A table is read at its latest version, whoever wrote it. One on a server, on a branch, or checked out at a
     version is read as the given handle sees it. A column may be a field of a struct, such as ``metadata.kind``.
@@ -39,6 +46,10 @@ class LanceDBStore(Store):
         vector_column: str | None = None,
         metric: str | None = None,
     ) -> None:
+        if isinstance(table, lancedb.AsyncTable):
+            # LanceDB's synchronous table is itself a wrapper of this kind, with an event loop of its own.
+            with own_errors():
+                table = LOOP.run(lancedb.table.LanceTable.from_inner(table._inner))
         if not isinstance(table, lancedb.table.Table):
             raise InputError(
                 f"Expected a table from lancedb.connect(...).open_table(...); got {type(table).__name__}."
@@ -74,6 +85,10 @@ class LanceDBStore(Store):
         if handle is not view.handle:
             view = self._view = LanceDBView(handle, self._tables, self._layout)
         return view
+
+    def embed(self, text: str) -> Any:
+        function = embedding_function(self._view.handle.metadata, self.vector_column)
+        return function.compute_query_embeddings_with_retry(text)[0] if function else super().embed(text)
 
     def check_vector_column(self, name: str, model: str) -> None:
         with own_errors():

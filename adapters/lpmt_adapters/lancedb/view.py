@@ -1,6 +1,7 @@
 """Reads one version of a LanceDB table."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from lpmt_adapters.lancedb.failures import own_errors
 from lpmt_adapters.lancedb.filters import compile_conditions, id_test
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
 from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
+from lpmt_adapters.lancedb.search_options import SearchOptions
 from lpmt_adapters.support.columns import Field, require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError, StoreUnavailableError
@@ -39,7 +41,7 @@ class LanceDBView(StoreView):
             **handle.fields,
             **({ROW_ID: Field((ROW_ID,), pa.uint64())} if layout.id_column == ROW_ID else {}),
         }
-        self.version = handle.manifest and handle.manifest.version
+        self.version, self._options = handle.manifest and handle.manifest.version, SearchOptions()
         if not {layout.id_column, layout.vector_column} <= self._fields.keys():
             raise StoreUnavailableError(f"The id or the vector column is no longer in {layout.holder}.")
 
@@ -105,9 +107,8 @@ class LanceDBView(StoreView):
             search = self._table.search(query, vector_column_name=layout.vector_column).distance_type(
                 layout.metric
             )
-            # With no limit on them, further partitions of an IVF index are probed until k rows pass.
-            search = (
-                search.select([*self._selection(columns, vectors), "_distance"]).limit(k).maximum_nprobes(0)
+            search = self._options.applied(
+                search.select([*self._selection(columns, vectors), "_distance"]).limit(k)
             )
             found = _filtered(search, where).to_arrow()
             if found[layout.id_column].null_count:
@@ -115,6 +116,35 @@ class LanceDBView(StoreView):
             if where is None and len(found) < k and len(found) < self._table.count_rows():
                 found = search.bypass_vector_index().to_arrow()  # many duplicates can cut off part of a graph
             return Matches(self._rows(found, columns, vectors), found["_distance"].to_numpy())
+
+    def search_text(self, text: str, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
+        with own_errors():
+            indexed = [
+                name
+                for each in self._table.list_indices()
+                if each.index_type == "FTS"
+                for name in each.columns
+            ]
+        if not indexed:
+            raise InputError(
+                f"A hybrid search needs a full-text index, and {self._layout.holder} has none. "
+                "Make one with table.create_fts_index(COLUMN)."
+            )
+        searched = self._options.fts_columns
+        searched = [searched] if isinstance(searched, str) else searched or indexed
+        require_columns(searched, indexed, f"the full-text indexes of {self._layout.holder}")
+        with own_errors(where, self._table):
+            search = self._table.search(text, query_type="fts", fts_columns=list(searched))
+            found = _filtered(
+                search.select([*self._selection(columns, True), "_score"]).limit(k), where
+            ).to_arrow()
+        return self._rows(found.filter(found[self._layout.id_column].is_valid()), columns, vectors=True)
+
+    def with_options(self, options: Mapping[str, Any]) -> StoreView:
+        self.lossy_search  # noqa: B018 - worked out here, so that every copy shares it
+        view = copy.copy(self)
+        view._options = SearchOptions.checked(options)
+        return view
 
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False

@@ -4,6 +4,7 @@ import copy
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -15,13 +16,19 @@ _CLOCK_TICK_NS = 20_000_000
 
 
 class FileStore(Store):
-    """Stands for ``load()``. While the files are missing or half written, the store is unavailable."""
+    """Stands for ``load()``. While the files are missing or half written, the store is unavailable.
 
-    def __init__(self, paths: Sequence[Path], load: Callable[[], Store], **options: str) -> None:
-        for path in paths:
+    ``paths`` are the files to watch, or a function that lists them.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path] | Callable[[], Sequence[Path]], load: Callable[[], Store], **options: str
+    ) -> None:
+        self._paths = paths if callable(paths) else partial(list, paths)
+        for path in self._paths():
             if not path.is_file():
                 raise InputError(f"There is no file at {path}. Check the path.")
-        self._paths, self._load, self._loading = paths, load, threading.Lock()
+        self._load, self._loading = load, threading.Lock()
         stamp, store = self._stamp(), load()
         self.metric, self.dimension, self.convention = store.metric, store.dimension, store.convention
         self.options = {**store.options, **options}
@@ -34,7 +41,7 @@ class FileStore(Store):
         vars(self).update(state, _loading=threading.Lock())
 
     def _stamp(self) -> list[tuple[int, int, int]]:
-        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, self._paths)]
+        return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, self._paths())]
 
     @staticmethod
     def _view_of(store: Store, stamp: list[tuple[int, int, int]]) -> StoreView:
@@ -54,5 +61,5 @@ class FileStore(Store):
                             raise InputError("it now holds vectors of another dimension or metric.")
                         self._loaded = stamp, self._view_of(store, stamp)
         except (OSError, InputError) as error:
-            raise StoreUnavailableError(f"{self._paths[0]} cannot be read now: {error}") from error
+            raise StoreUnavailableError(f"The store's files cannot be read now: {error}") from error
         return self._loaded[1]

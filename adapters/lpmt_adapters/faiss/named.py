@@ -1,0 +1,73 @@
+"""A FAISS index whose rows have string ids that are kept outside it, as frameworks keep them."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from lpmt_adapters.faiss.store import FaissStore
+from lpmt_adapters.support.id_filters import IdFilter, IdOnlyView, id_filter
+from lpmt_plugin.extension import Array
+from lpmt_plugin.store import Matches, Rows, Store, StoreView
+
+
+class NamedFaissStore(Store):
+    """A row keeps its id when FAISS renumbers the others. A filter is a function of that id, or a set of them.
+
+    Args:
+        names: gives the id of each of FAISS's own labels. A label that has none is not a row.
+        stamp: gives a cheap value that changes when the ids do and the index does not.
+    """
+
+    def __init__(
+        self, index: Any, names: Callable[[], Mapping[int, str]], stamp: Callable[[], Hashable]
+    ) -> None:
+        self._inner, self._names, self._stamp = FaissStore(index), names, stamp
+        self.metric, self.dimension = self._inner.metric, self._inner.dimension
+        self.convention, self.options = self._inner.convention, self._inner.options
+        self._latest: tuple[Hashable, StoreView] | None = None
+
+    def view(self) -> StoreView:
+        stamp = (inner := self._inner.view()).version, self._stamp()
+        if (latest := self._latest) is None or latest[0] != stamp:
+            latest = self._latest = stamp, _View(inner, dict(self._names()))
+        return latest[1]
+
+
+class _View(IdOnlyView):
+    def __init__(self, inner: StoreView, names: dict[int, str]) -> None:
+        self._inner, self._names, self.version = inner, names, uuid4().hex
+        self._labels = {name: label for label, name in names.items()}
+
+    @property
+    def lossy_search(self) -> bool:
+        return self._inner.lossy_search
+
+    def count(self) -> int:
+        return len(self._names)
+
+    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
+        for batch in self._inner.scan(columns):
+            yield self._named(
+                batch.take(np.flatnonzero([label in self._names for label in batch.ids.tolist()]))
+            )
+
+    def search(
+        self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
+    ) -> Matches:
+        rows, distances = self._inner.search(query, k, self._on_labels(where), columns, vectors)
+        return Matches(self._named(rows), distances)
+
+    def fetch(
+        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
+    ) -> Rows:
+        labels = np.array([self._labels[id_] for id_ in ids.tolist() if id_ in self._labels], np.int64)
+        return self._named(self._inner.fetch(labels, self._on_labels(where), columns, vectors))
+
+    def _on_labels(self, where: Any) -> IdFilter:
+        allowed, names = id_filter(where), self._names
+        return IdFilter(lambda label: label in names and (allowed is None or allowed.passes(names[label])))
+
+    def _named(self, rows: Rows) -> Rows:
+        return rows._replace(ids=np.array([self._names[label] for label in rows.ids.tolist()], object))

@@ -1,0 +1,1 @@
+"""What the retrievers and the rerankers of all frameworks share."""

@@ -1,0 +1,38 @@
+"""Gives queries their vectors, from the store's embedding function or from its rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import parse_ids, positions_in
+from lpmt_plugin.inputs.query_files import Queries, as_query_set
+from lpmt_plugin.inputs.vectors import as_queries
+from lpmt_plugin.store import Store
+
+
+def read_queries(given: Any, store: Store, others: Sequence[str] = ()) -> Queries:
+    """``as_query_set``, with every query's vector."""
+    return with_vectors(as_query_set(given, store.dimension, others), store)
+
+
+def with_vectors(queries: Queries, store: Store) -> Queries:
+    if queries.vectors is not None:
+        return queries
+    if queries.texts is not None:
+        return queries._replace(
+            vectors=as_queries([store.embed(text) for text in queries.texts], store.dimension)
+        )
+    view = store.view()
+    ids = parse_ids(
+        queries.ids, next((batch.ids.dtype == object for batch in view.scan() if len(batch.ids)), True)
+    )
+    rows = view.fetch(ids, vectors=True)
+    rows = rows if rows.nulls is None else rows.take(np.flatnonzero(~rows.nulls))
+    if len(absent := np.flatnonzero((positions := positions_in(rows.ids, ids)) < 0)):
+        raise InputError(
+            f"The queries have only ids, and {len(absent):,} of them, such as {queries.ids[absent[0]]!r}, name no "
+            "stored row with a vector. Remove those, or add a 'vector' or a 'text' column."
+        )
+    return queries._replace(vectors=rows.take(positions).vectors)

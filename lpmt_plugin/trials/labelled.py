@@ -1,0 +1,87 @@
+"""Trials in which rows that share a label with a query are relevant to it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.building.snapshot import subset
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.trials.trial import (
+    FEWEST_QUERIES,
+    Judgement,
+    Notes,
+    QuerySet,
+    TagPairs,
+    Trial,
+    sample,
+    without_same_group,
+)
+
+
+def hold_out(
+    collection: Collection,
+    tags: Tags,
+    most: int,
+    groups: Tags | None = None,
+    folder: Path | None = None,
+    notes: Notes | None = None,
+    eligible: Array | None = None,
+) -> Trial:
+    """Take up to a fifth of the labelled rows, or of the ``eligible`` ones, out of the collection as queries."""
+    labelled = tags.labelled() if eligible is None else eligible
+    held = sample(labelled, min(most, len(labelled) // 5))
+    queries = QuerySet(collection.ids.take(held).tolist(), collection.row_vectors(held), held)
+    pairs = None if groups is None else TagPairs(groups, groups.take(held))
+    notes = Notes() if notes is None else notes
+    return by_labels(
+        collection, queries, TagPairs(tags, tags.take(held)), pairs, np.arange(len(held)), folder, notes
+    )
+
+
+def by_labels(
+    collection: Collection,
+    queries: QuerySet,
+    tags: TagPairs,
+    groups: TagPairs | None,
+    asked: Array,
+    folder: Path | None,
+    notes: Notes,
+) -> Trial:
+    """A trial of the queries ``asked``. Every query that is a stored row is left out of the gallery.
+
+    A row's gain is the Jaccard overlap of its tags with the query's. Unlabelled rows are ignored, since nothing is
+    known of them.
+    """
+    kept = np.setdiff1d(np.arange(len(collection)), queries.own_rows)
+    tags = tags._replace(rows=tags.rows.take(kept))
+    groups = groups and groups._replace(rows=groups.rows.take(kept))
+    row_sizes, query_sizes = (np.diff(each.matrix.indptr) for each in tags)
+
+    def judge_all(query: int) -> Judgement:
+        shared = tags.shared(query)
+        return Judgement(shared / np.maximum(row_sizes + query_sizes[query] - shared, 1), row_sizes == 0)
+
+    def judge(query: int) -> Judgement:
+        return without_same_group(judge_all(query), groups, query)
+
+    counts = np.array(
+        [[np.count_nonzero(each(query).gains) for each in (judge_all, judge)] for query in asked], int
+    )
+    before, after = counts.reshape(-1, 2).T
+    if len(usable := asked[after > 0]) < FEWEST_QUERIES:
+        raise InputError(
+            f"Too few queries to measure on: of {len(asked):,}, only {len(usable)} share a label with a row that is "
+            f"searched and not ignored, and at least {FEWEST_QUERIES} must. Check the labels, or label more rows."
+        )
+    notes.count_of((row_sizes == 0).sum(), "Rows that have no label, and are ignored in every ranking")
+    notes.count_of(len(asked) - len(usable), "Queries that are left out, because no row is relevant to them")
+    if groups is not None:
+        notes.append(
+            f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
+        )
+    gallery = collection if len(kept) == len(collection) else subset(collection, kept, folder)
+    ids = [queries.ids[query] for query in usable]
+    return Trial(gallery, tags.rows, ids, queries.vectors[usable], lambda query: judge(usable[query]))

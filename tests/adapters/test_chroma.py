@@ -1,0 +1,177 @@
+"""Chroma, embedded and as its own server on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from uuid import uuid4
+
+import chromadb
+import pytest
+
+from lpmt_adapters.chroma import ChromaFilter, ChromaStore
+from lpmt_adapters.contract import IDS, StoreContract
+from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
+from lpmt_plugin.store import Condition, StoreOptions
+from lpmt_plugin.stores.registry import opened
+from tests.server.clients import client_of
+from tests.support import LPMT, eventually, run
+
+QUIET = chromadb.Settings(anonymized_telemetry=False)
+
+
+@contextmanager
+def chroma_server(folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def connected():
+        with suppress(ValueError):
+            return chromadb.HttpClient("127.0.0.1", port, settings=QUIET.model_copy())
+
+    command = [
+        Path(sys.executable).with_name("chroma"),
+        "run",
+        "--path",
+        folder,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            assert eventually(connected, 60)
+            yield connected(), f"chroma://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def filled(client, ids, vectors, metric="cosine", **fields):
+    """Its graph is searched widely enough to be exact."""
+    hnsw = {"space": {"dot": "ip"}.get(metric, metric), "ef_search": 600}
+    collection = client.create_collection(uuid4().hex, configuration={"hnsw": hnsw}, embedding_function=None)
+    collection.add(list(map(str, ids)), vectors, **fields)
+    return collection
+
+
+class TestEmbedded(StoreContract):
+    text_ids, has_versions = True, False
+
+    @pytest.fixture(autouse=True, scope="class")
+    @classmethod
+    def _client(cls, tmp_path_factory):
+        cls.client = chromadb.PersistentClient(tmp_path_factory.mktemp("chroma"), QUIET.model_copy())
+
+    def create(self, folder, ids, vectors, metric):
+        return ChromaStore(filled(self.client, ids, vectors, metric))
+
+    def create_with_columns(self, folder, ids, vectors, columns):
+        def as_json(value):
+            if isinstance(value, date):
+                return value.isoformat()
+            return round(float(value), 2) if isinstance(value, float | Decimal) else value
+
+        rows = columns.flatten().to_pylist()
+        metadatas = [
+            {name: as_json(value) for name, value in row.items() if value is not None} or None for row in rows
+        ]
+        return ChromaStore(filled(self.client, ids, vectors, metadatas=metadatas))
+
+    def own_rows(self, store, condition):
+        """Chroma's "not equal" passes a missing value. It orders only numbers, and has no test for null."""
+        column, sign, value = condition
+        if "null" in sign or (sign[0] in "<>" and isinstance(value, str | bool)) or column == "large":
+            return None
+        if sign == "!=":
+            return sorted(set(IDS.tolist()) - set(self.own_rows(store, condition._replace(operator="="))))
+        return super().own_rows(store, condition)
+
+    def delete(self, store, ids):
+        store.collection.delete(ids.tolist())
+
+    def upsert(self, store, ids, vectors):
+        store.collection.upsert(ids.tolist(), vectors)
+
+
+class TestOverHttp(TestEmbedded):
+    metrics = ("l2",)
+
+    @pytest.fixture(autouse=True, scope="class")
+    @classmethod
+    def _client(cls, tmp_path_factory):
+        with chroma_server(tmp_path_factory.mktemp("chroma")) as (cls.client, _):
+            yield
+
+
+def with_documents(client, data):
+    metadatas = [{"price": row, "size": 1 if row % 2 else 1.5} for row in range(600)]
+    return filled(
+        client, range(600), data.vectors, metadatas=metadatas, documents=[f"text {row}" for row in range(600)]
+    )
+
+
+def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
+    client = chromadb.PersistentClient(tmp_path / "db", QUIET.model_copy())
+    reindex(store := ChromaStore(with_documents(client, data)), tmp_path / "index")
+    searcher, query = Searcher(store, tmp_path / "index"), data.vectors[7]
+    hits = searcher.search(
+        query, 20, ChromaFilter({"price": {"$lt": 73}}, {"$contains": "text 7"}), columns=["#metadata"]
+    )
+    assert (sorted(hits.ids), json.loads(hits[0].columns["#metadata"])) == (
+        ["7", "70", "71", "72"],
+        {"price": 7, "size": 1},
+    )
+    assert searcher.search(query, 1, {}).to_pandas().loc[0, ["id", "document", "price"]].tolist() == [
+        "7",
+        "text 7",
+        7,
+    ]
+    for call, message in (
+        (lambda: searcher.search(query, 3, {"price": {"$near": 1}}), "filter"),
+        (lambda: store.compile_filter([Condition("price", "is null")]), "cannot apply 'is null'"),
+        (lambda: searcher.search("a text"), "embedding function"),
+        (lambda: ChromaStore(client.create_collection("empty", embedding_function=None)), "is empty"),
+        (lambda: ChromaStore(store.collection, "l2"), "contradicts"),
+        (lambda: opened(f"chroma:{tmp_path}", StoreOptions()).__enter__(), "no Chroma folder"),
+        (lambda: opened(f"chroma:{tmp_path / 'db'}", StoreOptions()).__enter__(), "--table.*empty"),
+    ):
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_the_command_line_and_the_server(data, tmp_path):
+    with chroma_server(tmp_path / "db") as (client, address):
+        store, index = ChromaStore(with_documents(client, data)), ("--index", tmp_path / "index")
+        assert "600 rows" in run(*LPMT, "reindex", address, *index).stdout
+        with client_of(address, *index) as api:
+            body = {
+                "id": "7",
+                "k": 50,
+                "filter": {"column": "price", "operator": "<", "value": 9},
+                "columns": ["document"],
+            }
+            found = api.post("/v1/search", json=body).json()["results"]
+            assert {row["columns"]["document"] for row in found} == {
+                f"text {row}" for row in range(9) if row != 7
+            }
+    with pytest.raises(StoreUnavailableError):
+        store.count()
+    assert "Cannot open Chroma" in run(*LPMT, "reindex", address, *index).stderr
+    result = run(
+        *LPMT,
+        "search",
+        f"chroma:{tmp_path / 'db'}",
+        *index,
+        "--id",
+        7,
+        "--filter",
+        "price=8",
+        "--columns",
+        "document",
+    )
+    assert "text 8" in result.stdout, result.stderr

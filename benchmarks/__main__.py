@@ -14,11 +14,15 @@ NAMES = (
     "losses",
     "ilia_folds",
     "ilia_search",
+    "codec",
     "speed",
     "live",
+    "frameworks",
+    "starting",
     "delta",
     "building",
     "million",
+    "parts",
     "load",
 )
 DOCS = Path(__file__).parent.parent / "docs"

@@ -26,6 +26,9 @@ from lpmt_plugin.model.contents import Contents
 def graph_recall(index: Index) -> float:
     """The share of the true ten nearest by whitened distance, for 1,000 rows, that the base lists."""
     graph = index._contents.graph
+    if graph.vectors.dtype == np.int8:
+        codec = index._contents.graph_codec
+        graph = graph._replace(vectors=codec.decode(graph.vectors) - codec.centre)
     rows, lengths = evenly_spaced(len(graph.vectors), 1000), graph.whitening_coordinates[:, -1]
     kept = np.square(graph.vectors).sum(axis=1) - np.square(graph.whitening_coordinates).sum(axis=1)
     true = []

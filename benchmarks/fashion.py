@@ -22,6 +22,12 @@ def _images(part: str) -> Array:
     return np.sqrt(pixels.reshape(-1, 28, 28), dtype=np.float32)
 
 
+def pixels() -> tuple[Array, Array]:
+    """The 60,000 training images as 784 raw pixels of unit length, and 1,000 test images as queries."""
+    rows, queries = (unit(np.square(_images(part)).reshape(-1, 784)) for part in ("train", "t10k"))
+    return rows, queries[:1000]
+
+
 def million() -> tuple[Array, Array]:
     """Rows (1,000,000, 128) in random order, and 1,000 queries from the test images: √pixels, PCA, unit length.
 

@@ -1,43 +1,35 @@
 """100,000 and 1,000,000 rows. Each build runs in a process of its own, so that its peak memory is its own."""
 
-import sys
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
-from subprocess import run
-from typing import Any
 
 import hnswlib
-import numpy as np
 
 from benchmarks.building import REFRESH, graph_recall, refresh_costs
 from benchmarks.fashion import million
 from benchmarks.speed import hnswlib_queries, least_ef
 from benchmarks.stores import hnsw_index, lance_table
 from benchmarks.tables import Tables, markdown
-from benchmarks.timing import COMPARISON, compared, median_microseconds, peak_memory, seconds
+from benchmarks.timing import COMPARISON, apart, compared, median_microseconds, peak_memory, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_plugin import Index, Searcher, reindex
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.store import StoreOptions
 from lpmt_plugin.stores.registry import opened
 
-_OPEN_AND_ASK = """import sys, lpmt_plugin
-lpmt_plugin.Index.load(sys.argv[1]).rerank([1.0] * 128, range(20), 10, expand=True)"""
+_BUILDS = (
+    ("hnswlib", "rows.hnsw", "float32", 0.8),
+    ("hnswlib, int8", "rows.hnsw", "int8", 0.8),
+    ("LanceDB", "rows.lance", "float32", 1.2),
+)
 
 
-def _build(address: Path) -> tuple[float, int, int]:
+def _build(address: Path, codec: str) -> tuple[float, int, int]:
     with peak_memory() as peaks, opened(str(address), StoreOptions(metric="cosine")) as store:
-        report = reindex(store, address.with_name(f"{address.name}.lpmt"), rebuild=True)
+        report = reindex(store, address.with_name(f"{address.name}.{codec}"), settings={"codec": codec})
     return report.seconds, peaks[0], peaks[1]
-
-
-def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _measure(
@@ -48,30 +40,23 @@ def _measure(
     lance_table(folder, rows)
     built[0].save_index(str(folder / "rows.hnsw"))
     figures, ratios = {}, []
-    for store, file, target in (("hnswlib", "rows.hnsw", 0.8), ("LanceDB", "rows.lance", 1.2)):
-        builds = np.array([_apart(_build, folder / file) for _ in range(2)])
-        took, (resident, private) = np.mean(builds[:, 0]), builds[:, 1:].max(axis=0)
-        path = folder / f"{file}.lpmt"
+    for store, file, codec, target in _BUILDS:
+        (took, resident, private), path = apart(_build, folder / file, codec), folder / f"{file}.{codec}"
         newest = max(path.glob("generation-*"))
         ratios.append(compared(f"{name}, `reindex` from {store}", baseline, took, "s", target))
         figures |= {
             f"from {store}: build, s": took,
             f"from {store}: peak memory, GB": resident / 1e9,
             f"from {store}: peak memory without mapped files, GB": private / 1e9,
-            f"from {store}: bytes a row beyond the vectors": sum(
-                each.stat().st_size for each in newest.glob("*.npy")
-            )
-            / len(rows)
-            - 512,
+            f"from {store}: bytes a row": sum(each.stat().st_size for each in newest.glob("*.npy"))
+            / len(rows),
             f"from {store}: graph recall, %": 100 * graph_recall(Index.load(path)),
         }
-    searcher = Searcher(HnswlibStore(built[0]), path := folder / "rows.hnsw.lpmt")
-    ratios += hnswlib_queries(name, searcher, built[0], queries, least_ef(built[0], rows, queries))
+    ef = least_ef(built[0], rows, queries)
+    for codec in ("int8", "float32"):
+        searcher = Searcher(HnswlibStore(built[0]), path := folder / f"rows.hnsw.{codec}")
+        ratios += hnswlib_queries(f"{name}, {codec}", searcher, built[0], queries, ef)
     index, candidates = Index.load(path), built[0].knn_query(queries, 20)[0]
-    openings = [
-        seconds(lambda: run([sys.executable, "-c", _OPEN_AND_ASK, path], check=True)) for _ in range(5)
-    ]
-    figures["a new process opens the index and answers, s"] = float(np.median(openings))
     return (
         figures,
         ratios,

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 from dataclasses import asdict
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -66,18 +65,22 @@ def test_an_example_runs(name, request, tmp_path):
     assert shares[1] > shares[0] if shares else re.search(r"(\b0\b.*){5}", result.stdout)
 
 
-@pytest.mark.skipif(
-    not find_spec("sentence_transformers"), reason="needs sentence-transformers, and downloads a model"
-)
-def test_the_text_example_runs(tmp_path):
-    topics = ("the weather in", "a recipe from", "train tickets to")
-    (tmp_path / "texts.txt").write_text(
-        "\n".join(f"{topic} {city}" for topic in topics for city in ("Oslo", "Rome", "Lima"))
+@pytest.mark.download
+def test_the_rag_example_runs(tmp_path):
+    topics = (
+        "the weather in",
+        "a recipe from",
+        "train tickets to",
+        "museums of",
+        "the history of",
+        "hotels in",
     )
+    cities = ("Oslo", "Rome", "Lima", "Cairo", "Tokyo", "Paris", "Delhi", "Sydney")
+    (tmp_path / "texts.txt").write_text("\n".join(f"{topic} {city}" for topic in topics for city in cities))
     result = run(
-        sys.executable, ROOT / "examples" / "text_search.py", tmp_path / "texts.txt", "Italian cooking"
+        sys.executable, ROOT / "examples" / "rag_retriever.py", tmp_path / "texts.txt", "Japanese cooking"
     )
-    assert "a recipe from Rome" in result.stdout.splitlines()[1], result.stderr
+    assert result.stdout.splitlines()[2:3] == ["- a recipe from Tokyo"], result.stderr
 
 
 def test_the_docs_name_every_default_public_name_and_file():

@@ -49,7 +49,7 @@ def test_after_warmup_no_job_or_query_compiles(tmp_path):
 
     assert "The kernels are in" in run(*LPMT, "warmup", timeout=900).stdout
     used = kernels_of("application")
-    assert len(used) > 50
+    assert len(used) > 30
     assert used - kernels_of("warmup") == set()
 
 

@@ -15,7 +15,7 @@ from lpmt_plugin.inputs.ids import (
     join_ids,
     positions_in,
 )
-from lpmt_plugin.inputs.matrix_files import load_npy, read_matrix
+from lpmt_plugin.inputs.matrix_files import read_matrix
 from lpmt_plugin.inputs.parquet import parquet_shards, read_parquet
 from lpmt_plugin.inputs.tables import missing_column
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
@@ -51,7 +51,6 @@ __all__ = [
     "ids_for",
     "ids_of_type",
     "join_ids",
-    "load_npy",
     "loose_table",
     "missing_column",
     "needs_extra",

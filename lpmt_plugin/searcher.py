@@ -88,7 +88,7 @@ class Searcher:
         """The generation in use, as it was saved."""
         return self._current().opened
 
-    def _problem(self) -> str | None:
+    def _problem(self) -> Exception | None:
         """Why the newest generation is not the one in use, if it is not."""
         self._current()
         return None if self._watcher is None else self._watcher.problem
@@ -229,6 +229,10 @@ def _full_text(query: Any, query_type: str, text: str | None, explain: bool) -> 
     """What the full-text half of a hybrid search looks for; None for a vector search."""
     if query_type == "vector" and text is None:
         return None
+    if query_type == "vector":
+        raise InputError(
+            "text= is for a hybrid search. Add query_type='hybrid', or give the text as the query."
+        )
     if query_type != "hybrid":
         raise InputError(
             f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."

@@ -105,6 +105,8 @@ def test_links_lead_somewhere_and_ci_runs_the_readmes_commands_in_order():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
             assert (file := page.parent / (target or page.name)).exists(), target
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text_of(file).lower(), anchor
+            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text_of(file).lower().replace(
+                ",", ""
+            ), anchor
     commands = re.findall(r"^python3 -m venv .*$", text_of("README.md"), re.MULTILINE)
     assert re.findall(r"^(python3 -m venv .*) \|\| exit$", text_of(".ci/run"), re.MULTILINE) == commands

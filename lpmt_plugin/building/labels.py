@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import whole_number
@@ -40,15 +41,19 @@ class LabelSource:
             self.columns = [labels]
         elif isinstance(labels, Mapping):
             self._given = keyed_tags(labels, separator)
+        elif getattr(getattr(labels, "index", None), "name", None) == id_column and labels.ndim == 1:
+            self._given = KeyedTags(labels.index.tolist(), as_tags(labels, separator))  # a pandas Series
         else:
             self._given = as_tags(labels, separator)
         self.unmatched = self.repeated = 0
-        """After ``tags_for``: how many entries name no row of the collection, and how many name a row again."""
+        """Once the tags are placed: how many entries name no row of the collection, and how many name a row again."""
 
     def tags_of_queries(self, ids: list[str]) -> Tags | None:
         """The tags of queries with these ids, if the labels are keyed by id or have an entry for each."""
         if isinstance(given := self._given, KeyedTags):
-            return given.tags.placed(QueryNumbers(ids).of(map(str, given.ids)), len(ids))
+            numbers = QueryNumbers(ids).of(map(str, given.ids))
+            self._count(given, numbers, len(ids) if ids == [str(number) for number in range(len(ids))] else 0)
+            return given.tags.placed(numbers, len(ids))
         return given if given is not None and given.matrix.shape[0] == len(ids) else None
 
     @property
@@ -70,7 +75,6 @@ class LabelSource:
     def _by_id(self, given: KeyedTags, collection: Collection) -> Tags:
         rows = collection.rows_named(given.ids)
         found = np.flatnonzero(rows >= 0)
-        self.unmatched = len(rows) - len(found)
         if len(found) == 0:
             held = collection.ids.take(np.arange(min(3, len(collection)))).tolist()
             raise InputError(
@@ -78,15 +82,18 @@ class LabelSource:
                 f"begin {held!a}. Ids must be equal exactly: check the id column, that no leading zeros were lost, "
                 "and that accents have the same Unicode form."
             )
-        self.repeated = len(found) - len(np.unique(rows[found]))
-        if self.unmatched == 1 and collection.is_numbered():
-            numbers = sorted(whole_number(str(id_)) or 0 for id_ in given.ids)
-            if numbers == list(range(1, len(collection) + 1)):
-                raise InputError(
-                    "The labels' ids count from 1, but the collection's count from 0, so each label would go to the "
-                    "wrong row. Subtract 1 from the labels' ids."
-                )
+        self._count(given, rows, len(collection) * collection.is_numbered())
         return given.tags.placed(rows, len(collection))
+
+    def _count(self, given: KeyedTags, rows: Array, numbered: int) -> None:
+        """``numbered`` is how many rows there are if their ids count from 0, and otherwise 0."""
+        self.unmatched = int((rows < 0).sum())
+        self.repeated = len(rows) - self.unmatched - len(np.unique(rows[rows >= 0]))
+        if self.unmatched and {whole_number(str(id_)) for id_ in given.ids} == set(range(1, numbered + 1)):
+            raise InputError(
+                "The labels' ids count from 1, but the vectors are numbered from 0, so each label would go to the "
+                "wrong one. Subtract 1 from the labels' ids."
+            )
 
 
 def tags_digest(tags: Tags, settings: object) -> str:

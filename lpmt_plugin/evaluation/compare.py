@@ -27,7 +27,8 @@ from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.queries import with_vectors
-from lpmt_plugin.trials.alignment import own_rows
+from lpmt_plugin.trials.alignment import copied_rows
+from lpmt_plugin.trials.trial import Notes
 
 _KEYS = ("1234567890", "qwertyuiop")
 _MOST_SHOWN = 500
@@ -87,7 +88,11 @@ def compare(
     )
     store, random = as_store(store), np.random.default_rng(checked_count("seed", seed, 0, 2**63))
     reader = CardReader(store, columns, image_columns, row_file)
-    given = None if queries is None else as_query_set(queries, store.dimension)
+    given = (
+        None
+        if queries is None
+        else as_query_set(queries, store.dimension, vector_column=store.options.get("vector_column"))
+    )
     if given is not None and len(set(given.ids)) < len(given.ids):
         raise InputError(
             "Two queries have the same id, so their judgements could not be told apart. Give each its own."
@@ -112,12 +117,24 @@ def compare(
     cards = reader.read(
         [id_ for query, *sides in cases for id_ in (query.row, *sides[0], *sides[1]) if id_ is not None]
     )
-    notes = []
-    if cards and not any(card.texts or card.images for card in cards.values()):
-        notes.append("The page shows only ids. Name columns to show, with a row file if the store has none.")
+    notes, filled = Notes(), {name for card in cards.values() for name, _ in card.texts}
+    if given is not None:
+        notes.count_of(
+            sum(query.row is not None for query, *_ in cases),
+            "Queries that are stored rows, and are left out of their own results",
+        )
+    if cards and not any(card.images for card in cards.values()):
+        if not filled:
+            notes.append(
+                "The page shows only ids. Name columns to show, with a row file if the store has none."
+            )
+        elif not isinstance(columns, str) and (
+            empty := [name for name in columns or () if name not in filled]
+        ):
+            notes.append(f"No row on the page has a value in {', '.join(empty)}. Check the names.")
     if any(query.text is None and query.row is None for query, *_ in cases):
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
-    return Comparison(_page(cases, cards, k, unchanged, random), len(cases), unchanged, notes)
+    return Comparison(_page(cases, cards, k, unchanged, random), len(cases), unchanged, list(notes))
 
 
 def _in_random_order(
@@ -137,7 +154,7 @@ def _in_random_order(
     for start, stop in row_blocks(len(order), 50):
         part = with_vectors(given.take(order[start:stop]), store)
         assert part.vectors is not None
-        rows = own_rows(collection, part.ids, collection.space.prepare_queries(part.vectors), by_vector=False)
+        rows = copied_rows(collection, part.ids, collection.space.prepare_queries(part.vectors))
         for i, row in enumerate(rows.tolist()):
             yield _Query(
                 part.ids[i],

@@ -45,6 +45,7 @@ class FixedQueries(NamedTuple):
         rows_source: LabelSource,
         own_source: LabelSource | None,
         separator: str | None,
+        notes: Notes,
     ) -> TagPairs:
         """The rows' tags with the queries'.
 
@@ -58,8 +59,14 @@ class FixedQueries(NamedTuple):
                 raise InputError(
                     f"query_{what} must have an entry for each of the {len(given.ids):,} queries."
                 )
+            notes.count_of(own_source.unmatched, f"Entries of the queries' {what} whose ids name no query")
+            notes.count_of(
+                own_source.repeated, f"Entries of the queries' {what} that name a query again, and are merged"
+            )
         elif name := find_column(given.columns, names):
             tags = tags_of_cells(given.columns[name], given.path, separator)
+        elif rows_source.columns and source.columns not in (rows_source.columns, []):
+            raise InputError(f"The queries' table has no column {source.columns[0]!r}.")
         elif (self.queries.own_rows >= 0).all():
             return TagPairs(rows, rows.take(self.queries.own_rows))
         elif rows_source.is_keyed and given.has_ids and not self.names_other_rows:

@@ -21,9 +21,10 @@ from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.store import Store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 from lpmt_plugin.stores.queries import read_queries
+from lpmt_plugin.trials.alignment import chance_warning
 from lpmt_plugin.trials.judged import judged
-from lpmt_plugin.trials.labelled import by_labels, hold_out
-from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial, sample
+from lpmt_plugin.trials.labelled import fixed_set, hold_out
+from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial
 
 _JUNK, _DISTRACTORS = "-1", ("0", "0000")
 
@@ -76,45 +77,44 @@ class Relevance:
             raise InputError("The collection has no row with a vector, so there is nothing to measure.")
         notes.count_of(sum(collection.skipped), "Rows that have a null or zero vector, and are left out")
         tags = _tags(labels, snapshot, "labels", notes) if labels else None
-        has_junk = tags is not None and _marks_junk(tags)
+        has_junk = tags is not None and groups is not None and _marks_junk(tags)
         tags = _without_junk(tags, notes) if tags and has_junk else tags
         row_groups = _tags(groups, snapshot, "groups", notes) if groups else None
         if given is None:
             assert tags is not None
-            eligible = _without_distractors(tags, notes) if groups and has_junk else None
-            return Prepared(
-                hold_out(collection, tags, most, row_groups, folder, notes, eligible), notes, None
+            eligible = _without_distractors(tags, notes) if has_junk else None
+            trial = hold_out(collection, tags, most, row_groups, folder, notes, eligible)
+        else:
+            fixed = FixedQueries.of(collection, given, qrels is None, notes)
+            own_labels, own_groups = self._query_sources()
+            pairs = (
+                fixed.paired("groups", row_groups, groups, own_groups, "", notes)
+                if groups and row_groups
+                else None
             )
+            if qrels is not None:
+                trial = judged(collection, tags, fixed.queries, qrels, pairs, most, notes)
+            else:
+                assert tags is not None and labels is not None  # noqa: PT018
+                labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)
+                trial = fixed_set(collection, fixed.queries, labelled, pairs, most, folder, notes)
+        if warning := chance_warning(trial):
+            # A learned space may find what plain search cannot.
+            if tags is None and not (indexed and indexed.learned):
+                raise InputError(warning)
+            notes.append(warning)
+        return Prepared(trial, notes, given and dict(zip(given.ids, given.texts or (), strict=False)))
 
-        fixed = FixedQueries.of(collection, given, qrels is None, notes)
-        queries, pairs = fixed.queries, None
+    def _query_sources(self) -> tuple[LabelSource | None, LabelSource | None]:
+        """The queries' groups are in a column of the same name as the rows', unless they are given."""
         is_shared = (
             self.query_groups is None
             and isinstance(self.ignore_same, str)
             and not names_a_file(self.ignore_same)
         )
-        own_labels, own_groups = self._sources(
+        return self._sources(
             self.query_labels, self.ignore_same if is_shared else self.query_groups, "query_id"
         )
-        if groups and row_groups:
-            pairs = fixed.paired("groups", row_groups, groups, own_groups, "")
-        if qrels is not None:
-            is_learned = tags is not None or bool(indexed and indexed.learned)
-            trial = judged(collection, tags, queries, qrels, pairs, most, notes, is_learned)
-        else:
-            assert tags is not None and labels is not None  # noqa: PT018
-            labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator)
-            asked = sample(np.arange(len(queries.ids)), most)
-            notes.count_of(
-                len(queries.ids) - len(asked),
-                "Queries that are left out of the sample, which max_queries limits",
-            )
-            notes.count_of(
-                (queries.own_rows >= 0).sum(),
-                "Queries that are stored rows, and are taken out of the rows searched",
-            )
-            trial = by_labels(collection, queries, labelled, pairs, asked, folder, notes)
-        return Prepared(trial, notes, dict(zip(given.ids, given.texts or (), strict=False)))
 
     def _sources(
         self, labels: Any, groups: Any, id_column: str
@@ -141,7 +141,7 @@ def _tags(source: LabelSource, snapshot: Snapshot, what: str, notes: Notes) -> T
 
 
 def _marks_junk(tags: Tags) -> bool:
-    """Among classes that count upwards, −1 marks junk in re-identification, and no label in scikit-learn."""
+    """Among identities that count upwards, −1 marks junk in re-identification."""
     return len(tags.names) > 2 and [name for name in tags.names if name.startswith("-")] == [_JUNK]
 
 

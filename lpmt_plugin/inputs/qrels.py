@@ -25,7 +25,8 @@ from lpmt_plugin.inputs.tables import (
 
 _QUERY_COLUMNS = ("query_id", "qid", "q_id", "query", "topic")
 _ROW_COLUMNS = ("corpus_id", "doc_id", "docid", "docno", "document_id", "pid", "row_id", "id")
-_GRADE_COLUMNS = ("score", "relevance", "grade", "rel", "label")
+_GRADE_COLUMNS = ("relevance", "grade", "rel", "label", "score")
+"""A judged run has a ``score`` too, so that comes last."""
 _FORMS = (
     "a file, a table with query_id, doc_id and relevance, or a mapping such as {query_id: {row_id: grade}}"
 )
@@ -98,14 +99,7 @@ def _entries(given: Any, holder: str) -> Iterable[tuple[Any, Any, Any]]:
         if find_column(map(str, table := dict(given)), _QUERY_COLUMNS) and find_column(
             map(str, table), _ROW_COLUMNS
         ):
-            # A data frame's JSON keys each cell by its row.
-            cells = {
-                name: [cell for _, cell in _graded(each)]
-                if isinstance(each, Mapping | _Pairs)
-                else list(each)
-                for name, each in table.items()
-            }
-            return _from_table(cells, holder)
+            return _from_table({name: _cells(column) for name, column in table.items()}, holder)
         return [(query, *each) for query, rows in _pairs(given) for each in _graded(rows)]
     if not isinstance(given, Iterable) or isinstance(given, str | bytes):
         raise InputError(f"qrels must be {_FORMS}.")
@@ -116,6 +110,13 @@ def _entries(given: Any, holder: str) -> Iterable[tuple[Any, Any, Any]]:
     if all(isinstance(each, list | tuple) and len(each) == 3 for each in records):
         return records
     return _from_table(columns_of(records, holder), holder)
+
+
+def _cells(column: Any) -> list[Any]:
+    """A data frame's JSON keys each cell by its row, and a single record has one cell for a column."""
+    if isinstance(column, Mapping | _Pairs):
+        return [cell for _, cell in _pairs(column)]
+    return list(column) if isinstance(column, Iterable) and not isinstance(column, str) else [column]
 
 
 def _pairs(mapping: Mapping[Any, Any] | _Pairs) -> Iterable[tuple[Any, Any]]:

@@ -14,6 +14,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import id_text, whole_number
 from lpmt_plugin.inputs.matrix_files import MATRIX_SUFFIXES, read_matrix
 from lpmt_plugin.inputs.tables import (
+    MOST_TITLE_LINES,
     Columns,
     as_columns,
     find_column,
@@ -24,7 +25,7 @@ from lpmt_plugin.inputs.tables import (
 )
 from lpmt_plugin.inputs.vectors import as_queries, listed_texts
 
-_ID_COLUMNS = ("id", "_id", "query_id", "qid")
+_ID_COLUMNS = ("query_id", "qid", "id", "_id")
 _VECTOR_COLUMNS = ("vector", "embedding")
 _TEXT_COLUMNS = ("text", "query", "question")
 _KEYS = _ID_COLUMNS + _VECTOR_COLUMNS + _TEXT_COLUMNS
@@ -75,10 +76,13 @@ class QueryNumbers:
         return np.array(list(map(position, ids)), np.int64)
 
 
-def as_query_set(given: Any, dimension: int, others: Sequence[str] = ()) -> Queries:
+def as_query_set(
+    given: Any, dimension: int, others: Sequence[str] = (), vector_column: str | None = None
+) -> Queries:
     """Read a file; a data frame or an Arrow table; a matrix or a list of texts; or a mapping from ids to either.
 
     ``others`` are names of columns that a table may have beside its queries, such as that of their labels.
+    ``vector_column`` is the store's own name for vectors, which the queries may use too.
     """
     path, holder = (
         (Path(given), str(given)) if isinstance(given, str | os.PathLike) else (None, "the queries")
@@ -89,6 +93,12 @@ def as_query_set(given: Any, dimension: int, others: Sequence[str] = ()) -> Quer
         columns = table
     else:
         columns = _in_columns(given)
+    if (
+        vector_column
+        and not find_column(columns, _VECTOR_COLUMNS)
+        and (name := find_column(columns, [vector_column]))
+    ):
+        columns["vector"] = columns.pop(name)
     cells = {
         keys: columns.pop(name)
         for keys in (_ID_COLUMNS, _TEXT_COLUMNS)
@@ -126,8 +136,16 @@ def _in_columns(given: Any) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in MATRIX_SUFFIXES:
         return {"vector": np.atleast_2d(read_matrix(path, "test").vectors)}
-    if suffix_of(path) == ".txt" and find_header(text := read_text(path), _KEYS) is None:
-        lines = [line.strip() for line in text.split("\n") if line.strip()]
+    lines = (
+        [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        if suffix_of(path) == ".txt"
+        else []
+    )
+    # A later line that is only a word such as "question" is a query, and no header.
+    headers = [
+        line for line in lines[1:MOST_TITLE_LINES] if not find_column([line], _ID_COLUMNS + _TEXT_COLUMNS)
+    ]
+    if lines and find_header("\n".join(lines[:1] + headers), _KEYS) is None:
         is_numbers = all(re.fullmatch(r"[-+.,;eE\d\s\[\]]+", line) for line in lines)
         return {"vector" if is_numbers else "text": lines}
     return read_table(path, _KEYS)

@@ -20,7 +20,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (*TEXT_SUFFIXES, *JSON_SUFFIXES, ".json", ".parquet")
 
 _DELIMITERS = "\t;,|"
-_MOST_TITLE_LINES = 20
+MOST_TITLE_LINES = 20
 
 
 def suffix_of(path: Path) -> str:
@@ -59,7 +59,13 @@ def as_columns(table: Any) -> Columns | None:
     """The columns of a data frame or an Arrow table; None for anything else."""
     if hasattr(table, "to_pydict"):
         return table.to_pydict()
-    return {str(name): list(table[name]) for name in table.columns} if hasattr(table, "columns") else None
+    if not hasattr(table, "columns"):
+        return None
+    if hasattr(table, "reset_index") and any(
+        name and name not in table.columns for name in table.index.names
+    ):
+        table = table.reset_index()
+    return {str(name): list(table[name]) for name in table.columns}
 
 
 def columns_of(records: Any, holder: object) -> Columns:
@@ -130,7 +136,7 @@ def _filled_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, l
 
 def find_header(text: str, keys: Sequence[str]) -> tuple[int, str] | None:
     """The header's line, counted from 0, and the delimiter that splits it into the most cells; or None."""
-    for number, line in enumerate(text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]):
+    for number, line in enumerate(text.split("\n", MOST_TITLE_LINES)[:MOST_TITLE_LINES]):
         splits = {
             mark: next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
             for mark in _DELIMITERS
@@ -145,7 +151,7 @@ def read_delimited(text: str, keys: Sequence[str], path: Path) -> Columns:
     if (found := find_header(text, keys)) is None:
         raise InputError(
             f"{path} has no header row with a column named {' or '.join(map(repr, keys))} in its first "
-            f"{_MOST_TITLE_LINES} lines. Add one, with commas, semicolons or tabs between the names."
+            f"{MOST_TITLE_LINES} lines. Add one, with commas, semicolons or tabs between the names."
         )
     skipped, delimiter = found
     rows = _filled_rows("\n" * skipped + text.split("\n", skipped)[-1], delimiter, path)

@@ -99,6 +99,10 @@ def _grouped(search: Search, grouping: Grouping, vector: Array, query: Query) ->
             f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
             stacklevel=4,
         )
+    if needed and len(hits) and hits._column(needed[0]).count(None) == len(hits):
+        warnings.warn(
+            f"No row that was read has a value for group_by={needed[0]!r}. Check the name.", stacklevel=4
+        )
     page = kept[search.offset :]
     if search.explain or (named and not shallow):
         hits = answer(search._replace(k=int(page.max(initial=0)) + 1, columns=named), vector, query, page)

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -86,5 +87,7 @@ class Gate:
             self._admitted += (admitted := app is self._app)
             await app(scope, replayed, send)
             return True
+        except ClientDisconnect:
+            return False
         finally:
             self._admitted, self._held_bytes = self._admitted - admitted, self._held_bytes - size

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from lpmt_plugin.errors import LPMTError, StoreUnavailableError
@@ -52,6 +53,8 @@ class Scheduler:
                     left = left or asyncio.ensure_future(receive())
                     remaining = max(started + limit - time.monotonic(), 0)
                     await asyncio.wait([answer, left], timeout=remaining, return_when=asyncio.FIRST_COMPLETED)
+                    if left.done():
+                        raise ClientDisconnect
                     if job.cancel():
                         raise OverloadError("The server is overloaded. Try again shortly.")
             if not answer.done():

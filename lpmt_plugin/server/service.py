@@ -62,7 +62,8 @@ class Service:
         """A sound generation that does not fit the store may fit it once it is opened anew, as after re-embedding."""
         if self._searcher is None or self._open_store is None:
             raise InputError("This server was started without a store, so it cannot search. Use /v1/rerank.")
-        if self._searcher._problem() and self._reopening.acquire(blocking=False):
+        misfits = isinstance(self._searcher._problem(), InputError | StoreUnavailableError)
+        if misfits and self._reopening.acquire(blocking=False):
             try:
                 self._watcher.current()
                 if self._watcher.problem is None and time.monotonic() > self._reopened + _REOPENING_SECONDS:
@@ -98,10 +99,10 @@ class Service:
 
     def health(self) -> dict[str, str]:
         """Raises unless a row of the store can be read, and is of the kind that the index holds."""
-        index, warning = self._watcher.current(), self._watcher.problem
+        index, problem = self._watcher.current(), self._watcher.problem
         if self._searcher is not None:
             searcher = self._current_searcher()
-            contents, warning = searcher.index._contents, warning or searcher._problem()
+            contents, problem = searcher.index._contents, problem or searcher._problem()
             try:
                 searcher.store.fetch(
                     contents.collection.ids.take(_FIRST_ROW[: len(contents.collection)]), vectors=True
@@ -110,10 +111,8 @@ class Service:
                 raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
         elif index is None:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
-        warning = warning or (
-            None if index is not None else "There is no index yet, so results are in plain order."
-        )
-        return {"status": "ok"} | ({"warning": warning} if warning else {})
+        warning = problem or (index is None and "There is no index yet, so results are in plain order.")
+        return {"status": "ok"} | ({"warning": str(warning)} if warning else {})
 
     def info(self) -> dict[str, Any]:
         self._watcher.current()

@@ -15,6 +15,7 @@ from xxhash import xxh3_64, xxh3_128_hexdigest
 
 from lpmt_plugin._util.environment import number_from_environment
 from lpmt_plugin.errors import IndexFileError, damaged
+from lpmt_plugin.storage.manifest import file_checksum
 
 Files: TypeAlias = Mapping[str, Mapping[str, Any]]
 """A manifest's entries, by name."""
@@ -50,8 +51,9 @@ class FileCache:
             try:
                 yield paths
             except IndexFileError:
-                for path in paths.values():  # the damage may be to these copies alone
-                    path.unlink(missing_ok=True)
+                for name, path in paths.items():  # the damage may be to these copies alone
+                    if file_checksum(path) != files[name]["checksum"]:
+                        path.unlink()
                 raise
 
     def keep(self, folder: Path, files: Files) -> None:

@@ -38,7 +38,7 @@ class GenerationWatcher(Generic[T]):
     ) -> None:
         self.location, self._adopt, self._opening = location, adopt, threading.Lock()
         self.manifest: Manifest | None = None
-        self.problem: str | None = None
+        self.problem: Exception | None = None
         """Why the newest generation is not known to be the one in use, if it is not."""
         self._seen: Hashable = location.stamp()
         try:
@@ -81,7 +81,7 @@ class GenerationWatcher(Generic[T]):
         if self.problem is None or not isinstance(error, StoreUnavailableError | IndexUnavailableError):
             held = f"generation {self.manifest['generation']}" if self.manifest else "plain order"
             _log.warning("Staying on %s for %s. %s", held, self.location, error)
-        self.problem = str(error)
+        self.problem = error.with_traceback(None)
 
     def _start_polling(self) -> None:
         self._opening = threading.Lock()
@@ -89,16 +89,17 @@ class GenerationWatcher(Generic[T]):
         self._thread = threading.Thread(target=_poll, args=arguments, name="lpmt-poll", daemon=True)
         self._thread.start()
 
-    def _is_held(self, manifest: Manifest) -> bool:
-        return self.manifest is not None and manifest["checksum"] == self.manifest["checksum"]
+    def _is_held(self, stamp: Hashable) -> bool:
+        """Whether what is in use, which may be no index at all, is what the location has now."""
+        if stamp is None or self.manifest is None:
+            return stamp is None and self.manifest is None
+        return self.location.manifest()["checksum"] == self.manifest["checksum"]
 
     def _check(self) -> None:
         try:
             # A download can fail for a passing reason, such as a full disk, and a poll costs no query anything.
             stamp = self.location.stamp()
-            if stamp != self._seen or (
-                self.problem and (stamp is None or not self._is_held(self.location.manifest()))
-            ):
+            if stamp != self._seen or (self.problem and not self._is_held(stamp)):
                 self._take_up(stamp)
             else:
                 self.problem = None

@@ -14,7 +14,9 @@ from lpmt_plugin.store import Store
 
 def read_queries(given: Any, store: Store, others: Sequence[str] = ()) -> Queries:
     """``as_query_set``, with every query's vector."""
-    return with_vectors(as_query_set(given, store.dimension, others), store)
+    return with_vectors(
+        as_query_set(given, store.dimension, others, store.options.get("vector_column")), store
+    )
 
 
 def with_vectors(queries: Queries, store: Store) -> Queries:

@@ -16,7 +16,7 @@ from lpmt_plugin.model.collection import Collection, content_hashes
 from lpmt_plugin.trials.trial import Notes, QuerySet, Trial, sample
 
 _SAMPLE, _DEPTH = 200, 10
-_SIGNIFICANCE = 1e-4
+_SIGNIFICANCE, _ROUNDING = 1e-4, 0.02
 _FEWEST_FOR_CHANCE, _LEAST_AUC = 20, 0.6
 
 
@@ -41,6 +41,16 @@ def own_rows(collection: Collection, ids: Sequence[str], vectors: Array, by_vect
         hashes, order = content_hashes(vectors), np.argsort(collection.row_hashes, kind="stable")
         found = order[np.searchsorted(collection.row_hashes, hashes, sorter=order).clip(max=len(order) - 1)]
         rows = np.where((rows < 0) & (collection.row_hashes[found] == hashes), found, rows)
+    return rows
+
+
+def copied_rows(collection: Collection, ids: Sequence[str], vectors: Array) -> Array:
+    """The row that has each query's id and, but for rounding, its vector; or −1."""
+    rows = rows_named(collection, ids)
+    for query in np.flatnonzero(rows >= 0):
+        distances = _distances(collection, vectors[query])
+        if distances[rows[query]] > _ROUNDING * np.median(distances):
+            rows[query] = -1
     return rows
 
 
@@ -76,10 +86,10 @@ def aligned(
     if readings and readings != [best]:
         asked = sample(np.unique(np.concatenate(list(by_query.values()))).clip(0), _SAMPLE)
         nearest = [smallest(_distances(collection, queries.vectors[query]), _DEPTH + 1) for query in asked]
-        # A query's own row is near it whatever the qrels mean.
-        nearest = [
-            rows[rows != queries.own_rows[query]][:_DEPTH] for query, rows in zip(asked, nearest, strict=True)
-        ]
+        # A query's own row is near it whatever the qrels mean, unless they say that it is the answer.
+        own = queries.own_rows.copy()
+        own[by_query[0][relevant & (by_query[0] >= 0) & (own[by_query[0]] == by_row[0])]] = -1
+        nearest = [rows[rows != own[query]][:_DEPTH] for query, rows in zip(asked, nearest, strict=True)]
 
         def gains(reading: tuple[int, int]) -> Array:
             pairs = set(
@@ -124,8 +134,8 @@ def _is_clearly_positive(values: Array) -> bool:
     return bool(values.mean() > stats.t.isf(_SIGNIFICANCE, len(values) - 1) * stats.sem(values))
 
 
-def refuse_chance(trial: Trial) -> None:
-    """Refuse a trial whose relevant rows are clearly no nearer to their queries than other rows are."""
+def chance_warning(trial: Trial) -> str | None:
+    """A sentence, if the relevant rows are clearly no nearer to their queries than other rows are."""
     shares = []
     for query in range(min(len(trial.queries), _SAMPLE)):
         distances, relevant = _distances(trial.gallery, trial.queries[query]), trial.judge(query).gains > 0
@@ -133,10 +143,11 @@ def refuse_chance(trial: Trial) -> None:
             others = np.sort(distances[~relevant])
             shares.append(1 - np.searchsorted(others, distances[relevant]).mean() / len(others))
         if len(shares) == _FEWEST_FOR_CHANCE and np.mean(shares) - 2 * stats.sem(shares) > _LEAST_AUC:
-            return
+            return None
     if len(shares) >= _FEWEST_FOR_CHANCE and np.mean(shares) + stats.sem(shares) < _LEAST_AUC:
-        raise InputError(
+        return (
             f"The relevant rows are about as far from their queries as any others: one is nearer than another row "
-            f"{np.mean(shares):.0%} of the time, and chance is 50%. Check that the queries were embedded with the "
-            "rows' model, and that queries and rows are in the order that the qrels' ids assume."
+            f"{np.mean(shares):.0%} of the time, and chance is 50%. Check that queries and rows were embedded by one "
+            "model, and that their order and their numbering are those that the labels or the qrels assume."
         )
+    return None

@@ -9,7 +9,7 @@ from lpmt_plugin.inputs.qrels import Qrel
 from lpmt_plugin.inputs.query_files import QueryNumbers
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.trials.alignment import aligned, refuse_chance
+from lpmt_plugin.trials.alignment import aligned
 from lpmt_plugin.trials.trial import (
     FEWEST_QUERIES,
     Judgement,
@@ -17,6 +17,7 @@ from lpmt_plugin.trials.trial import (
     QuerySet,
     TagPairs,
     Trial,
+    match_counts,
     sample,
     without_same_group,
 )
@@ -33,12 +34,10 @@ def judged(
     groups: TagPairs | None,
     most: int,
     notes: Notes,
-    plain_may_fail: bool = False,
 ) -> Trial:
     """A row's gain is its grade, and a row without one is not relevant.
 
-    A query's own row is ignored, unless the qrels call it relevant. ``plain_may_fail`` accepts judgements that
-    plain search meets no better than chance, which a learned space may still meet.
+    A query's own row is ignored, unless the qrels call it relevant.
     """
     names = [str(id_) for id_ in queries.ids]
     numbers, rows, is_shifted = aligned(collection, queries, QueryNumbers(names), qrels, notes)
@@ -89,12 +88,7 @@ def judged(
         return without_same_group(judge_all(query), groups, query)
 
     if groups is not None:
-        before, after = np.array(
-            [[np.count_nonzero(each(q).gains) for each in (judge_all, judge)] for q in usable]
-        ).T
-        notes.append(
-            f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
-        )
+        before, after = match_counts(judge_all, groups, usable, notes)
         emptied = (before > 0) & (after == 0)
         notes.count_of(emptied.sum(), "Queries that are left out, because all their matches are ignored")
         if len(usable := usable[~emptied]) < FEWEST_QUERIES:
@@ -107,10 +101,7 @@ def judged(
         places[list(own_rows.values())] = -1
         tags = tags.placed(places, len(collection))
     ids = [queries.ids[query] for query in usable]
-    trial = Trial(collection, tags, ids, queries.vectors[usable], lambda query: judge(usable[query]))
-    if not plain_may_fail:
-        refuse_chance(trial)
-    return trial
+    return Trial(collection, tags, ids, queries.vectors[usable], lambda query: judge(usable[query]))
 
 
 def _refuse_mismatch(

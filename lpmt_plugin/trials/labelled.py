@@ -16,6 +16,7 @@ from lpmt_plugin.trials.trial import (
     QuerySet,
     TagPairs,
     Trial,
+    match_counts,
     sample,
     without_same_group,
 )
@@ -36,12 +37,31 @@ def hold_out(
     queries = QuerySet(collection.ids.take(held).tolist(), collection.row_vectors(held), held)
     pairs = None if groups is None else TagPairs(groups, groups.take(held))
     notes = Notes() if notes is None else notes
-    return by_labels(
+    return _by_labels(
         collection, queries, TagPairs(tags, tags.take(held)), pairs, np.arange(len(held)), folder, notes
     )
 
 
-def by_labels(
+def fixed_set(
+    collection: Collection,
+    queries: QuerySet,
+    tags: TagPairs,
+    groups: TagPairs | None,
+    most: int,
+    folder: Path | None,
+    notes: Notes,
+) -> Trial:
+    """A trial of given queries. If they are most of the stored rows, only a fifth of the rows are held out."""
+    asked, own = sample(np.arange(len(queries.ids)), most), queries.own_rows
+    if 2 * (own >= 0).sum() > len(collection):
+        asked = asked[: len(collection) // 5]
+        own = np.where(np.isin(np.arange(len(own)), asked), own, -1)
+    notes.count_of(len(own) - len(asked), "Queries that are left out of the sample")
+    notes.count_of((own >= 0).sum(), "Queries that are stored rows, and are taken out of the rows searched")
+    return _by_labels(collection, queries._replace(own_rows=own), tags, groups, asked, folder, notes)
+
+
+def _by_labels(
     collection: Collection,
     queries: QuerySet,
     tags: TagPairs,
@@ -67,10 +87,7 @@ def by_labels(
     def judge(query: int) -> Judgement:
         return without_same_group(judge_all(query), groups, query)
 
-    counts = np.array(
-        [[np.count_nonzero(each(query).gains) for each in (judge_all, judge)] for query in asked], int
-    )
-    before, after = counts.reshape(-1, 2).T
+    after = match_counts(judge_all, groups, asked, notes)[1]
     if len(usable := asked[after > 0]) < FEWEST_QUERIES:
         raise InputError(
             f"Too few queries to measure on: of {len(asked):,}, only {len(usable)} share a label with a row that is "
@@ -78,10 +95,6 @@ def by_labels(
         )
     notes.count_of((row_sizes == 0).sum(), "Rows that have no label, and are ignored in every ranking")
     notes.count_of(len(asked) - len(usable), "Queries that are left out, because no row is relevant to them")
-    if groups is not None:
-        notes.append(
-            f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
-        )
     gallery = collection if len(kept) == len(collection) else subset(collection, kept, folder)
     ids = [queries.ids[query] for query in usable]
     return Trial(gallery, tags.rows, ids, queries.vectors[usable], lambda query: judge(usable[query]))

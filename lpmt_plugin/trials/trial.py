@@ -73,3 +73,18 @@ def without_same_group(judgement: Judgement, groups: TagPairs | None, query: int
         return judgement
     same = (judgement.gains > 0) & (groups.shared(query) > 0)
     return judgement._replace(gains=np.where(same, 0, judgement.gains), ignored=judgement.ignored | same)
+
+
+def match_counts(
+    judge: Callable[[int], Judgement], groups: TagPairs | None, queries: Array, notes: Notes
+) -> tuple[Array, Array]:
+    """How many rows are relevant to each query, before and after ``without_same_group``."""
+    before, after = np.zeros((2, len(queries)), np.int64)
+    for place, query in enumerate(queries):
+        before[place] = np.count_nonzero((judgement := judge(query)).gains)
+        after[place] = np.count_nonzero(without_same_group(judgement, groups, query).gains)
+    if groups is not None:
+        notes.append(
+            f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
+        )
+    return before, after

@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import chromadb
 import pytest
+from chromadb.api.types import DefaultEmbeddingFunction
 
 from lpmt_adapters.chroma import ChromaFilter, ChromaStore
 from lpmt_adapters.contract import IDS, StoreContract
@@ -20,6 +21,7 @@ from lpmt_plugin.store import Condition, StoreOptions
 from lpmt_plugin.stores.registry import opened
 from tests.server.clients import client_of
 from tests.support import LPMT, eventually, run
+from tests.texts import QUERY, TEXTS, embedded
 
 QUIET = chromadb.Settings(anonymized_telemetry=False)
 
@@ -131,6 +133,8 @@ def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
         "text 7",
         7,
     ]
+    with pytest.warns(UserWarning, match="group_by='prize'"):
+        searcher.search(query, group_by="prize")
     for call, message in (
         (lambda: searcher.search(query, 3, {"price": {"$near": 1}}), "filter"),
         (lambda: store.compile_filter([Condition("price", "is null")]), "cannot apply 'is null'"),
@@ -175,3 +179,16 @@ def test_the_command_line_and_the_server(data, tmp_path):
         "document",
     )
     assert "text 8" in result.stdout, result.stderr
+
+
+def test_the_default_model_embeds_a_text_only_if_it_made_the_rows(data, tmp_path, monkeypatch):
+    # The real model would be downloaded.
+    monkeypatch.setattr(
+        DefaultEmbeddingFunction, "__call__", lambda self, input: [embedded(text) for text in input]
+    )
+    client = chromadb.PersistentClient(tmp_path, QUIET.model_copy())
+    for name, vectors in (("own", None), ("foreign", data.vectors[5:9])):
+        client.create_collection(name).add(list("abcd"), vectors, documents=TEXTS[:4])
+    assert list(ChromaStore(client.get_collection("own")).embed(QUERY)) == embedded(QUERY)
+    with pytest.raises(InputError, match="did not make these rows"):
+        ChromaStore(client.get_collection("foreign")).embed(QUERY)

@@ -144,4 +144,4 @@ def test_another_store_is_refused_and_its_results_can_be_compressed(data, tmp_pa
     scores = [each.metadata["relevance_score"] for each in mixed]
     assert (rows(mixed), scores) == ([*expected[:3], 600, *expected[3:]], sorted(scores, reverse=True))
     with pytest.warns(UserWarning, match="holds none"):
-        assert rows(compressor.compress_documents(documents(LATER[:3], 600), QUERY)) == [600, 601, 602]
+        assert compressor.compress_documents(documents(LATER[:3], 600), QUERY) == documents(LATER[:3], 600)

@@ -103,7 +103,8 @@ def test_it_takes_metadata_filters(built, tmp_path):
         (joined("and", test("row", ">", 595), test("row", "nin", [597])), [596, 598, 599]),
         (joined("and", test("shelf", "==", "x' OR '1'='1")), []),
     ]
-    if not isinstance(built.vector_store, ChromaVectorStore):  # it has neither of these
+    if not isinstance(built.vector_store, ChromaVectorStore):  # it has none of these
+        cases.append((joined("or", test("shelf", "is_empty", None), test("row", "==", 8)), [8]))
         cases.append((joined("not", test("row", ">", 5), test("shelf", "text_match", "'s 2")), [0, 1, 3, 4]))
     for filters, expected in cases:
         retriever = LPMTRetriever.from_vectorstore(built, tmp_path / "index", 10, filters=filters)

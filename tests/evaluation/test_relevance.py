@@ -1,5 +1,8 @@
 """Nothing is dropped, merged or matched to the wrong row without a count, and a meaningless trial is refused."""
 
+import json
+import re
+
 import ir_measures
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score
 
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import InputError, evaluate, reindex, tune
+from lpmt_plugin import InputError, compare, evaluate, reindex, tune
 from tests.support import clusters, cosine_order
 
 DATA = clusters(classes=12, queries=60)
@@ -92,6 +95,7 @@ def test_a_fractional_grade_is_not_rounded(clean):
         ),
         ({"labels": dict(enumerate(DATA.classes, 1)), "queries": None}, "count from 1"),
         ({"labels": dict(enumerate(DATA.classes))}, "queries have no labels"),
+        ({"labels": DATA.classes, "query_labels": dict(enumerate(DATA.query_classes, 1))}, "count from 1"),
         ({"labels": DATA.classes, "query_labels": [1, 2]}, "each of the 60 queries"),
     ],
 )
@@ -122,8 +126,7 @@ def test_labels_that_go_unused_are_counted(tmp_path):
     for note in (
         "name no row: 1.",
         "merged with its first: 1.",
-        "having no label: 50.",
-        "in every ranking: 150.",
+        "in every ranking: 100.",
     ):
         assert note in notes
     assert tune(
@@ -166,3 +169,34 @@ def test_queries_that_are_stored_rows_never_find_themselves(queries):
     result = evaluate(STORE, labels=np.random.default_rng(9).integers(5, size=600), queries=queries)
     assert (result.rows, result.queries) == (540, 60)
     assert all(method.measures["P@1"] < 0.4 for method in result.methods.values())
+
+
+def test_a_question_that_has_the_id_of_its_answer_is_not_that_row():
+    random = np.random.default_rng(0)
+    chunks = np.cumsum(random.normal(size=(300, 16)), axis=0)  # each resembles the next
+    store, questions = ArrayStore(chunks, metric="l2"), chunks + 0.3 * random.normal(size=chunks.shape)
+    measures, notes = measured(store, queries=questions, qrels={row: [row] for row in range(300)})
+    assert (measures["P@1"], notes) == (1, "")
+    for queries, is_shown in ((questions, True), (chunks, False)):
+        page = compare(store, queries=queries, max_queries=5).html
+        cases = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["cases"]
+        assert {case["query"]["id"] in side for case in cases for side in case["sides"]} == {is_shown}
+
+
+def test_labels_on_the_wrong_rows_are_noted_and_a_series_is_keyed_by_its_ids():
+    assert "chance is 50%" in measured(labels=dict(enumerate(DATA.classes[:500], 1)), queries=None)[1]
+    shuffled = pd.Series(DATA.classes).rename_axis("id").sample(frac=1, random_state=0)
+    assert measured(labels=shuffled, queries=None) == measured(labels=DATA.classes, queries=None)
+    notes = measured(
+        labels=DATA.classes, query_labels={**dict(enumerate(DATA.query_classes)), "7": 1, 99: 1}
+    )[1]
+    assert ("name no query: 1." in notes, "are merged: 1." in notes) == (True, True)
+
+
+def test_when_every_row_is_a_query_a_fifth_are_held_out():
+    result = evaluate(STORE, labels=DATA.classes, queries=DATA.vectors, learn=False)
+    assert (result.rows, result.queries, "left out of the sample: 480." in result.notes[0]) == (
+        480,
+        120,
+        True,
+    )

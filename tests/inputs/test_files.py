@@ -127,6 +127,7 @@ def test_qrels_in_memory_and_in_parquet_are_neither_rounded_nor_merged(saved, tm
     ]
     for given in (*forms, saved('{"1": {"5": 0.5, "5": 2}}', "qrels.json")):
         assert as_qrels(given) == expected
+    assert as_qrels({"query_id": "q1", "doc_id": "d7", "score": 0.8, "relevance": 0}) == [("q1", "d7", 0)]
     assert as_qrels({"a": ["x", "y"]}) == [("a", "x", 1), ("a", "y", 1)]
 
 
@@ -154,6 +155,14 @@ def test_qrels_that_cannot_be_read_rightly(saved, content, name, message):
 def test_queries_as_texts_as_ids_and_as_bare_numbers(saved):
     for given in (saved("red shoes\n\nhats, blue\n", "queries.txt"), ["red shoes", "hats, blue"]):
         assert as_query_set(given, 2)[:4] == (["0", "1"], False, None, ["red shoes", "hats, blue"])
+    assert as_query_set(saved("cats\nquestion\nbirds", "queries.txt"), 2).texts == [
+        "cats",
+        "question",
+        "birds",
+    ]
+    indexed = pd.DataFrame({"qid": ["a"], "text": ["hats"], "emb": [[0.5, -2]]}).set_index("qid")
+    ids, _, vectors, *_ = as_query_set(indexed, 2, vector_column="emb")
+    assert (ids, vectors.tolist()) == (["a"], [[0.5, -2]])
     beir = saved('{"_id": "a", "text": "hats", "metadata": {}}', "queries.jsonl")
     for given in (beir, {"a": "hats"}, pd.DataFrame({"qid": ["a"], "query": ["hats"]})):
         assert as_query_set(given, 2)[:4] == (["a"], True, None, ["hats"])

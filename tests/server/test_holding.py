@@ -1,6 +1,7 @@
 """The server under heavy, stalled and abandoned requests, and in several processes."""
 
 import json
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,7 +93,8 @@ def test_overload_is_a_503_health_answers_and_abandoned_work_stops(rows):
 
         assert eventually(is_idle)
         assert api.post("/v1/search", json={"vector": VECTOR}).status_code == 200
-        assert 'route="/v1/search/batch",status="200"' not in api.get("/metrics").text
+        statuses = re.findall(r'route="/v1/search/batch",status="(\d+)"', api.get("/metrics").text)
+        assert set(statuses) == {"499", "503"}
 
 
 def test_a_request_that_takes_too_long_is_stopped(rows):

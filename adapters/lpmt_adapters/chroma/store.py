@@ -55,6 +55,7 @@ class ChromaStore(Store):
             )
         self.collection, self.dimension = collection, check_dimension(len(first[0]))
         described = collection.configuration_json
+        self._may_have_another_model = (described.get("embedding_function") or {}).get("name") == "default"
         self.metric = checked_metric(metric, _METRICS[(described.get("hnsw") or described["spann"])["space"]])
         self.convention, self.options = (
             default_convention(self.metric),
@@ -66,9 +67,23 @@ class ChromaStore(Store):
 
     def embed(self, text: str) -> Any:
         try:
+            if self._may_have_another_model:
+                self._check_the_default_model()
             return self.collection._embed(input=[text], is_query=True)[0]
         except ValueError as error:
             raise InputError(f"Chroma cannot embed the text: {error}") from error
+
+    def _check_the_default_model(self) -> None:
+        """A collection has Chroma's default model unless it was given another, even if its vectors were given too."""
+        row: Any = self.collection.get(limit=1, include=["documents", "embeddings"])
+        made = self.collection._embed(input=row["documents"]) if any(row["documents"]) else np.empty((1, 0))
+        if np.shape(made) != np.shape(row["embeddings"]) or not np.allclose(
+            made, row["embeddings"], atol=0.02
+        ):
+            raise ValueError(
+                "its default embedding function did not make these rows. Give the query as a vector."
+            )
+        self._may_have_another_model = False
 
 
 class _View(StoreView):
@@ -194,7 +209,6 @@ def open_store(address: str, options: StoreOptions) -> Store:
         raise InputError(
             f"Name a Chroma collection with --table. Those that exist: {', '.join(names) or 'none'}."
         )
-    # Without this, the client would embed texts with its own default model, whichever model made the rows.
     with _own_errors():
         collection = client.get_collection(name, embedding_function=None)
     return ChromaStore(collection, options.metric)

@@ -24,7 +24,7 @@ from lpmt_plugin.extension import (
     as_queries,
     check_dimension,
     ids_for,
-    load_npy,
+    read_matrix,
     row_blocks,
     sort_ids,
 )
@@ -237,4 +237,4 @@ def _load(paths: Sequence[Path], metric: str | None) -> Store:
             f"Cannot read {paths[0]} as a FAISS index: {reason:.300}. It may be truncated, be another kind of file, "
             f"or lack a file that it names. If it is an hnswlib file, name it as hnswlib:{paths[0]}."
         ) from error
-    return FaissStore(index, load_npy(paths[1]) if paths[1:] else None, metric=metric)
+    return FaissStore(index, read_matrix(paths[1], "train").vectors if paths[1:] else None, metric=metric)

@@ -19,11 +19,11 @@ def reordered(
     embed: Callable[[list[int]], Sequence[Any]],
     settings: QuerySettings | None,
     top_n: int | None,
-) -> list[tuple[int, float]]:
+) -> Sequence[tuple[int, float | None]]:
     """The positions of the best candidates, with their relevance.
 
     A candidate whose name is not an indexed id is embedded, and recognised by its vector. One that the index lacks
-    keeps its place, and ties with the one before it.
+    keeps its place, and ties with its neighbour. If it lacks them all, none gets a relevance.
     """
     top_n = None if top_n is None else checked_count("top_n", top_n, 1, MAX_K)
     ids = [order.indexed_id(name) for name in names]
@@ -37,10 +37,11 @@ def reordered(
                 stacklevel=3,
             )
     places = np.flatnonzero([id_ is not None for id_ in ids])
-    positions, scores = np.arange(len(ids)), np.zeros(len(ids))
-    if len(places):
-        own, scores[places] = order(query, Rows(as_ids([ids[place] for place in places])), settings)
-        positions[places] = places[own]
+    if len(places) == 0:
+        return [(place, None) for place in range(len(ids))][:top_n]
+    own, ranked = order(query, Rows(as_ids([ids[place] for place in places])), settings)
+    positions, scores = np.arange(len(ids)), np.full(len(ids), ranked[0])
+    positions[places], scores[places] = places[own], ranked
     return list(zip(positions.tolist(), map(relevance, np.maximum.accumulate(scores).tolist()), strict=True))[
         :top_n
     ]

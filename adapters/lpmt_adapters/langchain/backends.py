@@ -1,12 +1,12 @@
 """How each of LangChain's vector stores keeps its documents, and what its filters mean."""
 
-import json
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from langchain_core.documents import Document
 
+from lpmt_adapters.frameworks.chroma import ChromaBackend
 from lpmt_adapters.frameworks.retrieval import Backend, pick_backend
 from lpmt_plugin import Hit, InputError
 from lpmt_plugin.extension import GroupBy
@@ -67,28 +67,14 @@ class _LanceDB(Backend[Document]):
         return Document(cells[self.columns[0]] or "", id=str(hit.id), metadata=cells.get("metadata") or {})
 
 
-class _Chroma(Backend[Document]):
-    columns = ("#document", "#metadata")
-
-    def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
-
-    def open(self) -> Store | None:
-        from lpmt_adapters.chroma import ChromaStore
-
-        return ChromaStore(self._given._collection) if self._given._collection.count() else None
-
+class _Chroma(ChromaBackend[Document]):
     def where(self, store: Store, given: Filters) -> Any:
         from lpmt_adapters.chroma import ChromaFilter
 
         return ChromaFilter(*given)
 
-    def group_by(self, key: str) -> GroupBy:
-        return key
-
-    def result(self, hit: Hit) -> Document:
-        text, metadata = ((hit.columns or {})[name] for name in self.columns)
-        return Document(text or "", id=str(hit.id), metadata=json.loads(metadata))
+    def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> Document:
+        return Document(text or "", id=str(hit.id), metadata=metadata)
 
 
 class _Faiss(Backend[Document]):

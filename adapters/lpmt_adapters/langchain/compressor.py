@@ -53,4 +53,6 @@ class LPMTCompressor(BaseDocumentCompressor):
         best = reordered(
             self._order, self.embeddings.embed_query(query), names, embed, self.settings, self.top_n
         )
-        return [scored(documents[place], relevance) for place, relevance in best]
+        return [
+            documents[place] if score is None else scored(documents[place], score) for place, score in best
+        ]

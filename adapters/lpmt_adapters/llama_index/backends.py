@@ -1,6 +1,5 @@
 """How each of LlamaIndex's vector stores keeps its nodes, and what its filters mean."""
 
-import json
 from collections import defaultdict
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ from llama_index.core.schema import BaseNode, TextNode
 from llama_index.core.vector_stores import MetadataFilters
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
+from lpmt_adapters.frameworks.chroma import ChromaBackend
 from lpmt_adapters.frameworks.retrieval import Backend, pick_backend
 from lpmt_adapters.llama_index.filters import as_predicate, as_sql
 from lpmt_plugin import Hit, InputError
@@ -57,17 +57,7 @@ class _LanceDB(Backend[BaseNode]):
         return _node(hit, cells[self.columns[0]], cells.get("metadata"))
 
 
-class _Chroma(Backend[BaseNode]):
-    columns = ("#document", "#metadata")
-
-    def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
-
-    def open(self) -> Store | None:
-        from lpmt_adapters.chroma import ChromaStore
-
-        return ChromaStore(self._given.client) if self._given.client.count() else None
-
+class _Chroma(ChromaBackend[BaseNode]):
     def where(self, store: Store, given: Any) -> Any:
         from llama_index.vector_stores.chroma.base import _to_chroma_filter
 
@@ -76,12 +66,8 @@ class _Chroma(Backend[BaseNode]):
         except ValueError as error:
             raise InputError(f"Chroma cannot use the filter: {error}") from error
 
-    def group_by(self, key: str) -> GroupBy:
-        return key
-
-    def result(self, hit: Hit) -> BaseNode:
-        text, metadata = ((hit.columns or {})[name] for name in self.columns)
-        return _node(hit, text, json.loads(metadata))
+    def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> BaseNode:
+        return _node(hit, text, metadata)
 
 
 class _Faiss(Backend[BaseNode]):

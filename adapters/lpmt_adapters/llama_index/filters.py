@@ -53,8 +53,9 @@ def as_sql(filters: MetadataFilter | MetadataFilters, store: Store, column_of: C
     if sign == "nin":
         return joined("not", [test("in", values)])
     if sign in ("any", "all"):
-        return joined("or" if sign == "any" else "and", [test("contains", each) for each in values])
-    if sign == "is_empty":
-        return test("is null")
+        tests = [test("contains", each) for each in values]
+        return joined("or", ["false", *tests]) if sign == "any" else joined("and", tests)
     name, text = sql_name(tuple(column.split("."))), lit(str(value)).to_sql()
+    if sign == "is_empty":
+        return joined("or", [test("is null"), f"CAST({name} AS STRING) IN ('', '[]')"])
     return f"contains({name}, {text})" if sign == "text_match" else f"contains(lower({name}), lower({text}))"

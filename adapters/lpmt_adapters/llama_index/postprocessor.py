@@ -64,4 +64,7 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         names = [each.metadata.get(self.id_key) if self.id_key else each.node_id for each in nodes]
         vector = query_vector(query_bundle, self._embed_model)
         best = reordered(self._order, vector, names, embed, self._settings, self.top_n)
-        return [NodeWithScore(node=nodes[place].node, score=score) for place, score in best]
+        return [
+            nodes[place] if score is None else NodeWithScore(node=nodes[place].node, score=score)
+            for place, score in best
+        ]

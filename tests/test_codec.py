@@ -1,11 +1,11 @@
 """The int8 codec, against float arithmetic and against a float32 index."""
 
-import platform
 import re
 
 import numba
 import numpy as np
 import pytest
+from llvmlite.binding import get_host_cpu_features
 from scipy.spatial.distance import cdist
 
 from benchmarks.stores import arrow_rows, lance_table
@@ -13,8 +13,9 @@ from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, Searcher, reindex
 from lpmt_plugin._util.arrays import frozen
+from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.codes import Codec
-from lpmt_plugin.ann.distances import distances_to, integer_product
+from lpmt_plugin.ann.distances import distances_to, integer_product, squared_distance_table
 from tests.support import clusters, same_hits
 
 INT8 = BuildSettings(codec="int8")
@@ -30,14 +31,24 @@ def test_distances_between_codes_are_those_between_the_decoded_vectors(dimension
     np.testing.assert_allclose(distances_to(codes, codes[0]), cdist(decoded[:1], decoded)[0], 1e-4, 1e-4)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instructions")
+@pytest.mark.parametrize("codec", ["float32", "int8"])
+@pytest.mark.parametrize("dimension", [3, 16, 65])
+def test_a_table_of_distances(codec, dimension):
+    vectors = np.random.default_rng(0).standard_normal((9, dimension), np.float32)
+    codec, out = Codec.fit(codec, vectors), np.zeros((10, 10), np.float32)
+    decoded = codec.decode(stored := codec.encode(vectors))
+    squared_distance_table(table(stored), np.arange(9, dtype=np.uint32), 9, 7, out)
+    np.testing.assert_allclose(out[:9, :7], cdist(decoded, decoded[:7], "sqeuclidean"), 1e-4, 1e-4)
+
+
+@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="names AVX2 instructions")
 def test_the_product_of_two_codes_compiles_to_integer_vector_instructions():
     # A kernel that came from the cache cannot be inspected, so this one is compiled anew with the same options.
     options = {name: value for name, value in integer_product.targetoptions.items() if name != "nopython"}
     compiled = numba.njit(**options)(integer_product.py_func)
     values = np.arange(-100, 100, dtype=np.int8)
     assert compiled(values, values) == int(np.square(values, dtype=np.int64).sum())
-    assert re.search(r"pmaddwd|vpdpwssd|vpdpbssd", compiled.inspect_asm(compiled.signatures[0]))
+    assert re.search(r"(pmaddwd|vpdpwssd).*%[yz]mm", compiled.inspect_asm(compiled.signatures[0]))
 
 
 def test_a_row_of_1536_dimensions_takes_at_most_2300_bytes(tmp_path):
@@ -86,15 +97,15 @@ def test_an_exact_copy_comes_before_rows_with_the_same_code(data, labelled, tmp_
 
 
 def test_writes_and_jobs_see_changes_smaller_than_a_step(data, tmp_path, patient_queries):
-    store = LanceDBStore(table := lance_table(tmp_path, data.vectors, shelf=np.arange(600) % 2), metric="l2")
+    store = LanceDBStore(rows := lance_table(tmp_path, data.vectors, shelf=np.arange(600) % 2), metric="l2")
     reindex(store, path := tmp_path / "index", settings=INT8)
     searcher = Searcher(store, path)
     found = searcher.search(data.queries[0], 10, "shelf = 1")
     true = cdist(data.queries[:1], data.vectors[found.ids], "sqeuclidean")[0]
     np.testing.assert_allclose(found.plain_distances, true, rtol=1e-5)  # the store gave these
-    table.add(arrow_rows(data.queries, 600 + np.arange(24), shelf=[0] * 24))
+    rows.add(arrow_rows(data.queries, 600 + np.arange(24), shelf=[0] * 24))
     assert [searcher.search(query).ids[0] for query in data.queries] == list(range(600, 624))
-    table.update("id = 3", {"vector": (data.vectors[3] + 1e-3).tolist()})
+    rows.update("id = 3", {"vector": (data.vectors[3] + 1e-3).tolist()})
     report = reindex(store, path)
     assert (report.added, report.changed, Index.load(path).settings.codec) == (24, 1, "int8")
 

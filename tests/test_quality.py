@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import ilia_folds
+from benchmarks.codec import codec_scores
 from benchmarks.data import NEURAL_SETS, SEVEN_SETS, retrieval_set
 from benchmarks.ilia_search import reuters_scores
 from benchmarks.losses import raw_vectors
@@ -45,6 +46,13 @@ def test_the_neural_sets_when_the_goal_is_an_answer():
     _, gains, _ = means_and_gains(NEURAL_SETS, "answer", 10)
     assert gains["hit@10"] >= 1
     assert gains["nDCG@10"] >= 0.7
+
+
+@pytest.mark.parametrize("name", ["cisi", "cranfield", "orl"])
+def test_int8_keeps_the_quality(name):
+    full, coded, error = codec_scores(name)
+    assert coded >= full - 0.3
+    assert error < 0.005
 
 
 @pytest.mark.parametrize("name", ["squad_sent", "digits"])

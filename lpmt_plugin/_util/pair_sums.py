@@ -30,7 +30,9 @@ class _Sums:
         builder, stored = self._builder, row.type.pointee
         kind, wide = (ir.VectorType(each, count) if count > 1 else each for each in (stored, self.total))
         value = builder.load(builder.bitcast(builder.gep(row, [position]), kind.as_pointer()), align=1)
-        return builder.sext(value, wide) if self._is_integer else value
+        if stored == self.total:
+            return value
+        return builder.sext(value, wide) if self._is_integer else builder.sitofp(value, wide)
 
     def term(self, a: Any, b: Any) -> Any:
         builder = self._builder
@@ -63,11 +65,11 @@ class _Sums:
 
 
 def _pair_sums(typing_context: Any, left: Any, right: Any) -> Any:
-    """For each row a of the tuple ``left``, and then each b of ``right``: Σ a·b for int8, and Σ (a − b)² for float32.
+    """For each row a of the tuple ``left``, and then each b of ``right``: Σ a·b if all are int8, or else Σ (a − b)².
 
-    The rows are contiguous, and have one type and length. There are one, two, four or eight pairs.
+    The rows are contiguous, and have one length. There are one, two, four or eight pairs.
     """
-    is_integer = isinstance(left[0].dtype, types.Integer)
+    is_integer = all(isinstance(row.dtype, types.Integer) for row in (*left, *right))
     result = types.UniTuple(types.int32 if is_integer else types.float32, len(left) * len(right))
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

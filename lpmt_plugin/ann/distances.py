@@ -17,7 +17,7 @@ from lpmt_plugin.ann.codes import scale_of, squared_distance_from, values_of
 @kernel
 def integer_product(a: Array, b: Array) -> np.int32:
     """Σ a·b for int8."""
-    return np.int32(pair_sums((a,), (b,))[0]) if is_integer_array(a) else np.int32(0)
+    return np.int32(pair_sums((a,), (b,))[0])
 
 
 @vector_kernel

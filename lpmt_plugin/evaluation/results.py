@@ -137,7 +137,10 @@ class Evaluation:
             "lpmt": "Use LPMT: run `lpmt reindex`.",
         }
         return "\n".join(
-            [*lines, advice.get(self.best, f"Use {TITLES[self.best]}: run `lpmt reindex --labels`.")]
+            [
+                *lines,
+                advice.get(self.best, f"Use {TITLES[self.best]}: give the same labels to `lpmt reindex`."),
+            ]
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -63,6 +63,11 @@ def test_it_returns_the_stores_documents_in_the_reranked_order(store, data, tmp_
     assert found == [documents(TEXTS)[row] for row in expected.ids]
     assert "relevance_score" not in store.similarity_search(TEXTS[rows(found)[0]], 1)[0].metadata
     assert rows(retriever.invoke(QUERY, settings=QuerySettings(plain_weight=1))) == plain
+    assert retriever.invoke(QUERY, goal="answer") == retriever.invoke(
+        QUERY, settings=QuerySettings(goal="answer")
+    )
+    with pytest.raises(InputError, match="Use filter"):
+        retriever.invoke(QUERY, where={"row": 1})
     assert sorted(row % 3 for row in rows(retriever.invoke(QUERY, group_by="shelf"))) == [0, 1, 2]
 
 

@@ -4,6 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from lpmt_plugin import BusyError, Hit, Index, InputError, QuerySettings, Searcher, reindex
@@ -11,6 +12,14 @@ from lpmt_plugin.extension import ForeignIndexError, GroupBy, NoIndexError, Rein
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
+
+_NOT_PASSED_ON = {
+    "where": "Use filter in LangChain, or filters in LlamaIndex.",
+    "columns": "Every result has its text and all its metadata.",
+    "explain": "Use a Searcher for explanations.",
+    "codec": 'It is a setting of the index: call retriever.reindex(settings={"codec": "int8"}).',
+    "score_threshold": "A score orders one query's results, and is no similarity.",
+}
 
 
 class Backend(ABC, Generic[T]):
@@ -123,10 +132,14 @@ class Retrieval(Generic[T]):
     def search(
         self, query: Any, k: int, given_filter: Any, group_by: str | None, **options: Any
     ) -> list[tuple[T, float]]:
-        """The framework's own results, best first, with their relevance. ``options`` are those of a searcher."""
+        """The framework's own results, best first, with their relevance. ``options`` are a ``goal``, or a searcher's."""
+        if refused := [name for name in options if name in _NOT_PASSED_ON]:
+            raise InputError(f"The retriever takes no {refused[0]!r}. {_NOT_PASSED_ON[refused[0]]}")
         if (searcher := self.searcher()) is None:
             return []
         backend = self._backend
+        if (goal := options.pop("goal", None)) is not None:
+            options["settings"] = replace(options.get("settings") or searcher.index.query_settings, goal=goal)
         hits = self._caught_up(searcher).search(
             query if isinstance(query, str) else backend.query(query),
             k,

@@ -43,7 +43,7 @@ class LPMTRetriever(BaseRetriever):
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
             search_kwargs, options: ``filter`` and ``where_document`` as the store's ``similarity_search`` takes
-                them; ``group_by``, a key of the metadata; and any other option of ``Searcher.search``.
+                them; ``goal``; ``group_by``, a key of the metadata; and the other options of ``Searcher.search``.
         """
         retrieval = Retrieval(backend_for(vectorstore), path, settings, rebuild)
         search_kwargs = {"k": k, **options, **(search_kwargs or {})}

@@ -56,7 +56,7 @@ class LPMTRetriever(BaseRetriever):
             similarity_top_k: LlamaIndex's name for ``k``.
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
-            options: ``group_by``, a key of the metadata; and any other option of ``Searcher.search``.
+            options: ``goal``; ``group_by``, a key of the metadata; and the other options of ``Searcher.search``.
         """
         index = vectorstore if isinstance(vectorstore, VectorStoreIndex) else None
         if index is not None:

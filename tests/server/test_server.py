@@ -14,6 +14,8 @@ from benchmarks.stores import lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, QuerySettings, Searcher, reindex
 from lpmt_plugin.server.running import resolve
+from lpmt_plugin.store import StoreOptions
+from lpmt_plugin.stores.registry import opened
 from tests.server.clients import VECTOR, client_of
 from tests.support import LPMT, run
 
@@ -226,7 +228,8 @@ def test_it_follows_generations_and_outlives_its_store(shop):
 
 def test_every_kind_of_store_is_served_and_stops_cleanly(address, data, tmp_path):
     store, options = address
-    assert run(*LPMT, "reindex", store, "--index", tmp_path / "index", *options).returncode == 0
+    with opened(store, StoreOptions(table=options[1] if options else None)) as rows:
+        reindex(rows, tmp_path / "index")
     with client_of(store, "--index", tmp_path / "index") as api:
         body = {
             "vector": data.vectors[8].tolist(),

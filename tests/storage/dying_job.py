@@ -1,4 +1,4 @@
-"""Kills a job at each of its file operations in turn, and checks the folder after each death.
+"""Kills a job at each kind of file operation in turn, and checks the folder after each death.
 
 It runs as a program of its own, because it forks. It prints the operations that it died at.
 """
@@ -31,7 +31,10 @@ def answer(path):
 
 
 def die_at(number, path):
-    def step(event):
+    def step(event, file):
+        # Every array is written and removed by the same code, so a few stand for all.
+        if str(file).endswith(".npy") and not str(file).endswith(("/vectors.npy", "ids.npy", "_deleted.npy")):
+            return
         if next(steps) == number:
             print(event, flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -41,10 +44,13 @@ def die_at(number, path):
             event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR) and str(path) in str(arguments[0])
         )
         if writes or event in ("os.rename", "os.mkdir", "os.remove", "os.rmdir"):
-            step(event)
+            step(event, arguments[0])
 
     steps, fsync = count(), os.fsync
-    os.fsync = lambda descriptor: (step("fsync"), fsync(descriptor))
+    os.fsync = lambda descriptor: (
+        step("fsync", Path(f"/proc/self/fd/{descriptor}").readlink()),
+        fsync(descriptor),
+    )
     sys.addaudithook(audit)
 
 

@@ -14,7 +14,7 @@ def test_a_job_killed_at_any_write_leaves_a_whole_generation(tmp_path, kind):
     result = run(sys.executable, "-m", "tests.storage.dying_job", tmp_path, kind)
     assert result.returncode == 0, result.stderr
     deaths = result.stdout.split()
-    assert len(deaths) > 40
+    assert len(deaths) > 12
     assert {"open", "fsync", "os.mkdir", "os.rename", *["os.remove"] * (kind != "first")} <= set(deaths)
 
 

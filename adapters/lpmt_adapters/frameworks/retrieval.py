@@ -132,7 +132,7 @@ class Retrieval(Generic[T]):
     def search(
         self, query: Any, k: int, given_filter: Any, group_by: str | None, **options: Any
     ) -> list[tuple[T, float]]:
-        """The framework's own results, best first, with their relevance. ``options`` are a ``goal``, or a searcher's."""
+        """The framework's own results with their relevance, best first. ``options`` are a searcher's, or a goal."""
         if refused := [name for name in options if name in _NOT_PASSED_ON]:
             raise InputError(f"The retriever takes no {refused[0]!r}. {_NOT_PASSED_ON[refused[0]]}")
         if (searcher := self.searcher()) is None:

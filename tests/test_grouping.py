@@ -8,7 +8,8 @@ from lancedb.index import FTS
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
-from lpmt_plugin import Index, InputError, Searcher, reindex, searcher
+from lpmt_plugin import Index, InputError, Searcher, reindex
+from lpmt_plugin.query import answering
 from tests.support import Recorded, clusters, hnsw_index
 
 ROWS = np.arange(600)
@@ -90,7 +91,7 @@ def test_a_store_without_columns_groups_by_a_function():
 
 
 def test_a_page_that_the_limit_cuts_short_says_so(library, monkeypatch):
-    monkeypatch.setattr(searcher, "MAX_GROUPED_ROWS", 100)
+    monkeypatch.setattr(answering, "MAX_GROUPED_ROWS", 100)
     with pytest.warns(UserWarning, match="the best 100 rows"):
         assert len(library.search(QUERY, group_by="shelf")) == 3
 

@@ -105,8 +105,9 @@ def test_links_lead_somewhere_and_ci_runs_the_readmes_commands_in_order():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
             assert (file := page.parent / (target or page.name)).exists(), target
-            assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text_of(file).lower().replace(
-                ",", ""
-            ), anchor
+            headings = re.findall(r"^#+ (.*)", text_of(file).lower(), re.MULTILINE) if anchor else []
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings
+            ]
     commands = re.findall(r"^python3 -m venv .*$", text_of("README.md"), re.MULTILINE)
     assert re.findall(r"^(python3 -m venv .*) \|\| exit$", text_of(".ci/run"), re.MULTILINE) == commands

@@ -124,7 +124,11 @@ def compare(
             "Queries that are stored rows, and are left out of their own results",
         )
     if cards and not any(card.images for card in cards.values()):
-        if not filled:
+        if image_columns:
+            notes.append(
+                "None of the images could be read. A path must be absolute, or start at the current folder."
+            )
+        elif not filled:
             notes.append(
                 "The page shows only ids. Name columns to show, with a row file if the store has none."
             )

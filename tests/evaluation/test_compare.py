@@ -144,6 +144,7 @@ def test_the_command_shows_stored_rows_with_images_and_fits_a_phone(opened, data
 def test_nothing_to_judge_columns_from_a_file_and_mistakes(opened, data, tmp_path):
     same = compare(STORE, max_queries=2, settings=QuerySettings(plain_weight=1))
     assert "40 of 40 queries were unchanged" in opened(same.html).inner_text("#verdict")
+    assert "None of the images" in compare(STORE, image_columns=["text"], max_queries=2).notes[0]
     bare = ArrayStore(data.vectors)
     assert "only ids" in compare(bare, max_queries=2).notes[0]
     (tmp_path / "rows.csv").write_text("\n".join(["ID;Title", *(f"{row};about {row}" for row in range(600))]))

@@ -104,7 +104,8 @@ def test_the_docs_name_every_default_public_name_and_file():
 def test_links_lead_somewhere_and_ci_runs_the_readmes_commands_in_order():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
-            assert (file := page.parent / (target or page.name)).exists(), target
+            file = page.parent / (target or page.name)
+            assert file.exists(), target
             headings = re.findall(r"^#+ (.*)", text_of(file).lower(), re.MULTILINE) if anchor else []
             assert not anchor or anchor in [
                 re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings

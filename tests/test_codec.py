@@ -15,7 +15,7 @@ from lpmt_plugin import BuildSettings, Index, QuerySettings, Searcher, reindex
 from lpmt_plugin._util.arrays import frozen
 from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.codes import Codec
-from lpmt_plugin.ann.distances import distances_to, integer_product, squared_distance_table
+from lpmt_plugin.ann.distances import distances_to, squared_distances
 from tests.support import clusters, same_hits
 
 INT8 = BuildSettings(codec="int8")
@@ -31,23 +31,14 @@ def test_distances_between_codes_are_those_between_the_decoded_vectors(dimension
     np.testing.assert_allclose(distances_to(codes, codes[0]), cdist(decoded[:1], decoded)[0], 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("codec", ["float32", "int8"])
-@pytest.mark.parametrize("dimension", [3, 16, 65])
-def test_a_table_of_distances(codec, dimension):
-    vectors = np.random.default_rng(0).standard_normal((9, dimension), np.float32)
-    codec, out = Codec.fit(codec, vectors), np.zeros((10, 10), np.float32)
-    decoded = codec.decode(stored := codec.encode(vectors))
-    squared_distance_table(table(stored), np.arange(9, dtype=np.uint32), 9, 7, out)
-    np.testing.assert_allclose(out[:9, :7], cdist(decoded, decoded[:7], "sqeuclidean"), 1e-4, 1e-4)
-
-
 @pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="names AVX2 instructions")
 def test_the_product_of_two_codes_compiles_to_integer_vector_instructions():
     # A kernel that came from the cache cannot be inspected, so this one is compiled anew with the same options.
-    options = {name: value for name, value in integer_product.targetoptions.items() if name != "nopython"}
-    compiled = numba.njit(**options)(integer_product.py_func)
-    values = np.arange(-100, 100, dtype=np.int8)
-    assert compiled(values, values) == int(np.square(values, dtype=np.int64).sum())
+    options = {name: value for name, value in squared_distances.targetoptions.items() if name != "nopython"}
+    compiled = numba.njit(**options)(squared_distances.py_func)
+    codes = frozen(Codec(frozen(np.zeros(64, np.float32))).encode(np.eye(4, 64, dtype=np.float32)))
+    compiled(table(codes), np.arange(4, dtype=np.uint32), codes[0], out := np.empty(4, np.float32))
+    np.testing.assert_allclose(out, [0, 2, 2, 2], atol=1e-6)
     assert re.search(r"(pmaddwd|vpdpwssd).*%[yz]mm", compiled.inspect_asm(compiled.signatures[0]))
 
 

@@ -1,5 +1,6 @@
 """Array helpers that every layer shares."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,12 +11,21 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+CACHE_LINE_BYTES = 64
+
 
 def frozen(array: Array) -> Array:
     """A read-only, C-ordered view. Numba then compiles one signature for built and mapped arrays alike."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """``np.empty``, beginning on a cache line. A vector load that straddles two lines takes twice as long."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + CACHE_LINE_BYTES, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 def row_blocks(rows: int, size: int = 2048) -> list[tuple[int, int]]:

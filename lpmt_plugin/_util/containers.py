@@ -3,7 +3,8 @@
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.jit import checked_kernel, kernel
+from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
+from lpmt_plugin._util.lanes import broadcast, load, maximum, minimum, shifted, store
 
 
 @kernel
@@ -84,3 +85,16 @@ def offer(items: Array, keys: Array, count: int, item: int, key: float) -> int:
     if position < len(items):
         items[position], keys[position] = item, key
     return min(count + 1, len(items))
+
+
+@inlined_kernel
+def insert_sorted(keys: Array, key: float) -> None:
+    """Add a key to ascending ones of its type, and drop the largest. They fill a whole number of vectors.
+
+    Place i gets min(old_i, max(old_{i−1}, key)), which needs no branch.
+    """
+    earlier = broadcast(key)
+    for first in range(0, len(keys), len(earlier)):
+        old = load(keys, first)
+        store(keys, first, minimum(maximum(shifted(earlier, old), key), old))
+        earlier = old

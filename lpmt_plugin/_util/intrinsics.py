@@ -25,7 +25,7 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
         address = _address(context, builder, signature, arguments, context.get_data_type(array.dtype))
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _WORD, _WORD, _WORD])
         hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        for_reading, keep_close, is_data = _WORD(0), _WORD(3), _WORD(1)
+        for_reading, keep_close, is_data = _WORD(0), _WORD(2), _WORD(1)
         builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), for_reading, keep_close, is_data])
         return context.get_dummy_value()
 

@@ -4,13 +4,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.arrays import CACHE_LINE_BYTES, Array, frozen
 from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import inlined_kernel, view_kernel
 
 Table: TypeAlias = tuple[Array, Array]
 
-_CACHE_LINE_BYTES = 64
+ROWS_AHEAD = 16
+"""How many rows are on their way from memory while others are measured."""
 
 
 def table(base: Array, delta: Array | None = None) -> Table:
@@ -43,7 +44,7 @@ def row_of(parts: Table, row: int) -> Array:
 def prefetch_row(matrix: Array, row: int) -> None:
     """Start loading a row into the cache. It may begin within a cache line, and so end in one more."""
     width = matrix.shape[1]
-    first, step = np.int64(row) * width, _CACHE_LINE_BYTES if matrix.itemsize == 1 else _CACHE_LINE_BYTES // 4
+    first, step = np.int64(row) * width, CACHE_LINE_BYTES if matrix.itemsize == 1 else CACHE_LINE_BYTES // 4
     for column in range(0, width, step):
         prefetch(matrix, first + column)
     prefetch(matrix, first + width - 1)
@@ -56,3 +57,10 @@ def prefetch_from(parts: Table, row: int) -> None:
     if position >= len(matrix):
         matrix, position = parts[1], position - len(matrix)
     prefetch_row(matrix, position)
+
+
+@inlined_kernel
+def prefetch_first(parts: Table, rows: Array) -> None:
+    """Start loading the first ``ROWS_AHEAD`` of some rows."""
+    for position in range(min(len(rows), ROWS_AHEAD)):
+        prefetch_from(parts, rows[position])

@@ -11,7 +11,9 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.jit import checked_kernel
-from lpmt_plugin._util.tables import prefetch_from, row_of
+from lpmt_plugin._util.tables import prefetch_first, prefetch_from, row_of
+from lpmt_plugin.ann.beam import NOBODY
+from lpmt_plugin.ann.shortlist import Shortlist
 from lpmt_plugin.manifold.diffusion import LEAST_AFFINITY, LEAST_RADIUS, ONE_WAY_AFFINITY
 from lpmt_plugin.manifold.graph import (
     GRAPH_RADIUS,
@@ -133,6 +135,7 @@ def smooth_state(
 def attach(
     graph: LiveGraph,
     settings: StateSettings,
+    shortlist: Shortlist,
     mixture: Mixture,
     work: Transport,
     query: Array,
@@ -149,17 +152,18 @@ def attach(
         graph.points,
         (graph.links, graph.added_links),
         settings.search_breadth,
-        mixture,
-        np.intp(0),
+        shortlist,
+        np.intp(NOBODY),
         seeds,
         target,
     )
-    for node in out.near:
-        prefetch_from(graph.radii, node)
+    linked = out.near[: len(out.link_costs)]
+    for node in out.near[: max(settings.graph_neighbors, settings.smoothing_size - 1)]:
         prefetch_from(graph.neighbors, node)
         prefetch_from(graph.local_mass, node)
-        prefetch_from(graph.state_nodes, node)
-        prefetch_from(graph.state_mass, node)
+    prefetch_first(graph.radii, out.near)
+    prefetch_first(graph.state_nodes, linked)
+    prefetch_first(graph.state_mass, linked)
 
     fill_region_mass(graph, settings, mixture, out)
     count = np.intp(0)
@@ -170,7 +174,6 @@ def attach(
             )
     smooth_state(graph, settings, mixture, count, out)
 
-    linked = out.near[: len(out.link_costs)]
     for j in range(len(linked)):
         out.one_way[j] = out.near_distances[j] > row_of(graph.radii, linked[j])[LINK_RADIUS]
     relaxed_costs(

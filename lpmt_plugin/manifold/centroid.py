@@ -11,9 +11,7 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.jit import inlined_kernel, vector_kernel
 from lpmt_plugin._util.tables import row_of
 from lpmt_plugin.ann.codes import scale_of, values_of
-from lpmt_plugin.ann.distances import squared_distance
-from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.whitening import set_length, whitened
+from lpmt_plugin.manifold.whitening import Points, Whitening, set_length
 
 
 class Centroid(NamedTuple):
@@ -24,33 +22,34 @@ class Centroid(NamedTuple):
 
 
 @vector_kernel
-def _mix(point: Array, kept: np.float32, values: Array, added: np.float32) -> None:
-    for i in range(len(point)):
-        point[i] = kept * point[i] + added * np.float32(values[i])
+def _add_scaled(total: Array, values: Array, factor: np.float32) -> None:
+    for i in range(len(total)):
+        total[i] += factor * np.float32(values[i])
 
 
 @inlined_kernel
-def include(centroid: Centroid, total: float, vector: Array, coordinates: Array, weight: float) -> float:
-    """Add weight·z(vector) to a centroid whose weights sum to ``total``, and return the new sum."""
-    if total == 0:
-        centroid.vector[:], centroid.coordinates[:] = 0, 0
+def include(centroid: Centroid, vector: Array, coordinates: Array, weight: float) -> float:
+    """Add weight·z(vector) to the sums, and return the weight that the vector itself got."""
     weight /= coordinates[-1]
-    share = np.float32(weight / (total + weight))
-    _mix(centroid.vector, np.float32(1) - share, values_of(vector), share * scale_of(vector))
-    _mix(centroid.coordinates, np.float32(1) - share, coordinates, share)
-    return total + weight
+    _add_scaled(centroid.vector, values_of(vector), np.float32(weight * scale_of(vector)))
+    _add_scaled(centroid.coordinates, coordinates, np.float32(weight))
+    return weight
 
 
 @inlined_kernel
-def finish(graph: LiveGraph, centroid: Centroid, total: float) -> float:
-    """Make the centroid ready for ``distance_from``, and return the length of Σ u_j·z(x_j)."""
-    set_length(graph.whitening, centroid.vector, centroid.coordinates)
+def sum_nodes(points: Points, nodes: Array, out: Centroid) -> float:
+    """Begin the sums with the mean z of some nodes, and return the total of their vectors' weights."""
+    out.vector[:], out.coordinates[:], total = 0, 0, 0.0
+    for node in nodes:
+        total += include(out, row_of(points.vectors, node), row_of(points.coordinates, node), 1 / len(nodes))
+    return total
+
+
+@inlined_kernel
+def finish(whitening: Whitening, centroid: Centroid, total: float) -> float:
+    """Turn the sums into x̄, given the total of the weights, and return the length of Σ u_j·z(x_j)."""
+    for sums in (centroid.vector, centroid.coordinates):
+        for i in range(len(sums)):
+            sums[i] *= np.float32(1 / total)
+    set_length(whitening, centroid.vector, centroid.coordinates)
     return total * centroid.coordinates[-1]
-
-
-@inlined_kernel
-def distance_from(graph: LiveGraph, centroid: Centroid, node: int) -> np.float32:
-    """d_w between the centroid and a node."""
-    distance = np.sqrt(squared_distance(centroid.vector, row_of(graph.vectors, node)))
-    coordinates = row_of(graph.whitening_coordinates, node)
-    return whitened(distance, centroid.coordinates, coordinates, graph.whitening.lift)

@@ -14,17 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.arrays import Array, aligned
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, push
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
-from lpmt_plugin._util.tables import prefetch_from, row_of
-from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin._util.lanes import LANES, load, store
+from lpmt_plugin._util.power import power
+from lpmt_plugin._util.tables import prefetch_from
+from lpmt_plugin.ann.distances import squared_distances
 from lpmt_plugin.manifold.attachment import Attachment
-from lpmt_plugin.manifold.centroid import Centroid, distance_from, finish, include
+from lpmt_plugin.manifold.centroid import Centroid, finish, include, sum_nodes
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.match_order import SCALE_RANK, Matches, reference_value
+from lpmt_plugin.manifold.members import Eligible, prefetch_rows
 from lpmt_plugin.manifold.scoring import FRONTIER, QUEUED, SETTLED, Blend, Waiting
 from lpmt_plugin.manifold.walk import Walk, begin, settle_first
+from lpmt_plugin.manifold.whitening import Whitening, whitened_distances
 
 FIRST_NODES, _MOST_AHEAD, _STRIDE = 48, 3.0, 8
 
@@ -33,49 +37,69 @@ RANKED = 3
 
 
 class Expansion(NamedTuple):
-    """One query's q′, and the factors of the three terms of g."""
+    """One query's q′, the factors of the three terms of g, and the nodes that were settled last."""
 
     centroid: Centroid
     factors: Array  # (3,) float32
-    distances: Array  # (FIRST_NODES,) float32, scratch
+    nodes: Array  # (FIRST_NODES,) uint32
+    paths: Array  # (FIRST_NODES,) float32: T
+    expanded: Array  # likewise: d_w(q′, i)
+    squared: Array  # likewise: d(q, i)²
+
+    @staticmethod
+    def for_whitening(whitening: Whitening) -> "Expansion":
+        centroid = Centroid(
+            aligned(whitening.mean.shape, np.float32), aligned((whitening.width,), np.float32)
+        )
+        lists = np.empty(FIRST_NODES, np.uint32), *np.zeros((3, FIRST_NODES), np.float32)
+        return Expansion._make([centroid, np.empty(3, np.float32), *lists])
 
 
 @inlined_kernel
-def _settle(graph: LiveGraph, walk: Walk, waiting: Waiting, hops: Array, wanted: int) -> None:
-    """Settle nodes until there are ``wanted``, or no more. Their vectors arrive from memory meanwhile."""
-    size, settled = waiting.progress[FRONTIER], waiting.progress[SETTLED]
-    while size and settled < wanted:
-        prefetch_from(graph.vectors, item_of(walk.frontier[0]))
-        prefetch_from(graph.whitening_coordinates, item_of(walk.frontier[0]))
-        waiting.entries[settled] = walk.frontier[0]
-        settled += 1
-        size = settle_first(graph, walk, size, hops)
-    waiting.progress[FRONTIER], waiting.progress[SETTLED] = size, settled
+def _settle(
+    graph: LiveGraph, walk: Walk, waiting: Waiting, exponent: float, wanted: int, out: Expansion
+) -> int:
+    """Settle ``wanted`` more nodes, or all that are left, and return how many. Their rows are fetched meanwhile."""
+    size, count = waiting.progress[FRONTIER], 0
+    while size and count < wanted:
+        out.nodes[count], out.paths[count] = item_of(walk.frontier[0]), priority_of(walk.frontier[0])
+        prefetch_from(graph.vectors, out.nodes[count])
+        prefetch_from(graph.whitening_coordinates, out.nodes[count])
+        size, count = settle_first(graph, walk, size, exponent), count + 1
+    for first in range(0, count, LANES):
+        store(out.paths, first, power(load(out.paths, first), 1 / exponent))
+    waiting.progress[FRONTIER] = size
+    return count
 
 
 @inlined_kernel
-def _enqueue(
-    graph: LiveGraph,
-    waiting: Waiting,
-    blend: Blend,
-    factors: Array,
-    query: Array,
-    place: int,
-    expanded: np.float32,
-) -> None:
-    """Work out g for the node that was settled at ``place``, given its distance from q′."""
-    node, path = item_of(waiting.entries[place]), priority_of(waiting.entries[place])
-    distance = np.sqrt(squared_distance(query, row_of(graph.vectors, node)))
-    cost = factors[0] * path ** np.float32(1 / blend.exponent) + factors[1] * expanded + factors[2] * distance
-    if not (cost < np.inf and distance < np.inf):
-        raise IndexError("a stored vector or cost is not a number")
-    waiting.entries[place] = pack(distance, node)
-    waiting.progress[QUEUED] = push(waiting.heap, waiting.progress[QUEUED], pack(cost, place))
+def _measure(graph: LiveGraph, live: Eligible, query: Array, count: int, out: Expansion) -> None:
+    nodes, centroid = out.nodes[:count], out.centroid
+    prefetch_rows(live, nodes)
+    whitened_distances(graph.points, nodes, centroid.vector, centroid.coordinates, out.squared, out.expanded)
+    squared_distances(graph.vectors, nodes, query, out.squared)
+
+
+@inlined_kernel
+def _enqueue(waiting: Waiting, last: Expansion, count: int) -> None:
+    """Work out g for the ``count`` nodes that were settled last."""
+    factors, queued, settled = last.factors, waiting.progress[QUEUED], waiting.progress[SETTLED]
+    if settled + count > len(waiting.entries):
+        raise IndexError("a node was settled twice")
+    for j in range(count):
+        distance = np.sqrt(last.squared[j])
+        cost = factors[0] * last.paths[j] + factors[1] * last.expanded[j] + factors[2] * distance
+        if not (cost < np.inf and distance < np.inf):
+            raise IndexError("a stored vector or cost is not a number")
+        waiting.entries[settled + j] = pack(distance, last.nodes[j])
+        queued = push(waiting.heap, queued, pack(cost, settled + j))
+    waiting.progress[QUEUED], waiting.progress[SETTLED] = queued, settled + count
 
 
 @checked_kernel
 def begin_group_order(
     graph: LiveGraph,
+    live: Eligible,
     attached: Attachment,
     walk: Walk,
     waiting: Waiting,
@@ -85,38 +109,28 @@ def begin_group_order(
     out: Expansion,
 ) -> None:
     """Settle the walk's first nodes, expand the query by them, and queue them."""
-    waiting.progress[FRONTIER] = begin(graph, walk, attached, blend.hops)
-    _settle(graph, walk, waiting, blend.hops, FIRST_NODES)
-    first, centroid = waiting.entries[: waiting.progress[SETTLED]], out.centroid
-    if len(first) == 0:
+    waiting.progress[FRONTIER] = begin(graph, walk, attached, blend.exponent)
+    count = _settle(graph, walk, waiting, blend.exponent, FIRST_NODES, out)
+    if count == 0:
         raise IndexError("a stored vector or cost is not a number")
-    total = include(centroid, 0.0, query, attached.coordinates, float(len(first)))
-    for entry in first:
-        vector, coordinates = (
-            row_of(graph.vectors, item_of(entry)),
-            row_of(graph.whitening_coordinates, item_of(entry)),
-        )
-        total = include(centroid, total, vector, coordinates, 1.0)
-    finish(graph, centroid, total)
-    for place in range(len(first)):
-        out.distances[place] = distance_from(graph, centroid, item_of(first[place]))
+    total = sum_nodes(graph.points, out.nodes[:count], out.centroid)
+    finish(graph.whitening, out.centroid, total + include(out.centroid, query, attached.coordinates, 1.0))
+    _measure(graph, live, query, count, out)
 
-    path = priority_of(first[min(SCALE_RANK, len(first)) - 1]) ** np.float32(1 / blend.exponent)
+    path = out.paths[min(SCALE_RANK, count) - 1]
     plain = attached.seed_distances[min(SCALE_RANK, attached.seed_count[0]) - 1]
     out.factors[0] = blend.walk_weight / max(path, 1e-12)
     out.factors[1] = (
-        blend.walk_weight
-        * blend.expansion_weight
-        / max(reference_value(work, out.distances[: len(first)]), 1e-12)
+        blend.walk_weight * blend.expansion_weight / max(reference_value(work, out.expanded[:count]), 1e-12)
     )
     out.factors[2] = (1 - blend.walk_weight) * (1 + blend.expansion_weight) / max(plain, 1e-12)
-    for place in range(len(first)):
-        _enqueue(graph, waiting, blend, out.factors, query, place, out.distances[place])
+    _enqueue(waiting, out, count)
 
 
 @inlined_kernel
 def next_in_group(
     graph: LiveGraph,
+    live: Eligible,
     walk: Walk,
     waiting: Waiting,
     blend: Blend,
@@ -128,11 +142,9 @@ def next_in_group(
     progress = waiting.progress
     wanted = min(min(max(blend.expansion_weight, 1), _MOST_AHEAD) * (progress[RANKED] + 1), budget)
     if progress[SETTLED] < wanted:
-        first = progress[SETTLED]
-        _settle(graph, walk, waiting, blend.hops, first + _STRIDE)
-        for place in range(first, progress[SETTLED]):
-            expanded = distance_from(graph, expansion.centroid, item_of(waiting.entries[place]))
-            _enqueue(graph, waiting, blend, expansion.factors, query, place, expanded)
+        count = _settle(graph, walk, waiting, blend.exponent, _STRIDE, expansion)
+        _measure(graph, live, query, count, expansion)
+        _enqueue(waiting, expansion, count)
     if progress[QUEUED] == 0:
         return -1
     entry = waiting.entries[item_of(waiting.heap[0])]

@@ -14,7 +14,8 @@ from lpmt_plugin._util.arrays import Array, frozen, row_blocks
 from lpmt_plugin._util.containers import offer
 from lpmt_plugin._util.jit import checked_kernel
 from lpmt_plugin._util.tables import row_of
-from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.ann.beam import NOBODY
+from lpmt_plugin.ann.shortlist import Shortlist
 from lpmt_plugin.manifold.attachment import Attachment, StateSettings, fill_region_mass, smooth_state
 from lpmt_plugin.manifold.diffusion import LEAST_RADIUS
 from lpmt_plugin.manifold.graph import LINK_RADIUS, Graph, Measurements, radius_ranks
@@ -24,7 +25,7 @@ from lpmt_plugin.manifold.live_graph import ANCHORS, DeltaGraph, LiveGraph
 from lpmt_plugin.manifold.states import MASS_STEPS, Mixture, add_local, store_mass
 from lpmt_plugin.manifold.transport import Transport, exact_costs, relaxed_costs
 from lpmt_plugin.manifold.whitened_search import Target, search_whitened
-from lpmt_plugin.manifold.whitening import Whitening, project, whitened
+from lpmt_plugin.manifold.whitening import Whitening, project, whitened_distances
 from lpmt_plugin.settings import BuildSettings
 
 _SWEEPS = 3
@@ -57,10 +58,10 @@ def insert_nodes(
         LiveGraph.of(base, whitening, out),
         np.arange(len(out.vectors)) >= first,
     )
-    mixture = Mixture.for_nodes(graph.nodes)
-    _list_base_neighbors(graph, settings.search_breadth, mixture, out, first, frozen(nearest))
+    shortlist = Shortlist.for_nodes(graph.nodes, out.neighbors.shape[1])
+    _list_base_neighbors(graph, settings.search_breadth, shortlist, out, first, frozen(nearest))
     for start, stop in row_blocks(len(vectors), _TILE):
-        _list_added_neighbors(graph, out, first + start, first + stop, affected)
+        _list_added_neighbors(graph, shortlist, out, first + start, first + stop, affected)
 
     rows, listed = np.flatnonzero(affected), out.neighbors.shape[1]
     out.radii[rows] = out.distances[rows][:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
@@ -70,7 +71,7 @@ def insert_nodes(
         fill_spreads(graph.whitening_coordinates, len(base.vectors), rows, *lists, out.spreads)
     constants = StateSettings.of(settings, measurements)
     work = _Work(
-        mixture,
+        Mixture.for_nodes(graph.nodes),
         Transport.for_states(graph.nodes, settings.state_size),
         Attachment.for_graph(graph, settings),
     )
@@ -81,7 +82,7 @@ def insert_nodes(
 
 @checked_kernel
 def _list_base_neighbors(
-    graph: LiveGraph, breadth: int, seen: Mixture, out: DeltaGraph, first: int, nearest: Array
+    graph: LiveGraph, breadth: int, shortlist: Shortlist, out: DeltaGraph, first: int, nearest: Array
 ) -> None:
     for row in range(first, len(out.vectors)):
         vector, coordinates = graph.vectors[1][row], graph.whitening_coordinates[1][row]
@@ -91,22 +92,30 @@ def _list_base_neighbors(
             graph.points,
             (graph.links, graph.added_links),
             breadth,
-            seen,
-            np.intp(0),
+            shortlist,
+            np.intp(NOBODY),
             nearest[row - first],
             target,
         )
 
 
 @checked_kernel
-def _list_added_neighbors(graph: LiveGraph, out: DeltaGraph, start: int, stop: int, affected: Array) -> None:
+def _list_added_neighbors(
+    graph: LiveGraph, work: Shortlist, out: DeltaGraph, start: int, stop: int, affected: Array
+) -> None:
     """Compare the added nodes ``start:stop`` with every earlier one, and offer each to the other's list."""
     base, listed = len(graph.vectors[0]), out.neighbors.shape[1]
     vectors, coordinates = graph.vectors[1], graph.whitening_coordinates[1]
+    for row in range(start, stop):
+        work.fresh[row - start] = base + row
     for earlier in range(stop):
-        for row in range(max(start, earlier + 1), stop):
-            distance = np.sqrt(squared_distance(vectors[row], vectors[earlier]))
-            distance = whitened(distance, coordinates[row], coordinates[earlier], graph.whitening.lift)
+        first = max(start, earlier + 1)
+        nodes = work.fresh[first - start : stop - start]
+        whitened_distances(
+            graph.points, nodes, vectors[earlier], coordinates[earlier], work.spare, work.distances
+        )
+        for row in range(first, stop):
+            distance = work.distances[row - first]
             if distance < out.distances[row, listed - 1]:
                 offer(out.neighbors[row], out.distances[row], listed, np.uint32(base + earlier), distance)
             if distance < out.distances[earlier, listed - 1]:

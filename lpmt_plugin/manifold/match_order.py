@@ -15,18 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.containers import offer
+from lpmt_plugin._util.arrays import Array, aligned
+from lpmt_plugin._util.containers import insert_sorted
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
 from lpmt_plugin._util.tables import row_of
 from lpmt_plugin.manifold.attachment import Attachment
-from lpmt_plugin.manifold.centroid import Centroid, distance_from, finish, include
+from lpmt_plugin.manifold.centroid import Centroid, finish, sum_nodes
 from lpmt_plugin.manifold.hubness import PLAIN_SPREAD, WHITENED_SPREAD
 from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.members import Eligible, push_rows
+from lpmt_plugin.manifold.members import Eligible, prefetch_rows, push_rows
 from lpmt_plugin.manifold.noise import damped_share
 from lpmt_plugin.manifold.scoring import Blend
-from lpmt_plugin.manifold.whitening import whitened
+from lpmt_plugin.manifold.whitening import whitened_distances
 
 SCALE_RANK = 16
 """Each query's costs are measured against their 16th smallest value."""
@@ -49,8 +49,8 @@ class Matches(NamedTuple):
     distances: Array  # (m,) float32: d
     chances: Array  # (m,) float64: P
     costs: Array  # (3, m) float64, scratch
+    measured: Array  # (3, m) float32, scratch
     smallest: Array  # (SCALE_RANK,) float64, scratch
-    items: Array  # (SCALE_RANK,) int64, scratch
 
     @staticmethod
     def for_seeds(count: int) -> "Matches":
@@ -59,18 +59,18 @@ class Matches(NamedTuple):
             distances=np.empty(count, np.float32),
             chances=np.empty(count),
             costs=np.empty((3, count)),
-            smallest=np.empty(SCALE_RANK),
-            items=np.empty(SCALE_RANK, np.int64),
+            measured=np.empty((3, count), np.float32),
+            smallest=aligned((SCALE_RANK,), np.float64),
         )
 
 
 @inlined_kernel
 def reference_value(work: Matches, values: Array) -> float:
     """x₁₆, or the largest of fewer values. ``work.smallest[0]`` is left as x₁."""
-    count = np.intp(0)
+    work.smallest[:] = np.inf
     for j in range(len(values)):
-        count = offer(work.items, work.smallest, count, j, np.float64(values[j]))
-    return work.smallest[count - 1]
+        insert_sorted(work.smallest, np.float64(values[j]))
+    return work.smallest[min(len(values), SCALE_RANK) - 1]
 
 
 @kernel
@@ -85,6 +85,7 @@ def _normalise(work: Matches, values: Array) -> None:
 def list_matches(live: Eligible, attached: Attachment, spare: Array, out: Matches) -> int:
     """Copy the seeds that have a row, and return how many. The old version of an edited row must take no chance."""
     count = 0
+    prefetch_rows(live, attached.seeds[: attached.seed_count[0]])
     for j in range(attached.seed_count[0]):
         if push_rows(live, np.int64(attached.seeds[j]), np.float32(0), np.intp(1), spare, np.intp(0)):
             out.nodes[count], out.distances[count] = attached.seeds[j], attached.seed_distances[j]
@@ -121,32 +122,33 @@ def count_certain(
 
 @checked_kernel
 def fill_chances(
-    graph: LiveGraph, blend: Blend, centroid: Centroid, own: Array, matches: Matches, start: int, stop: int
+    graph: LiveGraph,
+    blend: Blend,
+    centroid: Centroid,
+    query: Array,
+    own: Array,
+    matches: Matches,
+    start: int,
+    stop: int,
 ) -> None:
     """Set P for the matches ``start:stop``, which are not empty. ``own`` are the query's coordinates."""
-    nodes, chances, total = matches.nodes[start:stop], matches.chances[start:stop], 0.0
+    nodes, chances = matches.nodes[start:stop], matches.chances[start:stop]
     plain, cost, other = (
         matches.costs[0][start:stop],
         matches.costs[1][start:stop],
         matches.costs[2][start:stop],
     )
-    for node in nodes:
-        vector, coordinates = row_of(graph.vectors, node), row_of(graph.whitening_coordinates, node)
-        total = include(centroid, total, vector, coordinates, 1 / len(nodes))
+    whitened, shared, spare = matches.measured[0], matches.measured[1], matches.measured[2]
     # The mean of d_w(i,j)² over j is a constant plus ‖mean z‖ times the squared distance from the centroid.
-    length = finish(graph, centroid, total)
+    length = finish(graph.whitening, centroid, sum_nodes(graph.points, nodes, centroid))
+    whitened_distances(graph.points, nodes, centroid.vector, centroid.coordinates, spare, shared)
+    whitened_distances(graph.points, nodes, query, own, spare, whitened)
     for j in range(len(nodes)):
-        spreads, shared = (
-            row_of(graph.spreads, nodes[j]),
-            length * distance_from(graph, centroid, nodes[j]) ** 2,
-        )
+        spreads = row_of(graph.spreads, nodes[j])
         plain[j] = np.float64(matches.distances[start + j]) ** 2
         cost[j] = plain[j] - _HUB_DISCOUNT * spreads[PLAIN_SPREAD]
-        coordinates = row_of(graph.whitening_coordinates, nodes[j])
-        other[j] = (
-            np.float64(whitened(matches.distances[start + j], own, coordinates, graph.whitening.lift)) ** 2
-        )
-        other[j] -= _HUB_DISCOUNT * spreads[WHITENED_SPREAD] + _SHARED_DISCOUNT * shared
+        other[j] = np.float64(whitened[j]) ** 2 - _HUB_DISCOUNT * spreads[WHITENED_SPREAD]
+        other[j] -= _SHARED_DISCOUNT * length * shared[j] ** 2
     for values in (plain, cost, other):
         _normalise(matches, values)
     for j in range(len(nodes)):

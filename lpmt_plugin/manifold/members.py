@@ -6,6 +6,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.containers import item_of, pack, push
+from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
 
 _NONE = frozen(np.empty(0, np.uint32))
@@ -60,6 +61,14 @@ def may_have_rows(eligible: Eligible, node: int) -> bool:
         return True
     first = _first_listed(eligible.listed, node)
     return first < len(eligible.listed) and eligible.listed[first] >> 32 == node
+
+
+@inlined_kernel
+def prefetch_rows(eligible: Eligible, nodes: Array) -> None:
+    """Start loading what ``push_rows`` will read of the base. The misses for several nodes then overlap."""
+    for node in nodes:
+        if node < len(eligible.node_offsets):
+            prefetch(eligible.node_rows, eligible.node_offsets[node])
 
 
 @checked_kernel

@@ -7,54 +7,28 @@ worked out before any row is released. A match that is not among them counts as 
 still below that of rank 24, it waits for its own rank and its chance is dropped. Certain matches have the score 0.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import drop_first, item_of, offer, pack, priority_of
+from lpmt_plugin._util.converted import Converted
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
 from lpmt_plugin.ann.beam import MISSING
 from lpmt_plugin.manifold.attachment import Attachment
-from lpmt_plugin.manifold.centroid import Centroid
-from lpmt_plugin.manifold.group_order import FIRST_NODES, RANKED, Expansion, begin_group_order, next_in_group
+from lpmt_plugin.manifold.group_order import RANKED, begin_group_order, next_in_group
 from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.match_order import Matches, count_certain, fill_chances, list_matches
+from lpmt_plugin.manifold.match_order import count_certain, fill_chances, list_matches
 from lpmt_plugin.manifold.members import Eligible, push_rows
 from lpmt_plugin.manifold.scoring import UNLIMITED, Blend, Waiting
+from lpmt_plugin.manifold.scratch import MERGED_RANKS, Merge, QueryInputs, Scratch
 from lpmt_plugin.manifold.walk import Walk
 
 GROUP_WEIGHTS = {"answer": 0.0, "balanced": 0.2, "similar": 1.0}
 """γ for each goal."""
 
-_MERGED_RANKS, _HALVING_RANK = 24, 15.0
+_HALVING_RANK = 15.0
 _HEAD, _RELEASED, _TIED, _SCORE = range(4, 8)
 """What the merge keeps in ``Waiting.progress``, after the group order's counts."""
-
-
-class Merge(NamedTuple):
-    """Scratch for one query. The *head* is the nodes that the merge orders; the group order follows it."""
-
-    matches: Matches
-    expansion: Expansion
-    head: Array  # int64 of (distance, node), best first
-    head_scores: Array  # float32
-    placed: Array  # (m,) bool: whether a match is in the head
-    matched: (
-        Array  # (m,) int64: the nodes that owe their place more to the match order than to the walk, or −1
-    )
-
-    @staticmethod
-    def for_graph(graph: LiveGraph, seeds: int) -> "Merge":
-        centroid = Centroid(np.empty_like(graph.whitening.mean), np.empty(graph.whitening.width, np.float32))
-        return Merge(
-            Matches.for_seeds(seeds),
-            Expansion(centroid, np.empty(3, np.float32), np.empty(FIRST_NODES, np.float32)),
-            np.empty(seeds + _MERGED_RANKS, np.int64),
-            np.empty(seeds + _MERGED_RANKS, np.float32),
-            np.empty(seeds, np.bool_),
-            np.full(seeds, -1),
-        )
 
 
 @inlined_kernel
@@ -102,15 +76,17 @@ def _order_head(
     if not blend.guard and blend.group_weight:
         count = certain
     if certain < count:
-        fill_chances(graph, blend, merge.expansion.centroid, attached.coordinates, matches, certain, count)
+        fill_chances(
+            graph, blend, merge.expansion.centroid, query, attached.coordinates, matches, certain, count
+        )
     matches.nodes[count:], merge.placed[:], merge.matched[:] = MISSING, False, -1
     for j in range(certain):
         size = _place_match(merge, j, size, np.float32(0))
 
     if blend.group_weight:
-        begin_group_order(graph, attached, walk, waiting, blend, query, matches, merge.expansion)
-    for rank in range(_MERGED_RANKS if blend.group_weight else 0):
-        entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, UNLIMITED)
+        begin_group_order(graph, live, attached, walk, waiting, blend, query, matches, merge.expansion)
+    for rank in range(MERGED_RANKS if blend.group_weight else 0):
+        entry = next_in_group(graph, live, walk, waiting, blend, query, merge.expansion, UNLIMITED)
         if entry < 0:
             break
         j, merit = _match_of(merge, item_of(entry)), _group_merit(blend, rank)
@@ -121,28 +97,25 @@ def _order_head(
             if matches.chances[j] < merit:
                 merge.matched[j] = -1
     for j in range(certain, count):
-        merit = matches.chances[j] + _group_merit(blend, 2 * _MERGED_RANKS)
-        if not merge.placed[j] and merit > _group_merit(blend, _MERGED_RANKS):
+        merit = matches.chances[j] + _group_merit(blend, 2 * MERGED_RANKS)
+        if not merge.placed[j] and merit > _group_merit(blend, MERGED_RANKS):
             size = _place_match(merge, j, size, _score(blend, merit))
     return int(size)
 
 
 @checked_kernel
 def next_merged_rows(
-    graph: LiveGraph,
-    live: Eligible,
+    inputs: Converted[QueryInputs],
+    scratch: Converted[Scratch],
     eligible: Eligible,
-    attached: Attachment,
-    walk: Walk,
-    waiting: Waiting,
-    merge: Merge,
     blend: Blend,
     query: Array,
     limits: tuple[int, int],
     found: int,
     out: tuple[Array, Array, Array],
 ) -> int:
-    """As ``walk_order.next_rows``. The order is that of all ``live`` rows, and only ``eligible`` ones are returned."""
+    """As ``walk_order.next_rows``. The order is that of all live rows, and only ``eligible`` ones are returned."""
+    (graph, _, _, live), (_, attached, walk, waiting, merge) = inputs.value, scratch.value
     (budget, most), (rows, scores, distances), progress = limits, out, waiting.progress
     if found == 0:
         progress[:] = 0
@@ -158,7 +131,7 @@ def next_merged_rows(
             entry, score = merge.head[progress[_RELEASED]], merge.head_scores[progress[_RELEASED]]
             progress[_RELEASED] += 1
         else:
-            entry = next_in_group(graph, walk, waiting, blend, query, merge.expansion, budget)
+            entry = next_in_group(graph, live, walk, waiting, blend, query, merge.expansion, budget)
             if entry < 0:
                 break
             if priority_of(entry) <= attached.seed_distances[attached.seed_count[0] - 1]:

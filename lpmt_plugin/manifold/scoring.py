@@ -19,7 +19,6 @@ class Blend(NamedTuple):
     walk_weight: float  # 1 − θ; 0 stands for plain order
     distance_weight: float  # θ/d̄
     guard: bool
-    hops: Array  # the table of c^p
     group_weight: float  # γ; 0 leaves the group order out
     expansion_weight: float  # w
     noise_threshold: float

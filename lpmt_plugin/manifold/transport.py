@@ -14,8 +14,9 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import insert_unique
 from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
+from lpmt_plugin._util.lanes import LANES, broadcast, least, load, maximum, minimum, store
 from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
-from lpmt_plugin.ann.distances import squared_distance_table
+from lpmt_plugin.ann.distance_table import new_panel, new_table, squared_distance_table
 from lpmt_plugin.manifold.whitening import Points, whitened_from
 
 RESIDUE = 1e-6
@@ -30,25 +31,20 @@ class Transport(NamedTuple):
 
     slots: Array  # (n,) uint32
     members: Array  # (m,) uint32: the source's nodes, then the others of a group's targets
-    ground: Array  # (m + 1, s + 3) float32: d(member, source node)
+    ground: Array  # float32, by member and source node: their distance
     damped: Array  # likewise, for the coordinates
-    lengths: Array  # (s,) float32: N(source node)
-    surplus: Array  # (s,) float32
-    nearest: Array  # (s,) float32
-    givers: Array  # (s,) uint32
+    panel: Array
+    lengths: Array  # float32, by source node, as are the rest: N
+    surplus: Array
+    nearest: Array  # the distance to the nearest node that takes mass
+    floor: Array  # 0 for a node that gives mass, and infinity for any other
 
     @staticmethod
     def for_states(total: int, size: int) -> "Transport":
         most = (_GROUP + 1) * size
-        return Transport(
-            np.empty(total, np.uint32),
-            np.empty(most, np.uint32),
-            np.empty((most + 1, size + 3), np.float32),
-            np.empty((most + 1, size + 3), np.float32),
-            np.empty(size, np.float32),
-            np.empty(size, np.float32),
-            np.empty(size, np.float32),
-            np.empty(size, np.uint32),
+        tables = new_table(most, size), new_table(most, size), new_panel()
+        return Transport._make(
+            [np.empty(total, np.uint32), np.empty(most, np.uint32), *tables, *new_table(1, size)]
         )
 
 
@@ -66,13 +62,13 @@ def _insert_state(points: Points, work: Transport, count: int, nodes: Array, mas
 @kernel
 def _fill_ground(points: Points, work: Transport, count: int, sources: int) -> None:
     """Set ``work.ground`` for the first ``count`` members, of which the first ``sources`` are the source's."""
-    squared_distance_table(points.vectors, work.members, count, sources, work.ground)
+    squared_distance_table(points.vectors, work.members[:count], sources, work.panel, work.ground)
     if points.lift == 0:
         for member in range(count):
             for source in range(sources):
                 work.ground[member, source] = np.sqrt(work.ground[member, source])
         return
-    squared_distance_table(points.coordinates, work.members, count, sources, work.damped)
+    squared_distance_table(points.coordinates, work.members[:count], sources, work.panel, work.damped)
     for source in range(sources):
         work.lengths[source] = row_of(points.coordinates, work.members[source])[-1]
     for member in range(count):
@@ -104,30 +100,26 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
     for position in range(len(nodes)):
         if mass[position] > 0 and work.slots[nodes[position]] < sources:
             work.surplus[work.slots[nodes[position]]] -= unit * mass[position]
-    givers = 0
-    for slot in range(sources):
-        work.givers[givers], work.nearest[givers] = slot, np.inf
-        givers += work.surplus[slot] > RESIDUE
-    inflow, takers = 0.0, 0
+    for slot in range(len(work.floor)):
+        work.floor[slot] = 0 if (slot < sources) & (work.surplus[slot] > RESIDUE) else np.inf
+        work.nearest[slot] = np.inf
+    inflow = outflow = 0.0
     for position in range(len(nodes)):
         if not mass[position] > 0:
             continue
         slot = work.slots[nodes[position]]
         deficit = -work.surplus[slot] if slot < sources else unit * mass[position]
         if deficit > RESIDUE:
-            closest = np.float32(np.inf)
-            for giver in range(givers):
-                distance = work.ground[slot, work.givers[giver]]
-                closest = min(closest, distance)
-                work.nearest[giver] = min(work.nearest[giver], distance)
-            inflow += deficit * closest
-            takers += 1
-    if givers == 0 or takers == 0:
-        return 0.0
-    outflow = 0.0
-    for giver in range(givers):
-        outflow += work.surplus[work.givers[giver]] * work.nearest[giver]
-    return max(inflow, outflow)
+            closest = broadcast(np.float32(np.inf))
+            for first in range(0, sources, LANES):
+                distances = maximum(load(work.ground[slot], first), load(work.floor, first))
+                store(work.nearest, first, minimum(distances, load(work.nearest, first)))
+                closest = minimum(distances, closest)
+            inflow += deficit * least(closest)
+    for slot in range(sources):
+        outflow += work.surplus[slot] * work.nearest[slot] if work.floor[slot] == 0 else 0.0
+    # A side with no node to send its mass to has only rounding left.
+    return max(inflow, outflow) if max(inflow, outflow) < np.inf else 0.0
 
 
 @checked_kernel

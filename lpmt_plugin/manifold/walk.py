@@ -5,26 +5,24 @@
 With p = 1 this is the minimum transition cost of Luo et al. (2025).
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, frozen
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, rise
 from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import inlined_kernel, kernel
+from lpmt_plugin._util.lanes import LANES, first_lane, gather, load, maximum, minimum
+from lpmt_plugin._util.power import power
 from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.live_graph import LiveGraph
 
 FROM_QUERY = 2**32 - 1
 """The parent of a node that the query links to directly."""
 
-# c^p is read from a table, since ``pow`` would be most of the walk's time. A float's leading bits pick the entry:
-# 512 for each doubling of c from 2⁻²⁰ to 2¹⁴, between which interpolation is right to 3 parts in 10⁵.
-_FRACTION_BITS = 14
-_LOWEST, _HIGHEST = (int(np.float32(2.0**power).view(np.int32)) for power in (-20, 14))
-_LEAST_HOP = 1e-30
+_LEAST_HOP, _HIGHEST_COST = 1e-30, 2.0**14
+"""These keep Σ c^p positive and finite for every allowed p."""
 
 
 class Walk(NamedTuple):
@@ -47,26 +45,6 @@ class Walk(NamedTuple):
         )
 
 
-@lru_cache(maxsize=32)
-def hop_table(exponent: float) -> Array:
-    """c^p at the costs that ``hop`` interpolates between."""
-    costs = np.arange(_LOWEST, _HIGHEST + 2**_FRACTION_BITS + 1, 2**_FRACTION_BITS, dtype=np.int32).view(
-        np.float32
-    )
-    table = (costs.astype(np.float64) ** exponent).clip(_LEAST_HOP).astype(np.float32)
-    table[0] = _LEAST_HOP
-    return frozen(table)
-
-
-@kernel
-def hop(table: Array, cost: np.float32) -> np.float32:
-    """c^p. Any bits at all give a place within the table."""
-    bits = min(max(int(np.float32(cost).view(np.int32)), _LOWEST), _HIGHEST) - _LOWEST
-    place, fraction = np.uintp(bits >> _FRACTION_BITS), np.float32(bits & (2**_FRACTION_BITS - 1))
-    below = table[place]
-    return below + (table[place + np.uintp(1)] - below) * fraction * np.float32(2.0**-_FRACTION_BITS)
-
-
 @inlined_kernel
 def _relax(
     walk: Walk,
@@ -75,37 +53,35 @@ def _relax(
     base: np.float32,
     targets: Array,
     costs: Array,
-    hops: Array,
+    exponent: float,
     offsets: Array,
 ) -> int:
-    """Follow some links. Those that improve a path are listed first, so that the test needs no branch.
-
-    ``offsets`` are the base's, and are only fetched ahead.
-    """
+    """Follow some links, 16 at a time. ``offsets`` are the base's, and are only fetched ahead."""
     path, frontier, touched = walk.path, walk.frontier, walk.touched_count[0]
     if size + len(targets) > len(frontier):
         raise IndexError("a node has more links than the graph")
-    improved = size
-    for link in range(len(targets)):
-        target, total = targets[link], base + hop(hops, costs[link])
-        if target >= len(path):
+    for first in range(0, len(targets), LANES):
+        count = min(len(targets) - first, LANES)
+        nodes, own = load(targets, first, count), load(costs, first, count)
+        if nodes > len(path) - 1:
             raise IndexError("a link leads outside the graph")
-        frontier[np.uintp(improved)] = pack(total, target)
-        improved += (total < path[target]) & (costs[link] < np.inf)
-    for position in range(size, improved):
-        key = frontier[np.uintp(position)]
-        node = np.uintp(item_of(key))
-        walk.touched[np.uintp(touched)] = node
-        touched += path[node] == np.inf
-        path[node], walk.parent[node] = priority_of(key), parent
-        prefetch(offsets, node)
-        rise(frontier, position, key)
+        totals = base + maximum(power(minimum(maximum(own, 0), _HIGHEST_COST), exponent), _LEAST_HOP)
+        improved = (totals < gather(path, nodes)) & (own < np.inf) & ((1 << count) - 1)
+        while improved:
+            lane, improved = first_lane(improved), improved & (improved - 1)
+            node, total = targets[np.uintp(first + lane)], totals[lane]
+            walk.touched[np.uintp(touched)] = node
+            touched += path[node] == np.inf
+            path[node], walk.parent[node] = total, parent
+            prefetch(offsets, node)
+            rise(frontier, size, pack(total, node))
+            size += 1
     walk.touched_count[0] = touched
-    return improved
+    return size
 
 
 @kernel
-def begin(graph: LiveGraph, walk: Walk, query: Attachment, hops: Array) -> int:
+def begin(graph: LiveGraph, walk: Walk, query: Attachment, exponent: float) -> int:
     """Forget the last walk and follow the query's links. Returns the size of the frontier."""
     for node in walk.touched[: walk.touched_count[0]]:
         walk.path[node] = np.inf
@@ -117,13 +93,13 @@ def begin(graph: LiveGraph, walk: Walk, query: Attachment, hops: Array) -> int:
         np.float32(0),
         query.near[: len(query.link_costs)],
         query.link_costs,
-        hops,
+        exponent,
         graph.links.offsets,
     )
 
 
 @inlined_kernel
-def settle_first(graph: LiveGraph, walk: Walk, size: int, hops: Array) -> int:
+def settle_first(graph: LiveGraph, walk: Walk, size: int, exponent: float) -> int:
     """Follow the links of the frontier's first node. Afterwards the first entry, if any, is not outdated."""
     frontier, (offsets, targets, costs), added = walk.frontier, graph.links, graph.added_links
     node, base = np.uintp(item_of(frontier[0])), priority_of(frontier[0])
@@ -139,11 +115,11 @@ def settle_first(graph: LiveGraph, walk: Walk, size: int, hops: Array) -> int:
     following = node + np.uintp(1)
     if following < len(offsets):
         first, last = offsets[node], offsets[following]
-        size = _relax(walk, size, node, base, targets[first:last], costs[first:last], hops, offsets)
+        size = _relax(walk, size, node, base, targets[first:last], costs[first:last], exponent, offsets)
     if following < len(added.offsets):
         first, last = added.offsets[node], added.offsets[following]
         size = _relax(
-            walk, size, node, base, added.targets[first:last], added.costs[first:last], hops, offsets
+            walk, size, node, base, added.targets[first:last], added.costs[first:last], exponent, offsets
         )
     while size and priority_of(frontier[0]) > walk.path[np.uintp(item_of(frontier[0]))]:
         size = drop_first(frontier, size)

@@ -11,15 +11,15 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, push
+from lpmt_plugin._util.converted import Converted
 from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
 from lpmt_plugin._util.tables import prefetch_from, row_of
 from lpmt_plugin.ann.distances import squared_distance
-from lpmt_plugin.manifold.attachment import Attachment
-from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.members import Eligible, may_have_rows, push_rows
-from lpmt_plugin.manifold.scoring import Blend, Waiting
-from lpmt_plugin.manifold.walk import Walk, begin, settle_first
+from lpmt_plugin.manifold.scoring import Blend
+from lpmt_plugin.manifold.scratch import QueryInputs, Scratch
+from lpmt_plugin.manifold.walk import begin, settle_first
 
 _STRIDE = 8
 
@@ -42,11 +42,9 @@ def _counted_distance(seeds: Array, seed_distances: Array, node: int, distance: 
 
 @checked_kernel
 def next_rows(
-    graph: LiveGraph,
+    inputs: Converted[QueryInputs],
+    scratch: Converted[Scratch],
     eligible: Eligible,
-    attached: Attachment,
-    walk: Walk,
-    waiting: Waiting,
     blend: Blend,
     query: Array,
     limits: tuple[int, int],
@@ -58,13 +56,14 @@ def next_rows(
     With ``found`` = 0 the walk begins, and otherwise it goes on from the last call. Equal scores go by distance and
     then by row. ``limits`` are the most nodes to settle and the most rows that will ever be asked for.
     """
+    graph, (_, attached, walk, waiting, _) = inputs.value.graph, scratch.value
     (budget, most), (rows, scores, distances), progress = limits, out, waiting.progress
     seeds, seed_distances = attached.seeds, attached.seed_distances
     factor = 1.0
     if blend.guard and len(seeds) > 1:
         factor = 0.0 if seed_distances[0] == 0 else (np.float64(seed_distances[0]) / seed_distances[1]) ** 2
     if found == 0:
-        progress[0] = begin(graph, walk, attached, blend.hops)
+        progress[0] = begin(graph, walk, attached, blend.exponent)
         progress[1] = progress[2] = progress[3] = progress[4] = progress[5] = 0
     size, queued, settled = progress[0], progress[1], progress[2]
     open_seed, tied, lowest = progress[3], progress[4], progress[5]
@@ -99,7 +98,7 @@ def next_rows(
             prefetch(eligible.node_offsets, node)
             waiting.entries[settled] = walk.frontier[0]
             settled += 1
-            size = settle_first(graph, walk, size, blend.hops)
+            size = settle_first(graph, walk, size, blend.exponent)
         for place in range(first, settled):
             node, path = item_of(waiting.entries[place]), priority_of(waiting.entries[place])
             if not may_have_rows(eligible, node):

@@ -10,19 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, fill, frozen, join_each, row_blocks
-from lpmt_plugin._util.containers import insert_unique, offer
+from lpmt_plugin._util.containers import priority_of
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.intrinsics import prefetch
-from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
-from lpmt_plugin._util.tables import prefetch_from, row_of, table
-from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin._util.jit import kernel
+from lpmt_plugin._util.tables import prefetch_first, table
+from lpmt_plugin.ann.beam import NOBODY
 from lpmt_plugin.ann.neighbors import Neighbors
+from lpmt_plugin.ann.shortlist import (
+    Shortlist,
+    add_unseen,
+    admit,
+    first_unexpanded,
+    node_at,
+    restart,
+    set_expanded,
+)
 from lpmt_plugin.manifold.diffusion import list_matrix
 from lpmt_plugin.manifold.links import NO_LINKS, Links
-from lpmt_plugin.manifold.states import Mixture
-from lpmt_plugin.manifold.whitening import Points, Whitening, project, whitened
+from lpmt_plugin.manifold.whitening import Points, Whitening, project, whitened_distances
 
-_AHEAD, _LINKED_NEIGHBORS = 4, 10
+_LINKED_NEIGHBORS = 10
 
 
 class Target(NamedTuple):
@@ -34,66 +42,47 @@ class Target(NamedTuple):
     distances: Array  # float32: d_w
 
 
-@inlined_kernel
-def _prefetch_node(points: Points, node: int) -> None:
-    prefetch_from(points.vectors, node)
-    prefetch_from(points.coordinates, node)
-
-
-@checked_kernel
-def _measure(
-    points: Points, seen: Mixture, count: int, nodes: Array, target: Target, listed: int
-) -> tuple[int, int]:
-    """Offer those of ``nodes`` that are not among the ``count`` seen. Returns that count, and the list's length."""
-    first = count
-    for node in nodes:
-        if insert_unique(seen.slots, seen.members, count, node) == count:
-            seen.mass[count] = 0
-            count += 1
-    for slot in range(first, min(first + _AHEAD, count)):
-        _prefetch_node(points, seen.members[slot])
-    for slot in range(first, count):
-        if slot + _AHEAD < count:
-            _prefetch_node(points, seen.members[slot + _AHEAD])
-        node = seen.members[slot]
-        distance = np.sqrt(squared_distance(target.vector, row_of(points.vectors, node)))
-        distance = whitened(distance, target.coordinates, row_of(points.coordinates, node), points.lift)
-        listed = offer(target.nodes, target.distances, listed, node, distance)
-    return count, listed
-
-
-@checked_kernel
+@kernel
 def search_whitened(
     points: Points,
     graphs: tuple[Links, Links],
     breadth: int,
-    seen: Mixture,
-    count: int,
+    shortlist: Shortlist,
+    avoided: int,
     starts: Array,
     target: Target,
 ) -> None:
-    """Fill the target's list from enough ``starts``. The first ``count`` nodes of ``seen`` are left out.
-
-    ``seen.mass`` records whose links have been followed.
-    """
+    """Fill the target's list from enough ``starts``. The node ``avoided``, unless it is ``NOBODY``, is left out."""
+    width, count, base = len(target.nodes), np.intp(0), graphs[0]
+    restart(shortlist, width)
+    if avoided != NOBODY:
+        add_unseen(shortlist, count, avoided)
     for node in starts:
-        prefetch(graphs[0].offsets, node)
-    count, listed = _measure(points, seen, count, starts, target, np.intp(0))
-    position = 0
-    while position < min(breadth, listed):
-        node = target.nodes[position]
-        if seen.mass[seen.slots[node]]:
-            position += 1
-            continue
-        seen.mass[seen.slots[node]], position = 1, 0
-        # The lists that are likely to be read next arrive from memory meanwhile.
-        for other in target.nodes[: min(breadth, listed)]:
-            if not seen.mass[seen.slots[other]] and other < len(graphs[0].offsets):
-                prefetch(graphs[0].targets, graphs[0].offsets[other])
+        count = add_unseen(shortlist, count, node)
+    while True:
+        fresh = shortlist.fresh[:count]
+        for node in fresh:
+            prefetch(base.offsets, node)
+        prefetch_first(points.vectors, fresh)
+        prefetch_first(points.coordinates, fresh)
+        whitened_distances(
+            points, fresh, target.vector, target.coordinates, shortlist.spare, shortlist.distances
+        )
+        admit(shortlist, width, count, base.offsets, base.targets)
+        place, count = first_unexpanded(shortlist, min(breadth, width)), np.intp(0)
+        if place >= min(breadth, width):
+            break
+        nearest = node_at(shortlist, place)
+        set_expanded(shortlist, place, True)
         for links in graphs:
-            if node + 1 < len(links.offsets):
-                linked = links.targets[links.offsets[node] : links.offsets[node + 1]]
-                count, listed = _measure(points, seen, count, linked, target, listed)
+            if nearest + 1 < len(links.offsets):
+                for node in links.targets[links.offsets[nearest] : links.offsets[nearest + 1]]:
+                    count = add_unseen(shortlist, count, node)
+    for place in range(width):
+        target.nodes[place], target.distances[place] = (
+            node_at(shortlist, place),
+            priority_of(shortlist.keys[place]),
+        )
 
 
 def whiten(
@@ -149,7 +138,13 @@ def _search_block(
     out = Neighbors(np.empty((stop - start, count), np.uint32), np.empty((stop - start, count), np.float32))
     points = Points(table(vectors), table(coordinates), lift)
     _search_rows(
-        start, points, frozen(nodes), (links, NO_LINKS), breadth, Mixture.for_nodes(len(vectors)), out
+        start,
+        points,
+        frozen(nodes),
+        (links, NO_LINKS),
+        breadth,
+        Shortlist.for_nodes(len(vectors), count),
+        out,
     )
     return out
 
@@ -161,7 +156,7 @@ def _search_rows(
     nodes: Array,
     graphs: tuple[Links, Links],
     breadth: int,
-    seen: Mixture,
+    shortlist: Shortlist,
     out: Neighbors,
 ) -> None:
     for place in range(len(out.nodes)):
@@ -169,5 +164,4 @@ def _search_rows(
         target = Target(
             points.vectors[0][row], points.coordinates[0][row], out.nodes[place], out.distances[place]
         )
-        seen.slots[row], seen.members[0] = 0, row
-        search_whitened(points, graphs, breadth, seen, np.intp(1), nodes[row], target)
+        search_whitened(points, graphs, breadth, shortlist, row, nodes[row], target)

@@ -18,9 +18,9 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.jit import inlined_kernel, kernel, vector_kernel
-from lpmt_plugin._util.tables import Table
+from lpmt_plugin._util.tables import Table, row_of
 from lpmt_plugin.ann.codes import scale_of, values_of
-from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.ann.distances import squared_distance, squared_distances
 
 _LEAST_KEPT = 0.005
 
@@ -101,8 +101,14 @@ def whitened_from(squared: np.float32, damped: np.float32, lengths: np.float32) 
 
 
 @kernel
-def whitened(distance: np.float32, a: Array, b: Array, lift: float) -> np.float32:
-    """d_w from d and both ends' coordinates."""
-    return whitened_from(
-        distance * distance, squared_distance(a, b), a[-1] * b[-1] if lift > 0 else np.float32(1)
-    )
+def whitened_distances(
+    points: Points, nodes: Array, vector: Array, coordinates: Array, spare: Array, out: Array
+) -> None:
+    """Set ``out[j]`` to d_w between node ``nodes[j]`` and a vector with the given coordinates."""
+    squared_distances(points.vectors, nodes, vector, out)
+    squared_distances(points.coordinates, nodes, coordinates, spare)
+    for j in range(len(nodes)):
+        lengths = (
+            coordinates[-1] * row_of(points.coordinates, nodes[j])[-1] if points.lift > 0 else np.float32(1)
+        )
+        out[j] = whitened_from(out[j], spare[j], lengths)

@@ -70,7 +70,7 @@ class Contents:
         """An index with no rows is still an index."""
         return True
 
-    @property
+    @cached_property
     def numbered_rows(self) -> int:
         """The number of rows, deleted ones included."""
         return len(self.collection) + len(self.delta.ids)

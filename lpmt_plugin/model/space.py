@@ -1,12 +1,13 @@
 """Maps a user's vectors to float32 vectors whose Euclidean distance gives the metric's order."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin._util.jit import kernel
+from lpmt_plugin._util.jit import kernel, undispatched
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.store import Convention, Metric, Rows
 
@@ -96,19 +97,33 @@ class Space:
 
     def plain_distances(self, distances: Array) -> Array:
         """Distances between prepared rows, as the store would report them."""
-        values = distances.astype(np.float64)
-        if self.convention == "euclidean":
-            return values * self.scale
-        values *= values
-        values *= self.scale**2 if self.convention == "squared" else 0.5
+        out = np.empty(len(distances))
+        _report(np.ascontiguousarray(distances, np.float32), *self._reported_form, out)
+        return out
+
+    @cached_property
+    def _reported_form(self) -> tuple[bool, float, float]:
+        """Whether the store squares a distance, and then the factor and the offset that it applies."""
+        if self.convention in ("euclidean", "squared"):
+            squared = self.convention == "squared"
+            return squared, float(self.scale) ** (1 + squared), 0.0
         if self.convention == "dot":
-            return 1 - values
-        return values - 1 if self.convention == "negative_dot" else values
+            return True, -0.5, 1.0
+        return True, 0.5, -1.0 if self.convention == "negative_dot" else 0.0
 
     def describe(self) -> dict[str, Any]:
         return {"metric": self.metric, "convention": self.convention, "scale": self.scale}
 
 
+@undispatched
+@kernel
+def _report(distances: Array, squared: bool, factor: float, offset: float, out: Array) -> None:
+    for i in range(len(out)):
+        distance = np.float64(distances[i])
+        out[i] = (distance * distance if squared else distance) * factor + offset
+
+
+@undispatched
 @kernel
 def _prepare(
     rows: Array, centre: Array, scale: float, normalise: bool, must_be_unit: bool, out: Array, verdicts: Array

@@ -132,7 +132,7 @@ class LiveIndex:
             except _StoppedError:
                 return
             walker = walker if updated is contents else Walker(updated, walker)
-            updated.eligible  # noqa: B018 - worked out here, so that no query pays for it
+            walker.inputs  # noqa: B018 - worked out here, so that no query pays for it
             self.snapshot = Snapshot(walker, view.version)
 
     def _give_up(self) -> None:

@@ -10,10 +10,11 @@ from lpmt_plugin.hits import Explanation, Hop
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.members import rows_of_nodes
 from lpmt_plugin.manifold.scoring import SETTLED
+from lpmt_plugin.manifold.scratch import Scratch
 from lpmt_plugin.manifold.walk import FROM_QUERY
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.verification import MOST_CALLS, PASSES, UNKNOWN, Verifier, source_distances
-from lpmt_plugin.query.walker import Query, Scratch
+from lpmt_plugin.query.walker import Query
 
 Chain: TypeAlias = list[tuple[int, float]]
 """The node and the cost of each hop."""

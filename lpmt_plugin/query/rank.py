@@ -110,9 +110,10 @@ def rank(
         nodes = np.full(len(rows), -1)
         nodes[walked] = contents.nodes_of(rows[walked])
         chains = [
-            chain_to(walker.graph, scratch, node) if scratch and node >= 0 else [] for node in nodes.tolist()
+            chain_to(walker.graph, scratch.value, node) if scratch and node >= 0 else []
+            for node in nodes.tolist()
         ]
-        matched = walked & np.isin(nodes, scratch.merge.matched if scratch else ())
+        matched = walked & np.isin(nodes, scratch.value.merge.matched if scratch else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
         ranks = np.column_stack([1 + (np.arange(len(ids)) if page is None else page), plain_ranks])
         hits.explanations = explanations(contents, query, ids, chains, matched.tolist(), ranks, verifier)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, smallest
+from lpmt_plugin._util.converted import Converted
 from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.manifold.members import Eligible, rows_of_nodes
 from lpmt_plugin.manifold.scoring import UNLIMITED, Blend
-from lpmt_plugin.query.walker import Scratch, Walker
+from lpmt_plugin.manifold.scratch import Scratch
+from lpmt_plugin.query.walker import Walker
 
 _FIRST_TIER, _WIDEST_BEAM = 32, 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""
@@ -54,7 +56,7 @@ class Stream:
     def __init__(
         self,
         walker: Walker,
-        scratch: Scratch | None,
+        scratch: Converted[Scratch] | None,
         query: Array,
         blend: Blend,
         eligible: Eligible,

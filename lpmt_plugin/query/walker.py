@@ -1,22 +1,22 @@
 """Drives the query kernels over one snapshot of an index, and owns their scratch memory."""
 
+from functools import cached_property
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.converted import Converted
 from lpmt_plugin._util.jit import undispatched
-from lpmt_plugin.ann.beam import BeamScratch
 from lpmt_plugin.errors import altered_array
-from lpmt_plugin.manifold.attachment import Attachment, StateSettings
+from lpmt_plugin.manifold.attachment import StateSettings
 from lpmt_plugin.manifold.links import link_costs
 from lpmt_plugin.manifold.members import Eligible
-from lpmt_plugin.manifold.merged_order import GROUP_WEIGHTS, Merge, next_merged_rows
-from lpmt_plugin.manifold.placement import Workspace, place_query
-from lpmt_plugin.manifold.scoring import Blend, Waiting
-from lpmt_plugin.manifold.states import Mixture
-from lpmt_plugin.manifold.transport import Transport, exact_costs
-from lpmt_plugin.manifold.walk import Walk, hop_table
+from lpmt_plugin.manifold.merged_order import GROUP_WEIGHTS, next_merged_rows
+from lpmt_plugin.manifold.placement import place_query
+from lpmt_plugin.manifold.scoring import Blend
+from lpmt_plugin.manifold.scratch import QueryInputs, Scratch
+from lpmt_plugin.manifold.transport import exact_costs
 from lpmt_plugin.manifold.walk_order import next_rows
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.settings import CodecName, QuerySettings, check_together
@@ -44,16 +44,6 @@ class Query(NamedTuple):
     indexed: Array
 
 
-class Scratch(NamedTuple):
-    """All that one thread needs to answer a query."""
-
-    workspace: Workspace
-    attachment: Attachment
-    walk: Walk
-    waiting: Waiting
-    merge: Merge
-
-
 class Walker:
     """It is safe to share between threads: each query borrows scratch, and there is as much as was ever in use at once.
 
@@ -65,26 +55,35 @@ class Walker:
         self.contents, self.graph = contents, contents.live_graph
         self.state_settings = StateSettings.of(contents.settings, contents.measurements)
         self.lossy = contents.collection.codec.lossy
-        self._place_query, self._next_rows, self._next_merged_rows = _KERNELS[
-            "int8" if self.lossy else "float32"
-        ]
-        self._search_graph = contents.search_graph.over(contents.graph.vectors)
+        kernels = _KERNELS["int8" if self.lossy else "float32"]
+        self._place_query, self._next_rows = (
+            kernels[0],
+            kernels[1 if contents.settings.ranking == "walk" else 2],
+        )
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
         nodes = max(self.graph.nodes, contents.numbered_rows)
         self._room: tuple[int, int] = (nodes + _SPARE_NODES, links + 64 * _SPARE_NODES)
-        self._idle: list[Scratch] = []
+        self._idle: list[Converted[Scratch]] = []
         if earlier is not None and nodes <= earlier._room[0] and links <= earlier._room[1]:
             self._room, self._idle = earlier._room, earlier._idle
+
+    @cached_property
+    def inputs(self) -> Converted[QueryInputs]:
+        contents = self.contents
+        search_graph = contents.search_graph.over(contents.graph.vectors)
+        return Converted.of(QueryInputs(self.graph, search_graph, self.state_settings, contents.eligible))
 
     def prepare(self, vectors: Array) -> list[Query]:
         """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
         exact, learned = self.contents.collection.space.prepare_queries(vectors), self.contents.learned
-        return [
-            self.stored(row, row if learned is None else learned.encoder.encode(row[None])[0])
-            for row in exact
-        ]
+        queries = []
+        # Iterating over an array ends with an exception, which costs as much as preparing a query.
+        for position in range(len(exact)):
+            row = exact[position]
+            queries.append(self.stored(row, row if learned is None else learned.encoder.encode(row[None])[0]))
+        return queries
 
     def stored(self, exact: Array, indexed: Array) -> Query:
         """The query that is ``exact`` (d,) in the store's space and ``indexed`` in the graph's."""
@@ -107,40 +106,27 @@ class Walker:
             1 - plain_weight,
             distance_weight,
             settings.guard,
-            hop_table(exponent),
             GROUP_WEIGHTS[settings.goal],
             measured.expansion_weight if settings.expansion_weight is None else settings.expansion_weight,
             float(measured.noise_threshold),
         )
 
-    def borrow(self) -> Scratch:
+    def borrow(self) -> Converted[Scratch]:
         """Scratch for one query. After an error, drop it and do not give it back."""
         try:
             return self._idle.pop()
         except IndexError:
-            (nodes, links), settings = self._room, self.contents.settings
-            attachment = Attachment.for_graph(self.graph, settings)
-            width = max(self.contents.search_graph.beam_width, len(attachment.seeds))
-            workspace = Workspace(
-                Mixture.for_nodes(nodes),
-                Transport.for_states(nodes, settings.state_size),
-                BeamScratch.for_nodes(len(self.contents.graph.vectors), width),
-                np.empty_like(attachment.seeds),
-            )
-            merge = Merge.for_graph(self.graph, len(attachment.seeds))
-            return Scratch(
-                workspace, attachment, Walk.for_nodes(nodes, links), Waiting.for_rows(nodes), merge
-            )
+            return Converted.of(Scratch.for_inputs(self.inputs.value, self.contents.settings, *self._room))
 
-    def give_back(self, scratch: Scratch) -> None:
+    def give_back(self, scratch: Converted[Scratch]) -> None:
         self._idle.append(scratch)
 
-    def place(self, scratch: Scratch, query: Array, starts: Array) -> None:
+    def place(self, scratch: Converted[Scratch], query: Array, starts: Array) -> None:
         """Fill ``scratch.attachment`` for a vector in the graph's space. With no ``starts``, the base is searched."""
-        graph, out, constants = self.graph, scratch.attachment, self.state_settings
         try:
-            self._place_query(graph, self._search_graph, constants, scratch.workspace, query, starts, out)
+            self._place_query(self.inputs, scratch, query, starts)
             if self.contents.settings.transport == "exact":
+                graph, out, constants = self.graph, scratch.value.attachment, self.state_settings
                 state, linked = (out.state_nodes, out.state_mass), out.near[: len(out.transport)]
                 out.transport[:] = exact_costs(
                     graph.points, *state, graph.state_nodes, graph.state_mass, linked
@@ -153,7 +139,7 @@ class Walker:
 
     def next_rows(
         self,
-        scratch: Scratch,
+        scratch: Converted[Scratch],
         eligible: Eligible,
         arguments: tuple[Blend, Array, tuple[int, int]],
         found: int,
@@ -161,10 +147,6 @@ class Walker:
     ) -> int:
         """Go on with the placed query by the index's ranking. See ``walk_order.next_rows`` for the arguments."""
         try:
-            if self.contents.settings.ranking == "walk":
-                return self._next_rows(self.graph, eligible, *scratch[1:-1], *arguments, found, out)
-            return self._next_merged_rows(
-                self.graph, self.contents.eligible, eligible, *scratch[1:], *arguments, found, out
-            )
+            return self._next_rows(self.inputs, scratch, eligible, *arguments, found, out)
         except IndexError as error:
             raise altered_array() from error

@@ -15,7 +15,6 @@ from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.manifold.diffusion import affinity_graphs, diffuse, graph_weights
 from lpmt_plugin.manifold.transport import exact_costs
-from lpmt_plugin.manifold.walk import hop, hop_table
 from lpmt_plugin.manifold.whitening_fit import fit_whitening
 from tests.reference import lpmt as dense
 from tests.support import clusters
@@ -108,8 +107,3 @@ def test_a_query_scores_as_by_dijkstra_on_the_dense_graph(built, exponent, weigh
         np.testing.assert_allclose(best.distances, np.sort(expected)[:30], rtol=1e-3)
         everything = built.index.rerank(query, range(ROWS), settings=settings)
         np.testing.assert_allclose(everything.distances, expected[everything.ids], rtol=1e-3)
-
-
-@given(st.floats(1e-3, 1e4), st.floats(1, 8))
-def test_the_hop_table_is_a_power(cost, exponent):
-    assert hop(hop_table(exponent), np.float32(cost)) == pytest.approx(cost**exponent, rel=4e-5, abs=0)

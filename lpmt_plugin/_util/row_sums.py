@@ -1,0 +1,97 @@
+"""The sums behind the distances from one vector to a few rows, written in LLVM's vector types.
+
+Left to itself, the compiler multiplies int8 in half-width registers, and adds up each sum's lanes on their own.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from lpmt_plugin._util.jit import Kernel
+from lpmt_plugin._util.lanes import LANES, loaded, repeated
+
+_WORD, _FUSED = ir.IntType(32), ("contract",)
+_WITHIN_FOURS = [first + lane for first in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+"""Moving a lane out of its group of four is slow, so that is done last, for all the sums at once."""
+
+
+class _Sums:
+    """Emits the instructions for one type of value. A step takes 32 int8, or 16 float32."""
+
+    def __init__(self, builder: Any, is_integer: bool) -> None:
+        self._builder, self._is_integer = builder, is_integer
+        self.total, self.step = (_WORD, 2 * LANES) if is_integer else (ir.FloatType(), LANES)
+
+    def load(self, row: Any, position: Any, present: Any, scale: Any = None) -> Any:
+        builder, wide = self._builder, ir.VectorType(self.total, self.step)
+        values = loaded(builder, builder.gep(row.data, [position]), self.step, present)
+        if values.type == wide:
+            return values
+        if self._is_integer:
+            return builder.sext(values, wide)
+        return builder.fmul(builder.sitofp(values, wide), repeated(builder, scale, LANES), flags=_FUSED)
+
+    def term(self, a: Any, b: Any) -> Any:
+        builder = self._builder
+        if self._is_integer:
+            # Adding neighbouring products is one instruction with the multiplication: pmaddwd on x86.
+            products = builder.mul(a, b)
+            return self._folded(products, products, range(0, 2 * LANES, 2), 1)
+        difference = builder.fsub(a, b, flags=_FUSED)
+        return builder.fmul(difference, difference, flags=_FUSED)
+
+    def add(self, a: Any, b: Any) -> Any:
+        return self._builder.add(a, b) if self._is_integer else self._builder.fadd(a, b, flags=_FUSED)
+
+    def _folded(self, a: Any, b: Any, lanes: Iterable[int], apart: int) -> Any:
+        """The given lanes of ``a`` followed by ``b``, each added to the lane that is ``apart`` further on."""
+        masks = ([lane + shift for lane in lanes] for shift in (0, apart))
+        return self.add(*(self._builder.shuffle_vector(a, b, ir.VectorType(_WORD, len(m))(m)) for m in masks))
+
+    def totals(self, vectors: list[Any]) -> list[Any]:
+        """The sum of the lanes of each of one or four vectors, in the same order of addition either way."""
+        count = len(vectors)
+        for _ in range(2):
+            pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+            vectors = [self._folded(a, b, _WITHIN_FOURS, 1) for a, b in pairs]
+        sums = vectors[0]
+        for half in (8, 4):
+            sums = self._folded(sums, sums, range(half), half)
+        return [self._builder.extract_element(sums, _WORD(lane)) for lane in range(count)]
+
+
+def _row_sums(typing_context: Any, vector: Any, rows: Any, scales: Any) -> Any:
+    """For each b of the tuple ``rows``: Σ a·b if the vector a is int8, or else Σ (a − scale·b)².
+
+    There are one or four rows, which are contiguous and at least as long as the vector. Only int8 rows are scaled.
+    """
+    is_integer = isinstance(vector.dtype, types.Integer) and isinstance(rows[0].dtype, types.Integer)
+    result = types.UniTuple(types.int32 if is_integer else types.float32, len(rows))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, own = _Sums(builder, is_integer), context.make_array(vector)(context, builder, arguments[0])
+        values, factors = (cgutils.unpack_tuple(builder, each) for each in arguments[1:])
+        others = [context.make_array(rows[0])(context, builder, value) for value in values]
+        cells = [cgutils.alloca_once_value(builder, ir.VectorType(sums.total, LANES)(None)) for _ in others]
+
+        def add_terms(position: Any, present: Any = None) -> None:
+            a = sums.load(own, position, present, ir.FloatType()(1))
+            for cell, row, scale in zip(cells, others, factors, strict=True):
+                term = sums.term(a, sums.load(row, position, present, scale))
+                builder.store(sums.add(builder.load(cell), term), cell)
+
+        length = builder.extract_value(own.shape, 0)
+        whole = builder.and_(length, length.type(-sums.step))
+        with cgutils.for_range_slice(builder, length.type(0), whole, length.type(sums.step)) as (position, _):
+            add_terms(position)
+        with builder.if_then(builder.icmp_signed("<", whole, length)):
+            add_terms(whole, builder.sub(length, whole))
+        return context.make_tuple(builder, result, sums.totals([builder.load(cell) for cell in cells]))
+
+    return result(vector, rows, scales), generate
+
+
+row_sums: Kernel = intrinsic(_row_sums)

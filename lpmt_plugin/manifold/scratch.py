@@ -1,0 +1,90 @@
+"""What the query kernels read, and the memory that they work in."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.ann.beam import SearchGraph
+from lpmt_plugin.ann.shortlist import Shortlist
+from lpmt_plugin.manifold.attachment import Attachment, StateSettings
+from lpmt_plugin.manifold.group_order import Expansion
+from lpmt_plugin.manifold.live_graph import LiveGraph
+from lpmt_plugin.manifold.match_order import Matches
+from lpmt_plugin.manifold.members import Eligible
+from lpmt_plugin.manifold.scoring import Waiting
+from lpmt_plugin.manifold.states import Mixture
+from lpmt_plugin.manifold.transport import Transport
+from lpmt_plugin.manifold.walk import Walk
+from lpmt_plugin.settings import BuildSettings
+
+MERGED_RANKS = 24
+"""How many ranks of the group order are worked out before any row is released."""
+
+
+class QueryInputs(NamedTuple):
+    """What is the same for every query on one snapshot of an index."""
+
+    graph: LiveGraph
+    search_graph: SearchGraph
+    settings: StateSettings
+    live: Eligible  # the rows that are not deleted
+
+
+class Workspace(NamedTuple):
+    """Scratch for placing a query."""
+
+    mixture: Mixture
+    transport: Transport
+    shortlist: Shortlist
+    starts: Array  # uint32: what the search of the base found
+
+
+class Merge(NamedTuple):
+    """Scratch for the "merged" ranking. The *head* is the nodes that the merge orders; the group order follows it."""
+
+    matches: Matches
+    expansion: Expansion
+    head: Array  # int64 of (distance, node), best first
+    head_scores: Array  # float32
+    placed: Array  # (m,) bool: whether a match is in the head
+    matched: (
+        Array  # (m,) int64: the nodes that owe their place more to the match order than to the walk, or −1
+    )
+
+    @staticmethod
+    def for_graph(graph: LiveGraph, seeds: int) -> "Merge":
+        return Merge(
+            Matches.for_seeds(seeds),
+            Expansion.for_whitening(graph.whitening),
+            np.empty(seeds + MERGED_RANKS, np.int64),
+            np.empty(seeds + MERGED_RANKS, np.float32),
+            np.empty(seeds, np.bool_),
+            np.full(seeds, -1),
+        )
+
+
+class Scratch(NamedTuple):
+    """All that one thread needs to answer a query."""
+
+    workspace: Workspace
+    attachment: Attachment
+    walk: Walk
+    waiting: Waiting
+    merge: Merge
+
+    @staticmethod
+    def for_inputs(inputs: QueryInputs, settings: BuildSettings, nodes: int, links: int) -> "Scratch":
+        """With room for the given numbers of nodes and links."""
+        attachment = Attachment.for_graph(inputs.graph, settings)
+        seeds = len(attachment.seeds)
+        mixture = Mixture.for_nodes(nodes)
+        workspace = Workspace(
+            mixture,
+            # The two sets take turns and hold much the same nodes, so the second finds their slots in the cache.
+            Transport.for_states(0, settings.state_size)._replace(slots=mixture.slots),
+            Shortlist.for_nodes(nodes, max(inputs.search_graph.beam_width, seeds)),
+            np.empty_like(attachment.seeds),
+        )
+        merge = Merge.for_graph(inputs.graph, seeds)
+        return Scratch(workspace, attachment, Walk.for_nodes(nodes, links), Waiting.for_rows(nodes), merge)

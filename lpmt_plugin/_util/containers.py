@@ -91,10 +91,10 @@ def offer(items: Array, keys: Array, count: int, item: int, key: float) -> int:
 def insert_sorted(keys: Array, key: float) -> None:
     """Add a key to ascending ones of its type, and drop the largest. They fill a whole number of vectors.
 
-    Place i gets min(old_i, max(old_{i−1}, key)), which needs no branch.
+    Place i gets max(old_{i−1}, min(old_i, key)), which needs no branch.
     """
-    earlier = broadcast(key)
+    earlier = broadcast(min(keys[0], key))
     for first in range(0, len(keys), len(earlier)):
         old = load(keys, first)
-        store(keys, first, minimum(maximum(shifted(earlier, old), key), old))
+        store(keys, first, maximum(shifted(earlier, old), minimum(key, old)))
         earlier = old

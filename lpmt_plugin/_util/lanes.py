@@ -41,16 +41,19 @@ def repeated(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_WORD, count)(None))
 
 
+def lane_mask(builder: Any, number: Any, count: int) -> Any:
+    """The LLVM mask of the first ``number`` of ``count`` lanes."""
+    places = ir.VectorType(_WORD, count)(list(range(count)))
+    return builder.icmp_signed("<", places, repeated(builder, builder.trunc(number, _WORD), count))
+
+
 def loaded(builder: Any, address: Any, count: int, present: Any = None) -> Any:
     """The LLVM vector of ``count`` values at an address. Lanes from ``present`` on are zero, and are not read."""
     kind = ir.VectorType(address.type.pointee, count)
     address = builder.bitcast(address, kind.as_pointer())
     if present is None:
         return builder.load(address, align=1)
-    whole = present.type(count)
-    present = builder.trunc(builder.select(builder.icmp_signed("<", present, whole), present, whole), _WORD)
-    numbers = ir.VectorType(_WORD, count)(list(range(count)))
-    mask = builder.icmp_signed("<", numbers, repeated(builder, present, count))
+    mask = lane_mask(builder, present, count)
     return _call(builder, f"masked.load.{_name(kind)}.p0", kind, address, _WORD(1), mask, kind(None))
 
 

@@ -11,7 +11,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from lpmt_plugin._util.jit import Kernel
-from lpmt_plugin._util.lanes import LANES, loaded, repeated
+from lpmt_plugin._util.lanes import LANES, lane_mask, loaded, repeated
 
 _WORD, _FUSED = ir.IntType(32), ("contract",)
 _WITHIN_FOURS = [first + lane for first in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
@@ -34,13 +34,14 @@ class _Sums:
             return builder.sext(values, wide)
         return builder.fmul(builder.sitofp(values, wide), repeated(builder, scale, LANES), flags=_FUSED)
 
-    def term(self, a: Any, b: Any) -> Any:
+    def term(self, a: Any, b: Any, counted: Any) -> Any:
+        """``counted`` is a mask of the values to leave out."""
         builder = self._builder
         if self._is_integer:
             # Adding neighbouring products is one instruction with the multiplication: pmaddwd on x86.
-            products = builder.mul(a, b)
+            products = builder.mul(builder.select(counted, a.type(None), a), b)
             return self._folded(products, products, range(0, 2 * LANES, 2), 1)
-        difference = builder.fsub(a, b, flags=_FUSED)
+        difference = builder.select(counted, a.type(None), builder.fsub(a, b, flags=_FUSED))
         return builder.fmul(difference, difference, flags=_FUSED)
 
     def add(self, a: Any, b: Any) -> Any:
@@ -77,18 +78,28 @@ def _row_sums(typing_context: Any, vector: Any, rows: Any, scales: Any) -> Any:
         others = [context.make_array(rows[0])(context, builder, value) for value in values]
         cells = [cgutils.alloca_once_value(builder, ir.VectorType(sums.total, LANES)(None)) for _ in others]
 
-        def add_terms(position: Any, present: Any = None) -> None:
+        length = builder.extract_value(own.shape, 0)
+        zero, step = length.type(0), length.type(sums.step)
+
+        def add_terms(position: Any, present: Any = None, overlap: Any = zero) -> None:
             a = sums.load(own, position, present, ir.FloatType()(1))
+            counted = lane_mask(builder, overlap, sums.step)
             for cell, row, scale in zip(cells, others, factors, strict=True):
-                term = sums.term(a, sums.load(row, position, present, scale))
+                term = sums.term(a, sums.load(row, position, present, scale), counted)
                 builder.store(sums.add(builder.load(cell), term), cell)
 
-        length = builder.extract_value(own.shape, 0)
-        whole = builder.and_(length, length.type(-sums.step))
-        with cgutils.for_range_slice(builder, length.type(0), whole, length.type(sums.step)) as (position, _):
+        whole = builder.and_(length, builder.neg(step))
+        with cgutils.for_range_slice(builder, zero, whole, step) as (position, _):
             add_terms(position)
-        with builder.if_then(builder.icmp_signed("<", whole, length)):
-            add_terms(whole, builder.sub(length, whole))
+        # Without AVX-512 a partial load is slow, so the last step overlaps the one before it if there is one.
+        with (
+            builder.if_then(builder.icmp_signed("<", whole, length)),
+            builder.if_else(builder.icmp_signed(">", length, step)) as (long, short),
+        ):
+            with long:
+                add_terms(last := builder.sub(length, step), overlap=builder.sub(whole, last))
+            with short:
+                add_terms(zero, length)
         return context.make_tuple(builder, result, sums.totals([builder.load(cell) for cell in cells]))
 
     return result(vector, rows, scales), generate

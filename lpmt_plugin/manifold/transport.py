@@ -14,7 +14,7 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import insert_unique
 from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
-from lpmt_plugin._util.lanes import LANES, broadcast, least, load, maximum, minimum, store
+from lpmt_plugin._util.lanes import LANES, broadcast, first_lane, least, load, maximum, minimum
 from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
 from lpmt_plugin.ann.distance_table import new_panel, new_table, squared_distance_table
 from lpmt_plugin.manifold.whitening import Points, whitened_from
@@ -34,18 +34,19 @@ class Transport(NamedTuple):
     ground: Array  # float32, by member and source node: their distance
     damped: Array  # likewise, for the coordinates
     panel: Array
-    lengths: Array  # float32, by source node, as are the rest: N
-    surplus: Array
-    nearest: Array  # the distance to the nearest node that takes mass
-    floor: Array  # 0 for a node that gives mass, and infinity for any other
+    takers: Array  # (s,) uint32: the members at which a target has more mass than the source
+    deficits: Array  # float32, by taker: how much more
+    closest: Array  # likewise: the distance to the nearest node that gives mass
+    lengths: Array  # float32, by source node: N
+    surplus: Array  # likewise: the mass that is left to give
+    floor: Array  # likewise: 0 if there is any, and otherwise infinity
 
     @staticmethod
     def for_states(total: int, size: int) -> "Transport":
         most = (_GROUP + 1) * size
+        sets = np.empty(total, np.uint32), np.empty(most, np.uint32)
         tables = new_table(most, size), new_table(most, size), new_panel()
-        return Transport._make(
-            [np.empty(total, np.uint32), np.empty(most, np.uint32), *tables, *new_table(1, size)]
-        )
+        return Transport._make([*sets, *tables, np.empty(size, np.uint32), *new_table(5, size + 1)[:5]])
 
 
 @checked_kernel
@@ -97,27 +98,39 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
     source_unit, unit = _unit_of(source_mass), _unit_of(mass)
     for slot in range(sources):
         work.surplus[slot] = source_unit * source_mass[slot]
+    for slot in range(sources, len(work.surplus)):
+        work.surplus[slot] = 0
+    takers = np.uintp(0)
     for position in range(len(nodes)):
-        if mass[position] > 0 and work.slots[nodes[position]] < sources:
-            work.surplus[work.slots[nodes[position]]] -= unit * mass[position]
+        if mass[position] > 0:
+            # A node outside the source uses the spare place after the source's, so that no branch is needed.
+            slot = work.slots[nodes[position]]
+            place = min(np.uintp(slot), np.uintp(sources))
+            work.surplus[np.uintp(sources)] = 0
+            work.surplus[place] -= unit * mass[position]
+            work.takers[takers], work.deficits[takers], work.closest[takers] = (
+                slot,
+                -work.surplus[place],
+                np.inf,
+            )
+            takers += np.uintp(work.deficits[takers] > RESIDUE)
     for slot in range(len(work.floor)):
-        work.floor[slot] = 0 if (slot < sources) & (work.surplus[slot] > RESIDUE) else np.inf
-        work.nearest[slot] = np.inf
+        work.floor[slot] = 0 if work.surplus[slot] > RESIDUE else np.inf
     inflow = outflow = 0.0
-    for position in range(len(nodes)):
-        if not mass[position] > 0:
-            continue
-        slot = work.slots[nodes[position]]
-        deficit = -work.surplus[slot] if slot < sources else unit * mass[position]
-        if deficit > RESIDUE:
-            closest = broadcast(np.float32(np.inf))
-            for first in range(0, sources, LANES):
-                distances = maximum(load(work.ground[slot], first), load(work.floor, first))
-                store(work.nearest, first, minimum(distances, load(work.nearest, first)))
-                closest = minimum(distances, closest)
-            inflow += deficit * least(closest)
-    for slot in range(sources):
-        outflow += work.surplus[slot] * work.nearest[slot] if work.floor[slot] == 0 else 0.0
+    for first in range(0, sources, LANES):
+        floor, nearest = load(work.floor, first), broadcast(np.float32(np.inf))
+        for taker in range(takers):
+            distances = maximum(load(work.ground[work.takers[taker]], first), floor)
+            nearest, work.closest[taker] = (
+                minimum(distances, nearest),
+                min(least(distances), work.closest[taker]),
+            )
+        givers = floor < 1
+        while givers:
+            outflow += work.surplus[first + first_lane(givers)] * nearest[first_lane(givers)]
+            givers &= givers - 1
+    for taker in range(takers):
+        inflow += work.deficits[taker] * work.closest[taker]
     # A side with no node to send its mass to has only rounding left.
     return max(inflow, outflow) if max(inflow, outflow) < np.inf else 0.0
 

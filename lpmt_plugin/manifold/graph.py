@@ -79,12 +79,9 @@ def build_graph(
     listed = min(settings.region_neighbors, plain.nodes.shape[1])
     k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
 
-    whitening, coordinates, neighbors = fit_whitening(vectors, plain, settings, executor)
+    whitening, neighbors = fit_whitening(vectors, plain, settings, executor)
     dimension = intrinsic_dimension((neighbors if merged else plain).distances)
-    spreads, threshold = np.empty((len(vectors), 2 * merged), np.float32), 0.0
-    if merged:
-        fill_spreads(table(coordinates), 0, np.arange(len(vectors)), *neighbors, spreads)
-        threshold = noise_threshold(vectors, coordinates, plain.nodes[:, 0], whitening)
+    nearest = plain.nodes[:, 0].copy()
     del plain
     schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
     similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor)
@@ -93,6 +90,12 @@ def build_graph(
     states = embed_states(
         neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor
     )
+    # The coordinates are quick to work out again, so they are not held through the diffusion, which is the peak.
+    coordinates = project_all(vectors, whitening, executor)
+    spreads, threshold = np.empty((len(vectors), 2 * merged), np.float32), 0.0
+    if merged:
+        fill_spreads(table(coordinates), 0, np.arange(len(vectors)), *neighbors, spreads)
+        threshold = noise_threshold(vectors, coordinates, nearest, whitening)
     links, link_cost = link_states(
         vectors, coordinates, whitening.lift, neighbors, *states, settings, executor
     )

@@ -64,7 +64,7 @@ def link_states(
     executor: Executor,
 ) -> tuple[Links, LinkCost]:
     """Link the rows and work out each link's cost. Each pair is solved once, by its lower row."""
-    lengths, one_way = _pairs(*neighbors.first(settings.links))
+    lengths, one_way = _pairs(*(each[:, : settings.links] for each in neighbors))
     mirror = mirror_positions(lengths)
     upward = mirror > np.arange(lengths.nnz, dtype=mirror.dtype)
     pair_offsets = np.concatenate(
@@ -88,8 +88,10 @@ def link_states(
         settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(pair_lengths)
     )
 
-    pair_costs, costs = np.empty_like(transport), np.empty(len(targets), np.float32)
+    pair_costs = np.empty_like(transport)
     link_costs(link_cost, transport, pair_lengths, one_way[upward], pair_costs)
+    del transport, pair_lengths, one_way
+    costs = np.empty(len(targets), np.float32)
     costs[upward] = costs[mirror[upward]] = pair_costs
     return Links(offsets, targets, costs), link_cost
 

@@ -87,13 +87,13 @@ def search_whitened(
 
 def whiten(
     vectors: Array, nodes: Array, whitening: Whitening, count: int, breadth: int, executor: Executor
-) -> tuple[Array, Neighbors]:
-    """The coordinates of every row, and its ``count`` nearest by d_w, found from the lists ``nodes`` (n, ≥ count)."""
+) -> Neighbors:
+    """Each row's ``count`` nearest by d_w, found from the lists ``nodes`` (n, ≥ count)."""
     coordinates = project_all(vectors, whitening, executor)
     blocks = row_blocks(len(vectors), max(1024, len(vectors) // 64))
     shared = vectors, coordinates, whitening.lift, nodes, _both_ways(nodes) if breadth else NO_LINKS
     parts = executor.map("whitening", _search_block, blocks, *shared, count, breadth)
-    return coordinates, Neighbors(*join_each(parts, len(vectors)))
+    return Neighbors(*join_each(parts, len(vectors)))
 
 
 def _both_ways(nodes: Array) -> Links:

@@ -59,7 +59,7 @@ def test_graph_weights_agree_with_a_general_solver(roughness):
 
 def test_whitening_is_a_linear_map():
     neighbors = find_neighbors(POINTS, 16, Executor())
-    _, _, whitened = fit_whitening(
+    _, whitened = fit_whitening(
         POINTS, neighbors, BuildSettings(ranking="walk", whitening_rank=3), Executor()
     )
     mapped = POINTS @ dense.whitening(POINTS.astype(np.float64), 6, 3)

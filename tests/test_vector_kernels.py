@@ -1,5 +1,6 @@
 """The kernels that are written in explicit vector instructions, against NumPy and SciPy."""
 
+import copy
 import gc
 import weakref
 
@@ -63,6 +64,12 @@ def test_a_table_of_distances(codec, dimension, columns):
     np.testing.assert_allclose(out[:39, :columns], expected, 1e-5, 1e-5)
 
 
+def test_a_strided_vector_is_refused():
+    values = np.arange(80, dtype=np.float32)
+    with pytest.raises(numba.TypingError, match="contiguous"):
+        squared_distance(values[::2], values[:40])
+
+
 @numba.njit
 def _raise(values, exponent):
     for first in range(0, len(values), 16):
@@ -96,6 +103,8 @@ def test_a_converted_value_reads_the_same_arrays_and_keeps_them_alive():
     matrix[1, 2], alive = 8, weakref.ref(matrix)
     del matrix
     gc.collect()
-    assert total(converted) == 5
+    copied = copy.deepcopy(converted)
+    copied.value[0][0][1, 2] = 2
+    assert (total(converted), total(copied)) == (5, 2)
     del converted
     assert alive() is None

@@ -42,6 +42,10 @@ class Converted(int, Generic[T]):
         converted.value, converted._native = value, native
         return converted
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy needs an address of its own."""
+        return Converted.of, (self.value,)
+
 
 class _ConvertedType(types.Type):
     def __init__(self, inner: Any) -> None:

@@ -50,7 +50,8 @@ def vector_kernel(function: Kernel) -> Kernel:
 def undispatched(function: Any) -> Kernel:
     """The kernel, compiled for the arguments of its first call. Later calls must pass the very same types.
 
-    Numba takes over 10 µs to work out the types of a query kernel's many arrays, and 1 µs to pass them.
+    Nothing checks that, and other types would be read as raw memory. The check is what this saves: numba takes over
+    10 µs to work out the types of a query kernel's many arrays.
     """
     compiled: list[Kernel] = []
 

@@ -11,11 +11,10 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from lpmt_plugin._util.jit import Kernel
-from lpmt_plugin._util.lanes import LANES, lane_mask, loaded, repeated
+from lpmt_plugin._util.lanes_type import FUSED, LANES, WORD, lane_mask, loaded, repeated, require_contiguous
 
-_WORD, _FUSED = ir.IntType(32), ("contract",)
 _WITHIN_FOURS = [first + lane for first in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
-"""Moving a lane out of its group of four is slow, so that is done last, for all the sums at once."""
+"""The even lanes of two vectors, each kept in its group of four. Moving a lane further is slow, and is done last."""
 
 
 class _Sums:
@@ -23,7 +22,7 @@ class _Sums:
 
     def __init__(self, builder: Any, is_integer: bool) -> None:
         self._builder, self._is_integer = builder, is_integer
-        self.total, self.step = (_WORD, 2 * LANES) if is_integer else (ir.FloatType(), LANES)
+        self.total, self.step = (WORD, 2 * LANES) if is_integer else (ir.FloatType(), LANES)
 
     def load(self, row: Any, position: Any, present: Any, scale: Any = None) -> Any:
         builder, wide = self._builder, ir.VectorType(self.total, self.step)
@@ -32,25 +31,25 @@ class _Sums:
             return values
         if self._is_integer:
             return builder.sext(values, wide)
-        return builder.fmul(builder.sitofp(values, wide), repeated(builder, scale, LANES), flags=_FUSED)
+        return builder.fmul(builder.sitofp(values, wide), repeated(builder, scale, LANES), flags=FUSED)
 
-    def term(self, a: Any, b: Any, counted: Any) -> Any:
-        """``counted`` is a mask of the values to leave out."""
+    def term(self, a: Any, b: Any, already_added: Any) -> Any:
+        """The lanes in the mask ``already_added`` give zero."""
         builder = self._builder
         if self._is_integer:
             # Adding neighbouring products is one instruction with the multiplication: pmaddwd on x86.
-            products = builder.mul(builder.select(counted, a.type(None), a), b)
+            products = builder.mul(builder.select(already_added, a.type(None), a), b)
             return self._folded(products, products, range(0, 2 * LANES, 2), 1)
-        difference = builder.select(counted, a.type(None), builder.fsub(a, b, flags=_FUSED))
-        return builder.fmul(difference, difference, flags=_FUSED)
+        difference = builder.select(already_added, a.type(None), builder.fsub(a, b, flags=FUSED))
+        return builder.fmul(difference, difference, flags=FUSED)
 
     def add(self, a: Any, b: Any) -> Any:
-        return self._builder.add(a, b) if self._is_integer else self._builder.fadd(a, b, flags=_FUSED)
+        return self._builder.add(a, b) if self._is_integer else self._builder.fadd(a, b, flags=FUSED)
 
     def _folded(self, a: Any, b: Any, lanes: Iterable[int], apart: int) -> Any:
         """The given lanes of ``a`` followed by ``b``, each added to the lane that is ``apart`` further on."""
         masks = ([lane + shift for lane in lanes] for shift in (0, apart))
-        return self.add(*(self._builder.shuffle_vector(a, b, ir.VectorType(_WORD, len(m))(m)) for m in masks))
+        return self.add(*(self._builder.shuffle_vector(a, b, ir.VectorType(WORD, len(m))(m)) for m in masks))
 
     def totals(self, vectors: list[Any]) -> list[Any]:
         """The sum of the lanes of each of one or four vectors, in the same order of addition either way."""
@@ -61,14 +60,15 @@ class _Sums:
         sums = vectors[0]
         for half in (8, 4):
             sums = self._folded(sums, sums, range(half), half)
-        return [self._builder.extract_element(sums, _WORD(lane)) for lane in range(count)]
+        return [self._builder.extract_element(sums, WORD(lane)) for lane in range(count)]
 
 
 def _row_sums(typing_context: Any, vector: Any, rows: Any, scales: Any) -> Any:
     """For each b of the tuple ``rows``: Σ a·b if the vector a is int8, or else Σ (a − scale·b)².
 
-    There are one or four rows, which are contiguous and at least as long as the vector. Only int8 rows are scaled.
+    There are one or four rows, which are at least as long as the vector. Only int8 rows are scaled.
     """
+    require_contiguous(vector, *rows)
     is_integer = isinstance(vector.dtype, types.Integer) and isinstance(rows[0].dtype, types.Integer)
     result = types.UniTuple(types.int32 if is_integer else types.float32, len(rows))
 
@@ -83,9 +83,9 @@ def _row_sums(typing_context: Any, vector: Any, rows: Any, scales: Any) -> Any:
 
         def add_terms(position: Any, present: Any = None, overlap: Any = zero) -> None:
             a = sums.load(own, position, present, ir.FloatType()(1))
-            counted = lane_mask(builder, overlap, sums.step)
+            already_added = lane_mask(builder, overlap, sums.step)
             for cell, row, scale in zip(cells, others, factors, strict=True):
-                term = sums.term(a, sums.load(row, position, present, scale), counted)
+                term = sums.term(a, sums.load(row, position, present, scale), already_added)
                 builder.store(sums.add(builder.load(cell), term), cell)
 
         whole = builder.and_(length, builder.neg(step))

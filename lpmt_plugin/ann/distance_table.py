@@ -9,7 +9,8 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, aligned
 from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import inlined_kernel, kernel
-from lpmt_plugin._util.lanes import LANES, broadcast, load, store
+from lpmt_plugin._util.lanes import broadcast, load, store
+from lpmt_plugin._util.lanes_type import LANES
 from lpmt_plugin._util.tables import Table, row_of
 from lpmt_plugin.ann.distances import squared_distances
 

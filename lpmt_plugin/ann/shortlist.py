@@ -8,7 +8,8 @@ from lpmt_plugin._util.arrays import Array, aligned
 from lpmt_plugin._util.containers import insert_sorted, item_of, pack, priority_of
 from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import inlined_kernel
-from lpmt_plugin._util.lanes import LANES, first_lane, load
+from lpmt_plugin._util.lanes import first_lane, load
+from lpmt_plugin._util.lanes_type import LANES
 
 EMPTY = 2**63 - 1
 """Fills the places that have no node. It sorts last, and counts as expanded."""
@@ -21,8 +22,8 @@ class Shortlist(NamedTuple):
 
     marks: Array  # (n + 1,) uint8; the last is the current mark
     fresh: Array  # (n + 1,) uint32: the nodes that are to be measured next
-    distances: Array  # (n + 1,) float32: theirs, or anything that sorts alike
-    spare: Array  # (n + 1,) float32, for working those out
+    distances: Array  # (n + 1,) float32: their distances, or the squares of those
+    spare: Array  # (n + 1,) float32, free for any caller's intermediate results
     keys: Array  # int64 of (distance, node, whether expanded), ascending
 
     @staticmethod
@@ -40,7 +41,7 @@ def _padded(width: int) -> int:
 
 @inlined_kernel
 def restart(shortlist: Shortlist, width: int) -> None:
-    """Begin a search that keeps the ``width`` nearest nodes."""
+    """Begin a search that keeps the ``width`` ≥ 1 nearest nodes."""
     marks = shortlist.marks
     if marks[-1] == 255:
         for node in range(len(marks)):

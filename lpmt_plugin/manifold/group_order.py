@@ -17,7 +17,8 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, aligned
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, push
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel
-from lpmt_plugin._util.lanes import LANES, load, store
+from lpmt_plugin._util.lanes import load, store
+from lpmt_plugin._util.lanes_type import LANES
 from lpmt_plugin._util.power import power
 from lpmt_plugin._util.tables import prefetch_from
 from lpmt_plugin.ann.distances import squared_distances

@@ -160,5 +160,7 @@ def fill_chances(
         # An exponent that underflowed would lose the order of the last matches.
         chances[j] = np.exp(-_SHARPNESS * min(cost[j], 20 + np.log1p(cost[j])))
         total += chances[j]
+    if not total < np.inf:
+        raise IndexError("a stored vector or spread is not a number")
     for j in range(len(nodes)):
         chances[j] /= total

@@ -81,7 +81,8 @@ class Scratch(NamedTuple):
         mixture = Mixture.for_nodes(nodes)
         workspace = Workspace(
             mixture,
-            # The two sets take turns and hold much the same nodes, so the second finds their slots in the cache.
+            # The mixture is finished before the transport begins, and holds much the same nodes. By sharing its slots,
+            # the transport finds them in the cache.
             Transport.for_states(0, settings.state_size)._replace(slots=mixture.slots),
             Shortlist.for_nodes(nodes, max(inputs.search_graph.beam_width, seeds)),
             np.empty_like(attachment.seeds),

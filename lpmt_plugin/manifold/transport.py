@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.arrays import Array, aligned
 from lpmt_plugin._util.containers import insert_unique
 from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
-from lpmt_plugin._util.lanes import LANES, broadcast, first_lane, least, load, maximum, minimum
+from lpmt_plugin._util.lanes import broadcast, first_lane, least, load, maximum, minimum
+from lpmt_plugin._util.lanes_type import LANES
 from lpmt_plugin._util.tables import Table, prefetch_from, row_of, take
 from lpmt_plugin.ann.distance_table import new_panel, new_table, squared_distance_table
 from lpmt_plugin.manifold.whitening import Points, whitened_from
@@ -35,18 +36,19 @@ class Transport(NamedTuple):
     damped: Array  # likewise, for the coordinates
     panel: Array
     takers: Array  # (s,) uint32: the members at which a target has more mass than the source
-    deficits: Array  # float32, by taker: how much more
-    closest: Array  # likewise: the distance to the nearest node that gives mass
-    lengths: Array  # float32, by source node: N
-    surplus: Array  # likewise: the mass that is left to give
-    floor: Array  # likewise: 0 if there is any, and otherwise infinity
+    deficits: Array  # (s,) float32: how much more
+    closest: Array  # (s,) float32: from each taker to the nearest node that gives mass
+    lengths: Array  # (s,) float32: N(source node)
+    surplus: Array  # float32, by source node and padded beyond s: the mass that is left to give
+    floor: Array  # as long: 0 where there is some, and otherwise infinity
 
     @staticmethod
     def for_states(total: int, size: int) -> "Transport":
-        most = (_GROUP + 1) * size
+        most, padded = (_GROUP + 1) * size, (size // LANES + 1) * LANES
         sets = np.empty(total, np.uint32), np.empty(most, np.uint32)
         tables = new_table(most, size), new_table(most, size), new_panel()
-        return Transport._make([*sets, *tables, np.empty(size, np.uint32), *new_table(5, size + 1)[:5]])
+        lists = np.empty(size, np.uint32), *np.empty((3, size), np.float32), *aligned((2, padded), np.float32)
+        return Transport._make([*sets, *tables, *lists])
 
 
 @checked_kernel
@@ -108,31 +110,26 @@ def _relaxed_cost(work: Transport, sources: int, source_mass: Array, nodes: Arra
             place = min(np.uintp(slot), np.uintp(sources))
             work.surplus[np.uintp(sources)] = 0
             work.surplus[place] -= unit * mass[position]
-            work.takers[takers], work.deficits[takers], work.closest[takers] = (
-                slot,
-                -work.surplus[place],
-                np.inf,
-            )
+            work.takers[takers], work.deficits[takers] = slot, -work.surplus[place]
+            work.closest[takers] = np.inf
             takers += np.uintp(work.deficits[takers] > RESIDUE)
     for slot in range(len(work.floor)):
         work.floor[slot] = 0 if work.surplus[slot] > RESIDUE else np.inf
-    inflow = outflow = 0.0
+    inflow, outflow, has_givers = 0.0, 0.0, False
     for first in range(0, sources, LANES):
         floor, nearest = load(work.floor, first), broadcast(np.float32(np.inf))
         for taker in range(takers):
             distances = maximum(load(work.ground[work.takers[taker]], first), floor)
-            nearest, work.closest[taker] = (
-                minimum(distances, nearest),
-                min(least(distances), work.closest[taker]),
-            )
+            nearest = minimum(distances, nearest)
+            work.closest[taker] = min(least(distances), work.closest[taker])
         givers = floor < 1
+        has_givers |= givers != 0
         while givers:
             outflow += work.surplus[first + first_lane(givers)] * nearest[first_lane(givers)]
             givers &= givers - 1
     for taker in range(takers):
         inflow += work.deficits[taker] * work.closest[taker]
-    # A side with no node to send its mass to has only rounding left.
-    return max(inflow, outflow) if max(inflow, outflow) < np.inf else 0.0
+    return max(inflow, outflow) if has_givers and takers else 0.0
 
 
 @checked_kernel
@@ -171,6 +168,8 @@ def exact_costs(
         support, slot = np.unique(np.concatenate([nodes, state[0]]), return_inverse=True)
         surplus = np.bincount(slot, np.concatenate([mass / mass.sum(), state[1] / -float(state[1].sum())]))
         gives, takes = surplus > RESIDUE, surplus < -RESIDUE
+        if gives.sum() > len(nodes):
+            raise IndexError("a state has negative mass")
         if gives.any() and takes.any():
             a, b = surplus[gives], -surplus[takes]
             members = np.concatenate([support[gives], support[takes]]).astype(np.uint32)

@@ -13,7 +13,8 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.containers import drop_first, item_of, pack, priority_of, rise
 from lpmt_plugin._util.intrinsics import prefetch
 from lpmt_plugin._util.jit import inlined_kernel, kernel
-from lpmt_plugin._util.lanes import LANES, first_lane, gather, load, maximum, minimum
+from lpmt_plugin._util.lanes import first_lane, gather, load, maximum, minimum
+from lpmt_plugin._util.lanes_type import LANES
 from lpmt_plugin._util.power import power
 from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.live_graph import LiveGraph

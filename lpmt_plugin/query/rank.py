@@ -78,6 +78,7 @@ def rank(
     if given is not None and len(ranked.rows) < k:
         ranked = _followed_by_the_rest(contents, query, ranked, given, k)
 
+    is_plain = scratch is None and contents.learned is None
     ids, rows, scores = contents.ids_of(ranked.rows), ranked.rows, ranked.scores
     distances = source_distances(contents, query, rows) if contents.learned else ranked.distances
     if contents.learned and not np.isfinite(distances).all():
@@ -87,20 +88,14 @@ def rank(
         ids, rows = join_ids([ids, given.ids[places]])[order], np.append(rows, given.rows[places])[order]
         distances = np.append(distances, given.distances[places])[order]
         # An unindexed row has no score of its own, so it ties with the row before it. In plain order it has one.
-        own = np.nan_to_num(given.distances[places]) * (
-            0 if scratch or contents.learned else blend.distance_weight
-        )
+        own = np.nan_to_num(given.distances[places]) * (blend.distance_weight if is_plain else 0)
         scores = np.maximum.accumulate(np.append(scores, own)[order])
     if page is not None:
         page = page[page < len(ids)]
         ids, rows, scores, distances = ids[page], rows[page], scores[page], distances[page]
     hits = Hits(ids, scores, contents.collection.space.plain_distances(distances))
     # Codes give only rounded distances, and the store's own order goes with the store's own numbers.
-    if (
-        given is not None
-        and len(given.ids)
-        and (walker.lossy or (verifier and not (scratch or contents.learned)))
-    ):
+    if given is not None and len(given.ids) and (walker.lossy or (verifier and is_plain)):
         places = positions_in(given.ids, ids)
         exact = given.exact[places]
         np.copyto(hits.plain_distances, exact, where=(places >= 0) & ~np.isnan(exact))
@@ -110,10 +105,10 @@ def rank(
         nodes = np.full(len(rows), -1)
         nodes[walked] = contents.nodes_of(rows[walked])
         chains = [
-            chain_to(walker.graph, scratch.value, node) if scratch and node >= 0 else []
+            chain_to(walker.graph, scratch.value, node) if scratch is not None and node >= 0 else []
             for node in nodes.tolist()
         ]
-        matched = walked & np.isin(nodes, scratch.value.merge.matched if scratch else ())
+        matched = walked & np.isin(nodes, scratch.value.merge.matched if scratch is not None else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
         ranks = np.column_stack([1 + (np.arange(len(ids)) if page is None else page), plain_ranks])
         hits.explanations = explanations(contents, query, ids, chains, matched.tolist(), ranks, verifier)

@@ -26,9 +26,11 @@ NO_STARTS = np.empty(0, np.uint32)
 _SPARE_NODES = 4096
 """Scratch has room for this many nodes more, so that it outlasts many small writes."""
 
-_KERNELS = {
-    codec: tuple(map(undispatched, (place_query, next_rows, next_merged_rows)))
+_PLACING = {codec: undispatched(place_query) for codec in get_args(CodecName)}
+_RANKING = {
+    (codec, ranking): undispatched(function)
     for codec in get_args(CodecName)
+    for ranking, function in (("walk", next_rows), ("merged", next_merged_rows))
 }
 """Each codec has kernels of its own, since their arguments differ in type."""
 
@@ -55,11 +57,8 @@ class Walker:
         self.contents, self.graph = contents, contents.live_graph
         self.state_settings = StateSettings.of(contents.settings, contents.measurements)
         self.lossy = contents.collection.codec.lossy
-        kernels = _KERNELS["int8" if self.lossy else "float32"]
-        self._place_query, self._next_rows = (
-            kernels[0],
-            kernels[1 if contents.settings.ranking == "walk" else 2],
-        )
+        codec = "int8" if self.lossy else "float32"
+        self._place_query, self._next_rows = _PLACING[codec], _RANKING[codec, contents.settings.ranking]
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
@@ -122,7 +121,7 @@ class Walker:
         self._idle.append(scratch)
 
     def place(self, scratch: Converted[Scratch], query: Array, starts: Array) -> None:
-        """Fill ``scratch.attachment`` for a vector in the graph's space. With no ``starts``, the base is searched."""
+        """Fill the attachment for a vector in the graph's space. With no ``starts``, the base is searched."""
         try:
             self._place_query(self.inputs, scratch, query, starts)
             if self.contents.settings.transport == "exact":

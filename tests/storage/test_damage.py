@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import Index, IndexFileError, LPMTError, QuerySettings, Searcher
+from lpmt_plugin import BuildSettings, Index, IndexFileError, LPMTError, QuerySettings, Searcher
 from lpmt_plugin.storage.addresses import index_location
+from lpmt_plugin.storage.format import flatten, restore
 from lpmt_plugin.storage.manifest import FORMAT, describe_file, encode_manifest
 from tests.support import large
 
@@ -120,3 +121,16 @@ def test_vectors_that_are_not_numbers_are_reported_and_never_returned(path):
     for weight in (0.1, 1):
         with pytest.raises(IndexFileError, match="damaged"):
             Index.load(path).rerank(QUERIES[0], IDS[:50], settings=QuerySettings(plain_weight=weight))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "transport"),
+    [("state_mass", np.inf, "relaxed"), ("state_mass", -1, "exact"), ("spreads", np.nan, "relaxed")],
+)
+def test_impossible_numbers_are_reported(data, name, value, transport):
+    built = Index.build(data.vectors[:100], settings=BuildSettings(transport=transport))
+    description, arrays = flatten(built._contents)
+    arrays[name] = arrays[name].copy()
+    arrays[name][:, 1::2] = value
+    with pytest.raises(IndexFileError, match="altered"):
+        Index(restore(description, arrays)).rerank_batch(data.queries, [range(100)] * len(data.queries))

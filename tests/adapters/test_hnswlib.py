@@ -142,7 +142,11 @@ def test_replacing_deleted_rows_loses_no_label(data, tmp_path):
 def test_the_hook_is_copied_and_pickled_like_the_index_it_stands_for(data, tmp_path):
     reindex(store := HnswlibStore(hnsw_index(data.vectors)), tmp_path)
     hook = RerankedIndex(store, tmp_path, scores=True)
+    assert copy.copy(store).index is store.index
     for twin in (pickle.loads(pickle.dumps(hook)), copy.deepcopy(hook)):
         np.testing.assert_array_equal(twin.knn_query(data.queries, 5), hook.knn_query(data.queries, 5))
+        copied, own = twin.store.index, store.index
+        np.testing.assert_array_equal(copied.get_items(range(600)), own.get_items(range(600)))
+        assert (copied.ef, copied.max_elements) == (own.ef, own.max_elements)
         twin.mark_deleted(3)
         assert (twin.knn_query(data.vectors[3])[0] != 3) & (hook.knn_query(data.vectors[3])[0] == 3)

@@ -7,6 +7,7 @@ from typing import Any
 import hnswlib
 import numpy as np
 
+from lpmt_adapters.hnswlib.copying import picklable
 from lpmt_adapters.hnswlib.journal import journal_of
 from lpmt_adapters.hnswlib.view import HnswlibView
 from lpmt_plugin import InputError
@@ -33,8 +34,11 @@ class HnswlibStore(Store):
         self._journal = journal_of(index)
         self._lock, self._view = self._journal.lock, HnswlibView(index, self._journal, self.metric)
 
+    def __copy__(self) -> "HnswlibStore":
+        return type(self)(self.index, self.metric)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.index, self.metric)
+        return type(self), (picklable(self.index), self.metric)
 
     def view(self) -> StoreView:
         if self._view.version != self._journal.version(self.index):

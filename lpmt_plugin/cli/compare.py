@@ -7,7 +7,7 @@ from typer import Context, Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
-from lpmt_plugin.cli.filters import parse_filter
+from lpmt_plugin.cli.filters import given_filter
 from lpmt_plugin.cli.output import printable, progress_bars
 from lpmt_plugin.settings import QuerySettings, updated
 
@@ -51,7 +51,7 @@ def compare(
             row_file=row_file,
             k=k,
             max_queries=max_queries,
-            where=parse_filter(opened, where, filters),
+            where=given_filter(where, filters),
             settings=settings,
             seed=seed,
             progress=progress,

@@ -10,9 +10,15 @@ from lpmt_plugin.store import Condition, Operator, Store, VectorStore
 
 def parse_filter(store: Store | VectorStore, where: str | None, filters: list[str] | None) -> Any:
     """The store's own filter for ``--where``, or for the tests of ``--filter``."""
+    given = given_filter(where, filters)
+    return store.compile_filter(given) if isinstance(given, list) else given
+
+
+def given_filter(where: str | None, filters: list[str] | None) -> str | list[Condition] | None:
+    """The text of ``--where``, or the tests of ``--filter``."""
     if where and filters:
         raise InputError("Give either --where or --filter, not both.")
-    return store.compile_filter([_condition(each) for each in filters]) if filters else where
+    return [_condition(each) for each in filters] if filters else where
 
 
 def _condition(text: str) -> Condition:

@@ -27,6 +27,7 @@ from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.stores.queries import with_vectors
+from lpmt_plugin.stores.saved_filters import SavedFilter
 from lpmt_plugin.trials.alignment import copied_rows
 from lpmt_plugin.trials.trial import Notes
 
@@ -78,7 +79,8 @@ def compare(
         columns: those to show as text; the first three that hold text by default.
         image_columns: those that hold an image's bytes, its data URL or its file's path.
         row_file: a table keyed by id that holds these columns, for a store that has none.
-        where: a filter for every query.
+        where: a filter for every query: a list of ``Condition``, or one in the store's own form. It is saved
+            with the queries.
         seed: decides the sample and the sides. The same page keeps its marks when it is made again.
     """
     check_kinds(None, settings)
@@ -88,6 +90,7 @@ def compare(
     )
     store, random = as_store(store), np.random.default_rng(checked_count("seed", seed, 0, 2**63))
     reader = CardReader(store, columns, image_columns, row_file)
+    where, filter_text, is_filter_saved = SavedFilter.of(where, store)
     given = (
         None
         if queries is None
@@ -138,7 +141,13 @@ def compare(
             notes.append(f"No row on the page has a value in {', '.join(empty)}. Check the names.")
     if any(query.text is None and query.row is None for query, *_ in cases):
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
-    return Comparison(_page(cases, cards, k, unchanged, random), len(cases), unchanged, list(notes))
+    if not is_filter_saved:
+        notes.append(
+            "This filter cannot be saved with the queries, so evaluate and tune will refuse the saved files "
+            "without it. A list of Condition can be saved."
+        )
+    page = _page(cases, cards, k, filter_text, unchanged, random)
+    return Comparison(page, len(cases), unchanged, list(notes))
 
 
 def _in_random_order(
@@ -172,6 +181,7 @@ def _page(
     cases: Sequence[tuple[_Query, list[Any], list[Any]]],
     cards: dict[int | str, Card],
     k: int,
+    filter_text: str,
     unchanged: int,
     random: np.random.Generator,
 ) -> str:
@@ -191,6 +201,8 @@ def _page(
             "id": query.id,
             "vector": query.vector.tolist(),
             **({"text": query.text} if query.text else {}),
+            "depth": k,
+            "filter": filter_text,
         }
         described.append(
             {"query": record, "sides": [list(map(str, side)) for side in sides], "reranked": place}

@@ -17,7 +17,7 @@ from lpmt_plugin.evaluation.results import Evaluation, MethodResult
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.model.contents import Learned
-from lpmt_plugin.pages.cards import Card, CardReader
+from lpmt_plugin.pages.cards import CardReader
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
@@ -77,7 +77,7 @@ def evaluate(
     relevance = Relevance(
         labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
     )
-    trial, notes, query_texts = relevance.prepare(store, indexed, executor.progress)
+    trial, notes, query_texts, query_rows = relevance.prepare(store, indexed, executor.progress)
     settings = settings or (indexed.settings if indexed else BuildSettings())
     query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
     check_together(settings, query_settings)
@@ -131,11 +131,7 @@ def evaluate(
     shown = [method.queries[place] for method in methods.values() for place in places]
     cards = reader.read([id_ for query in shown for id_, _ in query.first])
     asked = [query.id for query in shown]
-    if query_texts is None:
-        return replace(result, cards=cards, query_cards=reader.read(asked))
-    return replace(
-        result, cards=cards, query_cards={id_: Card.of_query(id_, query_texts.get(id_)) for id_ in asked}
-    )
+    return replace(result, cards=cards, query_cards=reader.read_queries(asked, query_texts, query_rows))
 
 
 def _latencies(

@@ -32,8 +32,10 @@ _JUNK, _DISTRACTORS = "-1", ("0", "0000")
 class Prepared(NamedTuple):
     trial: Trial
     notes: Notes
-    query_texts: dict[int | str, str] | None
-    """By id. None means that the queries are rows which were held out."""
+    query_texts: dict[int | str, str]
+    """By the query's id."""
+    query_rows: dict[int | str, int | str]
+    """The id of the stored row that a query is, by the query's id."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,15 @@ class Relevance:
             assert tags is not None
             eligible = _without_distractors(tags, notes) if has_junk else None
             trial = hold_out(collection, tags, most, row_groups, folder, notes, eligible)
+            texts, rows = {}, {id_: id_ for id_ in trial.query_ids}
         else:
             fixed = FixedQueries.of(collection, given, qrels is None, notes)
+            texts = dict[int | str, str](zip(given.ids, given.texts or (), strict=False))
+            rows = {
+                id_: collection.id_of(row)
+                for id_, row in zip(fixed.queries.ids, fixed.queries.own_rows.tolist(), strict=True)
+                if row >= 0
+            }
             own_labels, own_groups = self._query_sources()
             pairs = (
                 fixed.paired("groups", row_groups, groups, own_groups, "", notes)
@@ -103,7 +112,7 @@ class Relevance:
             if tags is None and not (indexed and indexed.learned):
                 raise InputError(warning)
             notes.append(warning)
-        return Prepared(trial, notes, given and dict(zip(given.ids, given.texts or (), strict=False)))
+        return Prepared(trial, notes, texts, rows)
 
     def _query_sources(self) -> tuple[LabelSource | None, LabelSource | None]:
         """The queries' groups are in a column of the same name as the rows', unless they are given."""

@@ -67,7 +67,7 @@ def tune(
     relevance = Relevance(
         labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
     )
-    trial, notes, _ = relevance.prepare(as_store(store), indexed, executor.progress)
+    trial, notes, *_ = relevance.prepare(as_store(store), indexed, executor.progress)
     encoder = indexed.learned.encoder if indexed and indexed.learned else None
     if indexed and indexed.learned and qrels is None and trial.tags is not None:
         # The stored model has seen the queries.

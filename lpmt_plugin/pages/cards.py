@@ -4,7 +4,7 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +79,16 @@ class CardReader:
         return {
             id_: self._card(str(id_), {name: cells.get(str(id_), {}).get(name) for name in names})
             for id_ in ids
+        }
+
+    def read_queries(
+        self, ids: Sequence[int | str], texts: Mapping[int | str, str], rows: Mapping[int | str, int | str]
+    ) -> dict[int | str, Card]:
+        """A query shows its own text. Without one, it shows the stored row that ``rows`` says it is."""
+        stored = {id_: rows[id_] for id_ in ids if id_ in rows and not texts.get(id_)}
+        cards = self.read(stored.values())
+        return {
+            id_: cards[stored[id_]] if id_ in stored else Card.of_query(id_, texts.get(id_)) for id_ in ids
         }
 
     def _cells(self, ids: list[int | str]) -> dict[str, dict[str, Any]]:

@@ -51,6 +51,7 @@ class Index:
         query_settings: QuerySettings | None = None,
         labels: Any = None,
         label_separator: str | None = None,
+        keep_minus_one: bool = False,
         ilia: "ILIA | None" = None,
         threads: int | None = None,
     ) -> "Index":
@@ -60,14 +61,16 @@ class Index:
             vectors: (n, d), as NumPy, lists, an Arrow column or a pandas column. They are not changed.
             ids: unique integers or strings; 0…n−1 by default.
             metric: ``"cosine"``, ``"l2"``, or ``"dot"`` for unit vectors.
-            labels: tags to learn from, as in ``reindex``, with ``label_separator`` and ``ilia`` as there.
+            labels: tags to learn from, as in ``reindex``, with ``label_separator``, ``keep_minus_one`` and ``ilia``.
             threads: every core by default.
         """
         from lpmt_plugin.building.snapshot import matrix_batches, read_snapshot, space_for
         from lpmt_plugin.indexing.plan import Plan, index_snapshot
 
         check_kinds(settings, query_settings)
-        plan = Plan.checked(settings, query_settings, labels, label_separator, ilia)
+        plan = Plan.checked(
+            settings, query_settings, labels, label_separator, ilia, keep_minus_one=keep_minus_one
+        )
         if plan.labels is not None and plan.labels.columns:
             raise InputError(
                 f"labels={labels!r} names a column, but there is no table. Pass the labels themselves."

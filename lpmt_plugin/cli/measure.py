@@ -30,6 +30,7 @@ def evaluate(
     store: options.Store,
     labels: options.Labels = None,
     label_separator: options.LabelSeparator = None,
+    keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
@@ -88,6 +89,7 @@ def tune(
     index: options.IndexPath,
     labels: options.Labels = None,
     label_separator: options.LabelSeparator = None,
+    keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
     ignore_same: IgnoreSame = None,
@@ -132,6 +134,7 @@ def _shared(context: Context) -> dict[str, Any]:
     names = (
         "labels",
         "label_separator",
+        "keep_minus_one",
         "queries",
         "qrels",
         "ignore_same",

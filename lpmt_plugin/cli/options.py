@@ -44,6 +44,9 @@ Labels = Annotated[
     str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
 ]
 LabelSeparator = Annotated[str | None, Option(help="What divides the tags in a string, if that is unclear.")]
+KeepMinusOne = Annotated[
+    bool, Option("--keep-minus-one", help="A label of -1 is a class. By default it means no label.")
+]
 Queries = Annotated[
     Path | None,
     Option(help="A file of queries: .npy, .fvecs, .hdf5, CSV, Parquet, JSON Lines, or a text a line."),

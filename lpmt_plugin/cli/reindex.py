@@ -21,6 +21,7 @@ def reindex(
     index: options.IndexPath,
     labels: options.Labels = None,
     label_separator: options.LabelSeparator = None,
+    keep_minus_one: options.KeepMinusOne = False,
     write_column: Annotated[
         str | None, Option(help="Also write the learned vectors to this LanceDB column.")
     ] = None,
@@ -56,6 +57,7 @@ def reindex(
             index,
             labels=labels,
             label_separator=label_separator,
+            keep_minus_one=keep_minus_one,
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
             rebuild=rebuild,

@@ -38,6 +38,7 @@ def evaluate(
     qrels: Any = None,
     index: StrPath | None = None,
     label_separator: str | None = None,
+    keep_minus_one: bool = False,
     ignore_same: Any = None,
     query_labels: Any = None,
     query_groups: Any = None,
@@ -57,6 +58,7 @@ def evaluate(
     Args:
         labels: as in ``reindex``. Without qrels, rows that share a tag with a query are relevant to it. Without
             queries, some labelled rows become the queries, and are held out of the graph and of ILIA's fit.
+        label_separator, keep_minus_one: as in ``reindex``.
         queries: a file, a table, a matrix, a list of texts, or a mapping from each query's id to its vector or text.
         qrels: a TREC or BEIR file, a table, or ``{query_id: {row_id: grade}}``.
         index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
@@ -75,7 +77,15 @@ def evaluate(
     indexed = None if index is None else Index.load(index)._contents
     reader = CardReader(store, columns, image_columns, row_file)
     relevance = Relevance(
-        labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
+        labels,
+        label_separator,
+        queries,
+        qrels,
+        ignore_same,
+        max_queries,
+        query_labels,
+        query_groups,
+        keep_minus_one,
     )
     trial, notes, query_texts, query_rows = relevance.prepare(store, indexed, executor.progress)
     settings = settings or (indexed.settings if indexed else BuildSettings())

@@ -7,7 +7,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.labels import LabelSource
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.label_files import TAG_COLUMNS, tags_of_cells
+from lpmt_plugin.inputs.label_files import TAG_COLUMNS, tags_of_cells, without_minus_one
 from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.tables import find_column
 from lpmt_plugin.inputs.tags import Tags
@@ -73,6 +73,8 @@ class FixedQueries(NamedTuple):
             tags = rows_source.tags_of_queries(given.ids)
         else:
             tags = None
+        if tags is not None and not rows_source.keep_minus_one:
+            tags, _ = without_minus_one(tags)
         if tags is None or len(tags.labelled()) == 0:
             raise InputError(
                 f"The queries have no {what}. Put them in a column of the queries' table that has the name of the "

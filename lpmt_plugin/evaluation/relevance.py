@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from lpmt_plugin.trials.judged import judged
 from lpmt_plugin.trials.labelled import fixed_set, hold_out
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial
 
-_JUNK, _DISTRACTORS = "-1", ("0", "0000")
+_DISTRACTORS = ("0", "0000")
 
 
 class Prepared(NamedTuple):
@@ -50,6 +51,7 @@ class Relevance:
     max_queries: int
     query_labels: Any = None
     query_groups: Any = None
+    keep_minus_one: bool = False
 
     def prepare(self, store: Store, indexed: Contents | None, progress: Progress) -> Prepared:
         """Files are read first, so that a mistake in one shows before the store is scanned."""
@@ -79,8 +81,7 @@ class Relevance:
             raise InputError("The collection has no row with a vector, so there is nothing to measure.")
         notes.count_of(sum(collection.skipped), "Rows that have a null or zero vector, and are left out")
         tags = _tags(labels, snapshot, "labels", notes) if labels else None
-        has_junk = tags is not None and groups is not None and _marks_junk(tags)
-        tags = _without_junk(tags, notes) if tags and has_junk else tags
+        has_junk = bool(labels and labels.minus_ones and groups)
         row_groups = _tags(groups, snapshot, "groups", notes) if groups else None
         if given is None:
             assert tags is not None
@@ -129,14 +130,16 @@ class Relevance:
         self, labels: Any, groups: Any, id_column: str
     ) -> tuple[LabelSource | None, LabelSource | None]:
         """A file of labels may hold the groups too."""
+        of_labels = partial(LabelSource, separator=self.label_separator, keep_minus_one=self.keep_minus_one)
+        of_groups = partial(LabelSource, separator="", keep_minus_one=True)
         if isinstance(groups, str) and names_a_file(labels) and file_has_column(labels, id_column, groups):
             return (
-                LabelSource(labels, self.label_separator, id_column, without=groups),
-                LabelSource(labels, "", id_column, only=groups),
+                of_labels(labels, id_column=id_column, without=groups),
+                of_groups(labels, id_column=id_column, only=groups),
             )
         return (
-            None if labels is None else LabelSource(labels, self.label_separator, id_column),
-            None if groups is None else LabelSource(groups, "", id_column),
+            None if labels is None else of_labels(labels, id_column=id_column),
+            None if groups is None else of_groups(groups, id_column=id_column),
         )
 
 
@@ -146,17 +149,8 @@ def _tags(source: LabelSource, snapshot: Snapshot, what: str, notes: Notes) -> T
     notes.count_of(
         source.repeated, f"Entries of the {what} that name a row again, and are merged with its first"
     )
+    notes.count_of(source.minus_ones, "Rows labelled -1, which count as having no label")
     return tags
-
-
-def _marks_junk(tags: Tags) -> bool:
-    """Among identities that count upwards, −1 marks junk in re-identification."""
-    return len(tags.names) > 2 and [name for name in tags.names if name.startswith("-")] == [_JUNK]
-
-
-def _without_junk(tags: Tags, notes: Notes) -> Tags:
-    notes.count_of(tags.among([_JUNK]).matrix.nnz, "Rows labelled -1, which count as having no label")
-    return tags.among([name for name in tags.names if name != _JUNK])
 
 
 def _without_distractors(tags: Tags, notes: Notes) -> Array:

@@ -38,6 +38,7 @@ def tune(
     queries: Any = None,
     qrels: Any = None,
     label_separator: str | None = None,
+    keep_minus_one: bool = False,
     ignore_same: Any = None,
     query_labels: Any = None,
     query_groups: Any = None,
@@ -65,7 +66,15 @@ def tune(
     executor = Executor(threads, progress)
     indexed = Index.load(path)._contents if location.has_index() else None
     relevance = Relevance(
-        labels, label_separator, queries, qrels, ignore_same, max_queries, query_labels, query_groups
+        labels,
+        label_separator,
+        queries,
+        qrels,
+        ignore_same,
+        max_queries,
+        query_labels,
+        query_groups,
+        keep_minus_one,
     )
     trial, notes, *_ = relevance.prepare(as_store(store), indexed, executor.progress)
     encoder = indexed.learned.encoder if indexed and indexed.learned else None

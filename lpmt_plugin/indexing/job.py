@@ -62,6 +62,7 @@ def reindex(
     *,
     labels: Any = None,
     label_separator: str | None = None,
+    keep_minus_one: bool = False,
     ilia: "ILIA | None" = None,
     settings: BuildSettings | Mapping[str, Any] | None = None,
     query_settings: QuerySettings | Mapping[str, Any] | None = None,
@@ -84,6 +85,7 @@ def reindex(
             id; or one entry for each row, such as a 0/1 matrix. The blend θ is then chosen on held-out rows,
             unless ``query_settings`` gives it.
         label_separator: what divides the tags in a string, if that is not plain from the labels.
+        keep_minus_one: whether a label of −1 is a class. By default it marks a row that has no label.
         ilia: an ``ILIA`` whose parameters replace the defaults.
         settings, query_settings: whole settings, or a dict of only those to change.
         rebuild: ignore the existing index, with its settings and its model.
@@ -99,7 +101,13 @@ def reindex(
     started, location = time.perf_counter(), index_location(path)
     own = as_store(store)
     plan = Plan.checked(
-        settings, query_settings, labels, label_separator, ilia, store.options.get("id_column", "id")
+        settings,
+        query_settings,
+        labels,
+        label_separator,
+        ilia,
+        store.options.get("id_column", "id"),
+        keep_minus_one,
     )
     column = LearnedColumn(store, write_column)
     location.check_own()

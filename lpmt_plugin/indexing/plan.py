@@ -38,6 +38,7 @@ class Plan(NamedTuple):
         separator: str | None,
         ilia: "ILIA | None",
         id_column: str = "id",
+        keep_minus_one: bool = False,
     ) -> "Plan":
         if ilia is not None and labels is None:
             raise InputError("ilia= only configures learning from labels. Pass labels too.")
@@ -46,7 +47,9 @@ class Plan(NamedTuple):
         return Plan(
             settings,
             query_settings,
-            None if labels is None else LabelSource(labels, separator, id_column),
+            None
+            if labels is None
+            else LabelSource(labels, separator, id_column, keep_minus_one=keep_minus_one),
             ilia,
         )
 

@@ -2,7 +2,8 @@
 
 import ast
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import id_text
 from lpmt_plugin.inputs.tables import (
     TABLE_SUFFIXES,
     TEXT_SUFFIXES,
@@ -24,13 +26,14 @@ from lpmt_plugin.inputs.tags import Tags, as_tags
 TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
 _TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "none": 0}
 _NULL_WORDS = ("#N/A", "NULL", "null", "NaN", "nan", "\\N")
+_MINUS_ONE = re.compile(r"[-−–]0*1(?:[.,]0+)?(?:[eE]\+?0+)?")
 _UNCLEAR_WORDS = ("NA", "N/A", "None")
 
 
 class KeyedTags(NamedTuple):
     """Tags with the id that each row belongs to. An id may have several rows."""
 
-    ids: list[Any]
+    ids: list[str]
     tags: Tags
 
 
@@ -41,8 +44,10 @@ def names_a_file(labels: object) -> bool:
     return isinstance(labels, os.PathLike)
 
 
-def keyed_tags(labels: Mapping[Any, Any], separator: str | None) -> KeyedTags:
-    return KeyedTags(list(labels), as_tags(list(labels.values()), separator))
+def keyed_tags(ids: Iterable[Any], labels: Any, separator: str | None) -> KeyedTags:
+    """``labels`` has an entry for each of the ids."""
+    names = [id_text(id_, f"Entry {number} of the labels") for number, id_ in enumerate(ids, start=1)]
+    return KeyedTags(names, as_tags(labels, separator))
 
 
 def file_has_column(path: str | os.PathLike[str], id_column: str, name: str) -> bool:
@@ -65,6 +70,7 @@ def read_labels(
     ids = columns.pop(key)
     if blank := [number for number, value in enumerate(ids, start=1) if value in ("", None)]:
         raise InputError(f"Data row {blank[0]} of {path} has no id. Give it one, or remove the row.")
+    ids = [id_text(id_, f"Data row {number} of {path}") for number, id_ in enumerate(ids, start=1)]
     if (only or without) and (named := find_column(columns, [only or without or ""])):
         columns = {name: cells for name, cells in columns.items() if (name == named) == bool(only)}
     return KeyedTags(ids, _tags_in(columns, path, separator))
@@ -91,6 +97,17 @@ def tags_of_cells(cells: list[Any], path: Path | None, separator: str | None) ->
     if path is not None and suffix_of(path) in TEXT_SUFFIXES:
         cells = [_from_text(cell, path) for cell in cells]
     return as_tags(cells, separator)
+
+
+def without_minus_one(tags: Tags) -> tuple[Tags, int]:
+    """The tags without −1, and how many entries had it.
+
+    It marks junk in re-identification, noise in DBSCAN, and an unlabelled row in scikit-learn.
+    """
+    marks = [name for name in tags.names if _MINUS_ONE.fullmatch(name)]
+    if not marks:
+        return tags, 0
+    return tags.among([name for name in tags.names if name not in marks]), len(tags.among(marks).labelled())
 
 
 def _from_text(cell: str, path: Path) -> Any:

@@ -12,9 +12,12 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import id_text, whole_number
+from lpmt_plugin.inputs.label_files import TAG_COLUMNS
 from lpmt_plugin.inputs.matrix_files import MATRIX_SUFFIXES, read_matrix
+from lpmt_plugin.inputs.nulls import is_null
 from lpmt_plugin.inputs.tables import (
     MOST_TITLE_LINES,
+    TEXT_SUFFIXES,
     Columns,
     as_columns,
     find_column,
@@ -23,12 +26,25 @@ from lpmt_plugin.inputs.tables import (
     read_text,
     suffix_of,
 )
+from lpmt_plugin.inputs.topics import columns_of_lines
+from lpmt_plugin.inputs.vector_columns import VECTOR_COLUMNS, coordinate_columns, vectors_in
 from lpmt_plugin.inputs.vectors import as_queries, listed_texts
+from lpmt_plugin.inputs.written_ids import plain_id
 
 _ID_COLUMNS = ("query_id", "qid", "id", "_id")
-_VECTOR_COLUMNS = ("vector", "embedding")
 _TEXT_COLUMNS = ("text", "query", "question")
-_KEYS = _ID_COLUMNS + _VECTOR_COLUMNS + _TEXT_COLUMNS
+_KEYS = _ID_COLUMNS + VECTOR_COLUMNS + _TEXT_COLUMNS
+_REMARK_COLUMNS = (
+    "note",
+    "notes",
+    "comment",
+    "comments",
+    "remark",
+    "remarks",
+    "source",
+    "author",
+    *TAG_COLUMNS,
+)
 
 
 class Queries(NamedTuple):
@@ -40,7 +56,7 @@ class Queries(NamedTuple):
     vectors: Array | None  # (m, d)
     texts: list[str] | None
     columns: Columns
-    """The table's other columns."""
+    """Those of the table's other columns that were asked for."""
     path: Path | None = None
 
     def take(self, positions: Array) -> "Queries":
@@ -55,10 +71,10 @@ class Queries(NamedTuple):
 
 
 class QueryNumbers:
-    """Finds queries by id. 007 names the query 7, unless another query has that number too."""
+    """Finds queries by id. 007 or 7.0 names the query 7, unless another query has that number too."""
 
     def __init__(self, ids: Sequence[str]) -> None:
-        numbers = [whole_number(id_) for id_ in ids]
+        numbers = [whole_number(plain_id(id_)) for id_ in ids]
         counts = Counter(numbers)
         self._by_id = {id_: position for position, id_ in reversed(list(enumerate(ids)))}
         self._by_number = {
@@ -71,7 +87,8 @@ class QueryNumbers:
         def position(id_: str) -> int:
             if not shift and id_ in self._by_id:
                 return self._by_id[id_]
-            return -1 if (number := whole_number(id_)) is None else self._by_number.get(number + shift, -1)
+            number = whole_number(plain_id(id_))
+            return -1 if number is None else self._by_number.get(number + shift, -1)
 
         return np.array(list(map(position, ids)), np.int64)
 
@@ -95,7 +112,7 @@ def as_query_set(
         columns = _in_columns(given)
     if (
         vector_column
-        and not find_column(columns, _VECTOR_COLUMNS)
+        and not find_column(columns, VECTOR_COLUMNS)
         and (name := find_column(columns, [vector_column]))
     ):
         columns["vector"] = columns.pop(name)
@@ -106,22 +123,18 @@ def as_query_set(
     }
     ids, texts = cells.get(_ID_COLUMNS), cells.get(_TEXT_COLUMNS)
     own = {name: columns.pop(name) for other in others if (name := find_column(columns, [other]))}
-    vectors = None
-    if (
-        find_column(columns, _VECTOR_COLUMNS)
-        or (texts is None and (columns or ids is None))
-        or len(columns) == dimension
-    ):
-        vectors = as_queries(
-            _vectors_in(columns, dimension, holder), dimension, f"queries in {path}" if path else "queries"
-        )
-    elif texts is not None and (
-        blank := [row for row, text in enumerate(texts, 1) if not (text and isinstance(text, str))]
-    ):
+    vectors = vectors_in(columns, dimension, holder)
+    if vectors is not None:
+        vectors = as_queries(vectors, dimension, f"queries in {path}" if path else "queries")
+    elif texts is None:
+        _refuse_unnamed_queries(columns, dimension, holder)
+    elif blank := [row for row, text in enumerate(texts, 1) if not (text and isinstance(text, str))]:
         raise InputError(f"Data row {blank[0]} of {holder} has no text.")
     if (count := len(ids or texts or ()) if vectors is None else len(vectors)) == 0:
         raise InputError(f"There are no queries in {holder}.")
     names = [id_text(id_, f"Data row {row} of {holder}") for row, id_ in enumerate(ids or range(count), 1)]
+    if path is not None and suffix_of(path) in TEXT_SUFFIXES and not (vectors is None and texts is None):
+        names = [plain_id(name) for name in names]
     return Queries(names, ids is not None, vectors, texts and [str(text or "") for text in texts], own, path)
 
 
@@ -136,61 +149,39 @@ def _in_columns(given: Any) -> dict[str, Any]:
 def _read(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in MATRIX_SUFFIXES:
         return {"vector": np.atleast_2d(read_matrix(path, "test").vectors)}
-    lines = (
-        [line.strip() for line in read_text(path).split("\n") if line.strip()]
-        if suffix_of(path) == ".txt"
-        else []
-    )
-    # A later line that is only a word such as "question" is a query, and no header.
-    headers = [
-        line for line in lines[1:MOST_TITLE_LINES] if not find_column([line], _ID_COLUMNS + _TEXT_COLUMNS)
-    ]
-    if lines and find_header("\n".join(lines[:1] + headers), _KEYS) is None:
-        is_numbers = all(re.fullmatch(r"[-+.,;eE\d\s\[\]]+", line) for line in lines)
-        return {"vector" if is_numbers else "text": lines}
+    if suffix_of(path) in (".txt", ".tsv"):
+        lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        is_tabbed = any("\t" in line for line in lines)
+        if lines and not _has_header(lines) and (is_tabbed or suffix_of(path) == ".txt"):
+            return columns_of_lines(lines, path)
     return read_table(path, _KEYS)
 
 
-def parse_vector(text: str, place: str) -> list[float]:
-    """Numbers such as ``[0.1, 0.2]``, ``0.1,0.2`` or ``0.1 0.2``."""
-    return [_number(part, place) for part in re.split(r"\s*[,;]\s*|\s+", text.strip("[]() \n"))]
+def _has_header(lines: list[str]) -> bool:
+    """A query may contain a word such as "question" too, or be that word, so only some lines can be headers."""
+
+    def may_be_header(number: int, line: str) -> bool:
+        if line.count("\t") == 1:
+            first, second = line.split("\t")
+            return not re.search(r"\d", first) and find_column([first, second], _KEYS) is not None
+        return number == 0 or not find_column([line], _ID_COLUMNS + _TEXT_COLUMNS)
+
+    candidates = [line for number, line in enumerate(lines[:MOST_TITLE_LINES]) if may_be_header(number, line)]
+    return find_header("\n".join(candidates), _KEYS) is not None
 
 
-def _number(cell: Any, place: str) -> float:
-    try:
-        return float(cell)
-    except (ValueError, TypeError) as error:
+def _refuse_unnamed_queries(columns: Columns, dimension: int, holder: str) -> None:
+    """Ids with no vector or text name stored rows, unless another column may be the queries under an unusual name."""
+    if len(numbers := coordinate_columns(columns, dimension)) >= min(dimension / 2, 3):
         raise InputError(
-            f"{cell!r:.40} in {place} is not a number. Write numbers as -0.25 or 2.5e-1."
-        ) from error
-
-
-def _vectors_in(columns: Columns, dimension: int, holder: str) -> Any:
-    if name := find_column(columns, _VECTOR_COLUMNS):
-        if not isinstance(columns[name], list):
-            return columns[name]
-        cells = enumerate(columns[name], start=1)
-        return [
-            parse_vector(cell, f"data row {row} of {holder}") if isinstance(cell, str) else cell
-            for row, cell in cells
-        ]
-    if len(columns) != dimension:
-        raise InputError(
-            f"{holder} has no 'vector' or 'text' column, and {len(columns)} other columns where the index has "
-            f"dimension {dimension}. Give one or the other."
+            f"{holder} has no 'vector' or 'text' column, and {len(numbers)} columns of numbers where the index has "
+            f"dimension {dimension}. Give one or the other, and no other column of numbers."
         )
-    rows = list(zip(*columns.values(), strict=True))
-    if _has_decimal_commas([cell for row in rows for cell in row if isinstance(cell, str)]):
-        rows = [tuple(cell.replace(",", ".") for cell in row) for row in rows]
-    return [
-        [_number(cell, f"data row {number} of {holder}") for cell in row]
-        for number, row in enumerate(rows, start=1)
-    ]
-
-
-def _has_decimal_commas(cells: list[str]) -> bool:
-    """Whether no cell has a point, and some comma cannot be one between thousands."""
-    thousands = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
-    return not any("." in cell for cell in cells) and any(
-        "," in cell and not thousands.fullmatch(cell) for cell in cells
-    )
+    for name, cells in columns.items():
+        distinct = {str(cell) for cell in cells if not is_null(cell) and cell != ""}
+        has_words = any(re.search(r"[^\W\d_]{2}|\d[\s,;]+-?\d*\.\d|^\[", cell) for cell in distinct)
+        if has_words and 2 * len(distinct) > len(cells) and not find_column([name], _REMARK_COLUMNS):
+            raise InputError(
+                f"{holder} has no 'vector' or 'text' column. If {name!r} holds the queries, give it one of those "
+                "names. If the ids name stored rows, remove that column."
+            )

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -84,7 +85,7 @@ def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
 
 
 def _folded(name: str) -> str:
-    return name.strip().casefold().replace(" ", "_").replace("-", "_")
+    return "_".join(name.casefold().replace("-", " ").split())
 
 
 def missing_column(wanted: str, names: Iterable[str], holder: object) -> InputError:
@@ -121,9 +122,16 @@ def _read_json_lines(path: Path) -> Columns:
     return columns_of(records, path)
 
 
+def _unpadded(text: str, delimiter: str) -> str:
+    """The text without spaces of any kind around its quoted cells, which the csv module would not take for quoted."""
+    mark = re.escape(delimiter)
+    padding = rf"[^\S\n{mark}]*+"
+    return re.sub(rf'(?<![^\n{mark}]){padding}("(?:[^"]++|"")*+"){padding}(?![^\n{mark}])', r"\1", text)
+
+
 def _filled_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row that holds anything, with its line number."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(_unpadded(text, delimiter)), delimiter=delimiter, strict=True)
     try:
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -138,7 +146,7 @@ def find_header(text: str, keys: Sequence[str]) -> tuple[int, str] | None:
     """The header's line, counted from 0, and the delimiter that splits it into the most cells; or None."""
     for number, line in enumerate(text.split("\n", MOST_TITLE_LINES)[:MOST_TITLE_LINES]):
         splits = {
-            mark: next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True), [])
+            mark: next(csv.reader([_unpadded(line[:100_000], mark)], delimiter=mark), [])
             for mark in _DELIMITERS
         }
         if fitting := [mark for mark, cells in splits.items() if find_column(cells, keys)]:

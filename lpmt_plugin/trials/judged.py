@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lpmt_plugin.building.labels import as_stored
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.qrels import Qrel
 from lpmt_plugin.inputs.query_files import QueryNumbers
 from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.inputs.written_ids import stored_spellings
 from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.trials.alignment import aligned
 from lpmt_plugin.trials.trial import (
@@ -40,6 +42,7 @@ def judged(
     A query's own row is ignored, unless the qrels call it relevant.
     """
     names = [str(id_) for id_ in queries.ids]
+    qrels = _respelled(qrels, names, collection)
     numbers, rows, is_shifted = aligned(collection, queries, QueryNumbers(names), qrels, notes)
     grades: dict[int, dict[int | str, float]] = {}
     for (_, name, grade), query, row in zip(qrels, numbers.tolist(), rows.tolist(), strict=True):
@@ -102,6 +105,13 @@ def judged(
         tags = tags.placed(places, len(collection))
     ids = [queries.ids[query] for query in usable]
     return Trial(collection, tags, ids, queries.vectors[usable], lambda query: judge(usable[query]))
+
+
+def _respelled(qrels: Sequence[Qrel], names: list[str], collection: Collection) -> list[Qrel]:
+    """The qrels with 1 for an id that a spreadsheet wrote as 1.0."""
+    queries = stored_spellings([each.query for each in qrels], lambda some: not set(names).isdisjoint(some))
+    rows = as_stored([each.row for each in qrels], collection)
+    return list(map(Qrel, queries, rows, (each.grade for each in qrels)))
 
 
 def _refuse_mismatch(

@@ -126,7 +126,8 @@ def test_labels_that_go_unused_are_counted(tmp_path):
     for note in (
         "name no row: 1.",
         "merged with its first: 1.",
-        "in every ranking: 100.",
+        "labelled -1, which count as having no label: 50.",
+        "in every ranking: 150.",
     ):
         assert note in notes
     assert tune(
@@ -200,3 +201,33 @@ def test_when_every_row_is_a_query_a_fifth_are_held_out():
         120,
         True,
     )
+
+
+@pytest.mark.parametrize("stored", ["{}", "{}.0", None], ids=["texts", "decimal texts", "integers"])
+def test_ids_that_a_spreadsheet_wrote_as_decimals_name_the_same_rows(clean, tmp_path, stored):
+    store = ArrayStore(DATA.vectors, stored and [stored.format(row) for row in range(600)])
+    tables = {
+        "queries": pd.DataFrame({"id": np.arange(60.0), "vector": DATA.queries.tolist()}),
+        "qrels": pd.DataFrame(QRELS, columns=["query_id", "doc_id", "relevance"], dtype=float),
+        "labels": pd.DataFrame({"id": np.arange(600.0), "label": DATA.classes}),
+        "query_labels": pd.DataFrame({"id": np.arange(60.0), "label": DATA.query_classes}),
+        "rows": pd.DataFrame({"id": np.arange(100.0, 110.0)}),
+    }
+    for name, table in tables.items():
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    queries, qrels, labels, query_labels, rows = (tmp_path / f"{name}.csv" for name in tables)
+    expected = (pytest.approx(clean), "")
+    assert measured(store, queries=queries, qrels=qrels) == expected
+    assert measured(store, queries=queries, labels=labels, query_labels=query_labels) == expected
+    assert "taken out of the rows searched: 10." in measured(store, queries=rows, labels=labels)[1]
+
+
+@pytest.mark.parametrize("id_", ["1.23E+17", "1,23457E+11", "123000000000000000.0"])
+def test_an_id_that_may_have_lost_digits_is_refused(id_):
+    for relevance in (
+        {"qrels": [*QRELS, (0, id_, 1)]},
+        {"qrels": [*QRELS, (id_, 0, 1)]},
+        {"labels": {"1": "a", id_: "b"}, "queries": None},
+    ):
+        with pytest.raises(InputError, match="may have lost digits"):
+            measured(**relevance)

@@ -169,3 +169,76 @@ def test_queries_as_texts_as_ids_and_as_bare_numbers(saved):
     assert as_query_set(saved("id\n7\n"), 2)[:4] == (["7"], True, None, None)
     for given in (saved("5e-1 -2\n", "queries.txt"), pd.DataFrame([[0.5, -2]]), np.array([[0.5, -2]])):
         assert as_query_set(given, 2).vectors.tolist() == [[0.5, -2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        ("301\twhere is shelf 4, text\n302\tquery\n7\thats\n", "topics.txt"),
+        ("301\twhere is shelf 4, text\t\r\n\r\n302 \t query\r\n7\thats", "queries.dev.tsv"),
+        ("topic\ttitle\n301\twhere is shelf 4, text\n302\tquery\n7\thats\n", "topics.tsv"),
+        ("qid\tquery\n301.0\twhere is shelf 4, text\n302.0\tquery\n7.0\thats\n", "topics.txt"),
+    ],
+)
+def test_topics_keep_their_ids_apart_from_their_texts(saved, content, name):
+    queries = as_query_set(saved(content, name), 2)
+    assert (queries.ids, queries.texts) == (["301", "302", "7"], ["where is shelf 4, text", "query", "hats"])
+
+
+def test_topics_with_a_colon_and_texts_that_begin_with_a_number(saved):
+    assert as_query_set(saved("1:cats\n2:dogs\n3:hats\n", "topics.txt"), 2).texts == ["cats", "dogs", "hats"]
+    lines = ["2001: a space odyssey", "10 best hats", "dogs"]
+    assert as_query_set(saved("\n".join(lines), "topics.txt"), 2).texts == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1\tcats\ndogs\n", "'dogs' is not an id, a tab and a text"),
+        ("1\tcats\tpets\n", "not an id, a tab and a text"),
+        ("1 cats\n2 dogs\n3 hats\n", "begins with a number"),
+        ("<top>\n<num> Number: 301\n</top>\n", "markup"),
+    ],
+)
+def test_topics_that_cannot_be_read_rightly(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        as_query_set(saved(content, "topics.txt"), 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "vectors", "texts"),
+    [
+        ("id,note,x,y\n7,checked,0.5,-2\n", [[0.5, -2]], None),
+        ("id,v0,v1,year,text\n7,0.5,-2,2020,hats\n", [[0.5, -2]], ["hats"]),
+        ("id,text,language,author\n7,hats,en,Ann\n", None, ["hats"]),
+        ("id,Note\n7,a hard one\n", None, None),
+    ],
+)
+def test_a_column_that_queries_do_not_need_is_passed_over(saved, content, vectors, texts):
+    queries = as_query_set(saved(content), 2)
+    found = None if queries.vectors is None else queries.vectors.tolist()
+    assert (queries.ids, found, queries.texts) == (["7"], vectors, texts)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,title\n7,red hats\n", "If 'title' holds the queries"),
+        ('id,emb\n7,"[1, 2, 3, 4]"\n', "If 'emb' holds the queries"),
+        ("id,v0,v1,v2,year\n7,1,2,3,2020\n", "3 columns of numbers"),
+    ],
+)
+def test_no_other_column_is_taken_for_the_queries(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        as_query_set(saved(content), 4)
+
+
+@pytest.mark.parametrize("space", [" ", "\xa0", "\u202f"])
+def test_spaces_of_any_kind_around_cells(saved, space):
+    def padded(text):
+        return saved(text.replace("~", space))
+
+    queries = as_query_set(padded('~"Query~ID"~,~vector~,text\n~1~,~"[0.5, -2]"~,~"a, ""b"" , c"~\n'), 2)
+    assert (queries.ids, queries.vectors.tolist(), queries.texts) == (["1"], [[0.5, -2]], ['a, "b" , c'])
+    assert read_labels(padded('id,tags\n~1~,~"a,b"\n'), "id", None).tags.names == ["a", "b"]
+    assert as_qrels(padded("Query~ID~;~doc~id;rel\n~1;2~;~1\n")) == [("1", "2", 1)]

@@ -2,14 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Progress
@@ -20,7 +19,7 @@ from lpmt_plugin.indexing.job import reindex
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.query_files import Queries, as_query_set
 from lpmt_plugin.pages.cards import Card, CardReader
-from lpmt_plugin.pages.rendering import render
+from lpmt_plugin.pages.comparison import ROW_KEYS, Case, comparison_page
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.addresses import StrPath
@@ -31,7 +30,6 @@ from lpmt_plugin.stores.saved_filters import SavedFilter
 from lpmt_plugin.trials.alignment import copied_rows
 from lpmt_plugin.trials.trial import Notes
 
-_KEYS = ("1234567890", "qwertyuiop")
 _MOST_SHOWN = 500
 _TRIES_PER_SHOWN = 20
 """At most this many queries are run for each that the page is to show."""
@@ -52,6 +50,21 @@ class _Query(NamedTuple):
     vector: Array
     text: str | None
     row: int | str | None  # the stored row that it is
+    digest: str
+
+    def record(self, depth: int, filter_text: str) -> dict[str, Any]:
+        text = {"text": self.text} if self.text else {}
+        return {"id": self.id, "vector": self.vector.tolist(), **text, "depth": depth, "filter": filter_text}
+
+    def card(self, cards: Mapping[int | str, Card]) -> Card:
+        """Its own text, or without one the stored row that it is."""
+        return Card.of_query(self.id, self.text) if self.text or self.row is None else cards[self.row]
+
+
+class _Rankings(NamedTuple):
+    query: _Query
+    plain: list[int | str]
+    reranked: list[int | str]
 
 
 def compare(
@@ -81,89 +94,106 @@ def compare(
         row_file: a table keyed by id that holds these columns, for a store that has none.
         where: a filter for every query: a list of ``Condition``, or one in the store's own form. It is saved
             with the queries.
-        seed: decides the sample and the sides. The same page keeps its marks when it is made again.
+        seed: decides the sample and the sides. With the same seed, a larger ``max_queries`` adds queries to the end.
     """
     check_kinds(None, settings)
-    k, most = (
-        checked_count("k", k, 1, len(_KEYS[0])),
-        checked_count("max_queries", max_queries, 1, _MOST_SHOWN),
-    )
-    store, random = as_store(store), np.random.default_rng(checked_count("seed", seed, 0, 2**63))
+    k = checked_count("k", k, 1, len(ROW_KEYS[0]))
+    most = checked_count("max_queries", max_queries, 1, _MOST_SHOWN)
+    seed = checked_count("seed", seed, 0, 2**63)
+    store = as_store(store)
     reader = CardReader(store, columns, image_columns, row_file)
-    where, filter_text, is_filter_saved = SavedFilter.of(where, store)
-    given = (
-        None
-        if queries is None
-        else as_query_set(queries, store.dimension, vector_column=store.options.get("vector_column"))
-    )
-    if given is not None and len(set(given.ids)) < len(given.ids):
-        raise InputError(
-            "Two queries have the same id, so their judgements could not be told apart. Give each its own."
-        )
+    saved_filter = SavedFilter.of(where, store)
+    given = None if queries is None else _with_distinct_ids(queries, store)
     with ExitStack() as stack:
         if index is None:
             index = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             reindex(store, index, progress=progress)
         searcher = Searcher(store, index, settings=settings)
         searcher.catch_up()
-        view, space, cases, unchanged = store.view(), searcher.index._contents.collection.space, [], 0
-        for query in _in_random_order(searcher, store, given, _TRIES_PER_SHOWN * most, random):
-            own = [] if query.row is None else [query.row]
-            reranked = searcher.search(query.vector, k, where, exclude=own or None).ids.tolist()
-            found = view.search(space.for_store(query.vector), k + len(own), where).rows.ids.tolist()
-            if (plain := [id_ for id_ in found if id_ not in own][:k]) == reranked:
-                unchanged += 1
-            else:
-                cases.append((query, plain, reranked))
-            if len(cases) == most:
-                break
-    cards = reader.read(
-        [id_ for query, *sides in cases for id_ in (query.row, *sides[0], *sides[1]) if id_ is not None]
-    )
-    notes, filled = Notes(), {name for card in cards.values() for name, _ in card.texts}
+        sample = _in_random_order(searcher, store, given, _TRIES_PER_SHOWN * most, seed)
+        differing, unchanged = _run(sample, searcher, store, k, saved_filter.where, most)
+
+    asked = [each.query for each in differing]
+    shown = list(dict.fromkeys(id_ for each in differing for id_ in each.plain + each.reranked))
+    cards = reader.read([*shown, *(query.row for query in asked if query.row is not None)])
+    cases = [
+        Case(query.record(k, saved_filter.text), query.digest, query.card(cards), plain, reranked)
+        for query, plain, reranked in differing
+    ]
+    page = comparison_page(cases, cards, _row_digests(store, shown), k, unchanged, seed)
+
+    notes = Notes()
     if given is not None:
         notes.count_of(
-            sum(query.row is not None for query, *_ in cases),
+            sum(query.row is not None for query in asked),
             "Queries that are stored rows, and are left out of their own results",
         )
-    if cards and not any(card.images for card in cards.values()):
-        if image_columns:
-            notes.append(
-                "None of the images could be read. A path must be absolute, or start at the current folder."
-            )
-        elif not filled:
-            notes.append(
-                "The page shows only ids. Name columns to show, with a row file if the store has none."
-            )
-        elif not isinstance(columns, str) and (
-            empty := [name for name in columns or () if name not in filled]
-        ):
-            notes.append(f"No row on the page has a value in {', '.join(empty)}. Check the names.")
-    if any(query.text is None and query.row is None for query, *_ in cases):
+    notes.extend(reader.notes_on(list(cards.values())))
+    if any(query.text is None and query.row is None for query in asked):
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
-    if not is_filter_saved:
+    if not saved_filter.is_saved:
         notes.append(
             "This filter cannot be saved with the queries, so evaluate and tune will refuse the saved files "
             "without it. A list of Condition can be saved."
         )
-    page = _page(cases, cards, k, filter_text, unchanged, random)
     return Comparison(page, len(cases), unchanged, list(notes))
 
 
+def _with_distinct_ids(queries: Any, store: Store) -> Queries:
+    given = as_query_set(queries, store.dimension, vector_column=store.options.get("vector_column"))
+    if len(set(given.ids)) < len(given.ids):
+        raise InputError(
+            "Two queries have the same id, so their judgements could not be told apart. Give each its own."
+        )
+    return given
+
+
+def _run(
+    queries: Iterable[_Query], searcher: Searcher, store: Store, k: int, where: Any, most: int
+) -> tuple[list[_Rankings], int]:
+    """The first ``most`` queries whose top k reranking changes, and how many it left unchanged on the way."""
+    view = store.view()
+    space = searcher.index._contents.collection.space
+    differing = []
+    unchanged = 0
+    for query in queries:
+        own = [] if query.row is None else [query.row]
+        reranked = searcher.search(query.vector, k, where, exclude=own or None).ids.tolist()
+        found = view.search(space.for_store(query.vector), k + len(own), where).rows.ids.tolist()
+        plain = [id_ for id_ in found if id_ not in own][:k]
+        if plain == reranked:
+            unchanged += 1
+        else:
+            differing.append(_Rankings(query, plain, reranked))
+        if len(differing) == most:
+            break
+    return differing, unchanged
+
+
 def _in_random_order(
-    searcher: Searcher, store: Store, given: Queries | None, most: int, random: np.random.Generator
+    searcher: Searcher, store: Store, given: Queries | None, most: int, seed: int
 ) -> Iterator[_Query]:
     """A text is embedded, and a row is read, only when its turn comes."""
     contents = searcher._current().live.snapshot.walker.contents
     if len(contents) == 0:
         raise InputError("The index has no rows, so there is nothing to compare.")
     if given is None:
-        for id_ in contents.ids_of(random.permutation(contents.live_rows())[:most]).tolist():
+        ids = contents.ids_of(contents.live_rows())
+        for id_ in ids[_sample(map(str, ids), most, seed)].tolist():
             row = store.view().fetch(as_ids([id_]), vectors=True)
             if row.vectors is not None and len(row.ids) and row.vectors[0].any():
-                yield _Query(str(id_), row.vectors[0], None, id_)
+                yield _Query(str(id_), row.vectors[0], None, id_, _digest(str(id_), None, row.vectors[0]))
         return
-    order, collection = random.permutation(len(given.ids))[:most], contents.collection
+    digests = [
+        _digest(
+            id_ if given.has_ids else None,
+            given.texts[i] if given.texts else None,
+            None if given.vectors is None else given.vectors[i],
+        )
+        for i, id_ in enumerate(given.ids)
+    ]
+    order = _sample(digests, most, seed)
+    collection = contents.collection
     for start, stop in row_blocks(len(order), 50):
         part = with_vectors(given.take(order[start:stop]), store)
         assert part.vectors is not None
@@ -174,44 +204,25 @@ def _in_random_order(
                 part.vectors[i],
                 part.texts[i] if part.texts else None,
                 None if row < 0 else collection.id_of(row),
+                digests[order[start + i]],
             )
 
 
-def _page(
-    cases: Sequence[tuple[_Query, list[Any], list[Any]]],
-    cards: dict[int | str, Card],
-    k: int,
-    filter_text: str,
-    unchanged: int,
-    random: np.random.Generator,
-) -> str:
-    """The reranked rows are on each side equally often."""
-    shown, described = [], []
-    for (query, *sides), place in zip(
-        cases, random.permutation(np.arange(len(cases)) % 2).tolist(), strict=True
-    ):
-        sides = sides if place else sides[::-1]
-        card = (
-            cards[query.row]
-            if query.row is not None and not query.text
-            else Card.of_query(query.id, query.text)
-        )
-        shown.append({"query": card, "sides": [[cards[id_] for id_ in side] for side in sides]})
-        record = {
-            "id": query.id,
-            "vector": query.vector.tolist(),
-            **({"text": query.text} if query.text else {}),
-            "depth": k,
-            "filter": filter_text,
-        }
-        described.append(
-            {"query": record, "sides": [list(map(str, side)) for side in sides], "reranked": place}
-        )
-    comparison = {
-        "name": f"lpmt-compare-{xxh3_64_hexdigest(json.dumps(described).encode())}",
-        "k": k,
-        "unchanged": unchanged,
-        "quantiles": stats.t.ppf(0.975, np.arange(1, len(cases))).tolist(),
-        "cases": described,
-    }
-    return render("compare.html", "compare.js", cases=shown, comparison=comparison, k=k, keys=_KEYS)
+def _sample(names: Iterable[str], most: int, seed: int) -> Array:
+    """The positions of ``most`` names, ordered by a seeded hash. Unlike a shuffle's, that order outlasts new names."""
+    hashes = (xxh3_64_intdigest(name.encode(errors="replace"), seed) for name in names)
+    return np.argsort(np.fromiter(hashes, np.uint64), kind="stable")[:most]
+
+
+def _digest(id_: str | None, text: str | None, vector: Array | None) -> str:
+    """What the browser knows a query or a row by. An id alone could name something else on another page."""
+    values = b"" if vector is None else np.asarray(vector, np.float32).tobytes()
+    return xxh3_64_hexdigest(json.dumps([id_, text]).encode() + values)
+
+
+def _row_digests(store: Store, ids: list[int | str]) -> dict[int | str, str]:
+    if not ids:
+        return {}
+    rows = store.view().fetch(as_ids(ids), vectors=True)
+    vectors = {} if rows.vectors is None else dict(zip(rows.ids.tolist(), rows.vectors, strict=True))
+    return {id_: _digest(str(id_), None, vectors.get(id_)) for id_ in ids}

@@ -13,7 +13,8 @@ from lpmt_plugin.inputs.ids import as_ids, id_text
 from lpmt_plugin.inputs.tables import find_column, missing_column, read_table
 from lpmt_plugin.store import Store
 
-MOST_CHARACTERS, _THUMBNAIL_SIDE = 2000, 240
+_MOST_CHARACTERS = 20_000
+_THUMBNAIL_SIDE = 240
 _DEFAULT_COLUMNS = 3
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 
@@ -91,6 +92,20 @@ class CardReader:
             id_: cards[stored[id_]] if id_ in stored else Card.of_query(id_, texts.get(id_)) for id_ in ids
         }
 
+    def notes_on(self, cards: Sequence[Card]) -> list[str]:
+        """What the user asked to see, and these cards do not show."""
+        if not cards or any(card.images for card in cards):
+            return []
+        if self._images:
+            return [
+                "None of the images could be read. A path must be absolute, or start at the current folder."
+            ]
+        filled = {name for card in cards for name, _ in card.texts}
+        if not filled:
+            return ["The page shows only ids. Name columns to show, with a row file if the store has none."]
+        empty = [name for name in self._named or () if name not in filled]
+        return [f"No row on the page has a value in {', '.join(empty)}. Check the names."] if empty else []
+
     def _cells(self, ids: list[int | str]) -> dict[str, dict[str, Any]]:
         if self._from_file is not None:
             return {str(id_): self._from_file.get(str(id_), {}) for id_ in ids}
@@ -127,7 +142,8 @@ class CardReader:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}…"
+    left_out = len(text) - _MOST_CHARACTERS
+    return text if left_out <= 0 else f"{text[:_MOST_CHARACTERS]}… ({left_out:,} more characters)"
 
 
 def _thumbnail(cell: Any) -> str | None:

@@ -31,6 +31,6 @@ function verdict() {
     `${outcome}. On the ${count} judged, the gain in nDCG@${k} and its 95% interval are ${interval(1)} points.`,
     `Reranking is better on ${wins}, worse on ${losses}, and level on ${count - wins - losses}.`,
     unchanged ? `${same} With those, the gain is about ${interval(cases.length / total)}.` : same,
-    `nDCG@${k} scores the first ${k} rows out of 100, and is higher when more of the relevant rows come first.`,
+    `nDCG@${k} is a score out of 100 for the top ${k}. It is higher when more of the relevant rows come first.`,
   ].join("\n");
 }

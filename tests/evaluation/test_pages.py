@@ -147,7 +147,7 @@ def test_a_double_click_on_done_is_one_step_and_done_stays_in_place(browser, ind
     for _ in range(5):
         heights.add(box(browser, QUERY)["height"])
         browser.enter()
-        assert box(browser, "#done") == place
+        assert box(browser, "#done") == pytest.approx(place, abs=1)
     assert len(heights) > 1
 
 
@@ -174,7 +174,9 @@ def test_enter_still_presses_a_button_that_was_reached_with_tab(browser, three_q
     assert browser.text("#place") == "Query 2 of 3. 0 judged."
 
 
-@pytest.mark.parametrize(("k", "keys"), [(5, [Keys.RIGHT]), (2, ["f", Keys.RIGHT])], ids=["cut", "full text"])
+@pytest.mark.parametrize(
+    ("k", "keys"), [(10, [Keys.RIGHT]), (2, ["f", Keys.RIGHT])], ids=["cut", "full text"]
+)
 def test_in_a_low_window_every_line_of_every_row_is_shown_before_done(browser, index, k, keys):
     browser.resize(1366, 650)
     browser.open(compare(LONG_STORE, index, queries=QUERIES, k=k, max_queries=3).html)

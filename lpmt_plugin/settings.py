@@ -120,6 +120,17 @@ class BuildSettings:
         rank = 16 if self.whitening_rank == BuildSettings.whitening_rank else self.whitening_rank
         return replace(self, ranking="walk", whitening_rank=rank)
 
+    def rebuilt(self) -> Self:
+        """These settings after a rebuild, which drops the "walk" ranking unless the user asked for it.
+
+        An index that has it from the first release has neither today's default rank nor the published link cost.
+        """
+        was_asked_for = self.whitening_rank == BuildSettings.whitening_rank or self.direct_weight == 0
+        if self.ranking != "walk" or was_asked_for:
+            return self
+        rank = BuildSettings.whitening_rank if self.whitening_rank == 16 else self.whitening_rank
+        return replace(self, ranking=BuildSettings.ranking, whitening_rank=rank)
+
     def at_scale(self, scale: float) -> Self:
         """These settings with the neighbourhood sizes at ``scale`` times their defaults."""
         default = BuildSettings()
@@ -192,7 +203,7 @@ def check_together(settings: BuildSettings, query_settings: QuerySettings) -> No
     ):
         raise InputError(
             'goal and expansion_weight need the "merged" ranking, but the "walk" ranking is in use. '
-            "Build with the default settings: for an existing index, run `lpmt reindex --rebuild`."
+            "For an existing index, run `lpmt reindex --rebuild --set ranking=merged`."
         )
 
 

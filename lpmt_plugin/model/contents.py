@@ -25,6 +25,14 @@ from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 
+class LabelColumn(NamedTuple):
+    """A column of the store that holds labels, and the options with which it is read."""
+
+    name: str
+    separator: str | None
+    keep_minus_one: bool
+
+
 class Learned(NamedTuple):
     """The ILIA model, a digest of the labels that it was fitted to, and the parameters that it was fitted with."""
 
@@ -32,6 +40,7 @@ class Learned(NamedTuple):
     labels_digest: str
     parameters: Mapping[str, Any] = {}
     codec: Codec = Codec()  # of the learned vectors
+    label_column: LabelColumn | None = None
 
 
 class Source(NamedTuple):
@@ -39,6 +48,19 @@ class Source(NamedTuple):
 
     version: str | None = None
     options: Mapping[str, str] = {}
+
+
+class Integrity:
+    """Whether an index's arrays are as they were built. This class is for arrays in memory, which always are."""
+
+    damage: str | None = None
+    """What has been found to be wrong so far."""
+
+    def check(self) -> None:
+        """Raise ``IndexFileError`` if damage has been found. It is cheap enough for every query."""
+
+    def verify(self) -> None:
+        """Read every byte now, and raise ``IndexFileError`` if one has changed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +79,7 @@ class Contents:
     learned: Learned | None = None
     source: Source = field(default_factory=Source)
     delta: Delta = None  # type: ignore[assignment]
+    integrity: Integrity = field(default_factory=Integrity)
 
     def __post_init__(self) -> None:
         if self.delta is None:

@@ -76,6 +76,7 @@ class Walker:
 
     def prepare(self, vectors: Array) -> list[Query]:
         """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
+        self.contents.integrity.check()
         exact, learned = self.contents.collection.space.prepare_queries(vectors), self.contents.learned
         queries = []
         # Iterating over an array ends with an exception, which costs as much as preparing a query.

@@ -33,6 +33,10 @@ class IndexUnavailableError(IndexFileError):
     """The object storage that holds an index did not answer, or refused. The same call may succeed later."""
 
 
+class IndexDeniedError(NoIndexError, IndexUnavailableError):
+    """Object storage denied access. S3 also answers so for a missing index, to a role that may not list the bucket."""
+
+
 class BusyError(LPMTError):
     """Another job is writing the same index, or has published it first."""
 
@@ -78,7 +82,7 @@ def reports_damage(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def altered_array() -> IndexFileError:
-    return damaged("one of its arrays was altered; `lpmt info --verify` shows which")
+    return damaged("one of its arrays was altered; `lpmt info` shows which")
 
 
 @contextmanager

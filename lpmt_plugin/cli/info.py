@@ -16,7 +16,10 @@ def info(
     context: Context,
     store: options.OptionalStore = None,
     index: options.OptionalIndexPath = None,
-    verify: Annotated[bool, Option("--verify", help="Check every byte against its checksum.")] = False,
+    verify: Annotated[
+        bool,
+        Option(help="Wait until every byte is checked against its checksum, however large the index is."),
+    ] = True,
     as_json: options.Json = False,
     id_column: options.IdColumn = None,
     vector_column: options.VectorColumn = None,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, NoIndexError
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.addresses import index_location
 from lpmt_plugin.storage.manifest import Manifest
@@ -89,6 +89,8 @@ def open_with(
 def _manifest(index: str | None) -> Manifest | None:
     try:
         return None if index is None else index_location(index).manifest()
+    except NoIndexError:
+        return None  # this includes a denial, which is how S3 may answer for a missing index
     except IndexUnavailableError:
         raise
     except IndexFileError:

@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 from obstore import exceptions
 
 from lpmt_plugin._util.environment import number_from_environment
-from lpmt_plugin.errors import BusyError, IndexFileError, IndexUnavailableError, InputError
+from lpmt_plugin.errors import BusyError, IndexDeniedError, IndexFileError, IndexUnavailableError, InputError
 from lpmt_plugin.storage.file_cache import FileCache
 from lpmt_plugin.storage.location import Location, Writer
 from lpmt_plugin.storage.manifest import (
@@ -37,6 +37,11 @@ from lpmt_plugin.storage.manifest import (
 _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=30)}
 _RANGE_BYTES = 32 * 2**20
 """A file is downloaded in ranges of this size, since the client limits the time of each request."""
+
+_WRONG_CREDENTIALS = re.compile(
+    "InvalidAccessKeyId|SignatureDoesNotMatch|RequestTimeTooSkewed|AuthenticationFailed"
+)
+"""Error codes that also come with status 403, but say nothing of the index."""
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -71,6 +76,14 @@ class Bucket(Location):
         try:
             yield
         except exceptions.BaseError as error:
+            if isinstance(error, exceptions.PermissionDeniedError) and not _WRONG_CREDENTIALS.search(
+                str(error)
+            ):
+                raise IndexDeniedError(
+                    f"Access to {self} was denied. Either a permission is lacking, or the index is missing: S3 tells "
+                    "these apart only for a role that has s3:ListBucket. A reader needs s3:GetObject, and a job also "
+                    f"s3:ListBucket, s3:PutObject and s3:DeleteObject. {_first_line(error)}"
+                ) from error
             raise IndexUnavailableError(
                 f"Cannot reach the index at {self}. Check the bucket, the credentials and the network. "
                 f"{_first_line(error)}"
@@ -90,7 +103,7 @@ class Bucket(Location):
         return self.versioned_manifest()[0]
 
     def stamp(self) -> Hashable:
-        with self.requests(), suppress(FileNotFoundError):
+        with self.requests(), suppress(FileNotFoundError, exceptions.PermissionDeniedError):
             return self.objects.head(MANIFEST_FILE)["e_tag"]
         return None
 
@@ -120,6 +133,13 @@ class Bucket(Location):
                 raise IndexFileError(f"The bucket of {self} does not exist. Create it first.") from error
         paths = [*listed["common_prefixes"], *(each["path"] for each in listed["objects"])]
         return [name for path in paths if (name := path.rstrip("/").rpartition("/")[2])]
+
+    def file_names(self) -> set[str]:
+        with self.requests():
+            return {each["path"].rpartition("/")[2] for batch in self.objects.list() for each in batch}
+
+    def protect(self) -> None:
+        """An object is never mapped, and the cache protects its own copies."""
 
     def check_own(self) -> None:
         names = self.names()
@@ -198,6 +218,8 @@ class _BucketWriter(Writer):
                 self._bucket.objects.put(
                     file["path"], self.folder / name, chunk_size=_part_bytes(file["bytes"])
                 )
+        if written:
+            self._check_conditional_writes(min(written.values(), key=lambda file: file["bytes"])["path"])
         try:
             self._replace_manifest({**manifest, "previous_folders": sorted(previous), "retired": retired})
         except BusyError:
@@ -209,6 +231,19 @@ class _BucketWriter(Writer):
             raise
         with suppress(IndexFileError):
             self._bucket.cache.keep(self.folder, written)
+
+    def _check_conditional_writes(self, uploaded: str) -> None:
+        """Refuse a server that creates a file which exists. There, two jobs would remove each other's files."""
+        with self._bucket.requests():
+            try:
+                self._bucket.objects.put(uploaded, self.folder.parent / uploaded, mode="create")
+            except (exceptions.PreconditionError, exceptions.AlreadyExistsError):
+                return
+        self._bucket.remove(self.folder.name)
+        raise IndexFileError(
+            f"The server of {self._bucket} ignores conditional writes, without which two jobs could destroy the "
+            "index. Nothing was changed. Upgrade the server, or keep the index in a folder."
+        )
 
     def amend(self, changes: Manifest) -> None:
         if any(self.manifest.get(name) != value for name, value in changes.items()):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from xxhash import xxh3_64, xxh3_128_hexdigest
 
 from lpmt_plugin._util.environment import number_from_environment
 from lpmt_plugin.errors import IndexFileError, damaged
+from lpmt_plugin.storage.location import DamagedCopyError, make_read_only
 from lpmt_plugin.storage.manifest import file_checksum
 
 Files: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -50,10 +52,16 @@ class FileCache:
                 list(pool.map(lambda file: self._fetch(file, download), files.values()))
             try:
                 yield paths
-            except IndexFileError:
-                for name, path in paths.items():  # the damage may be to these copies alone
-                    if file_checksum(path) != files[name]["checksum"]:
-                        path.unlink()
+            except IndexFileError as error:
+                spoiled = [
+                    path for name, path in paths.items() if file_checksum(path) != files[name]["checksum"]
+                ]
+                for path in spoiled:
+                    path.unlink()
+                if spoiled:
+                    raise DamagedCopyError(
+                        f"The local copy of {self._address} was damaged. Check the disk of {self.folder}."
+                    ) from error
                 raise
 
     def keep(self, folder: Path, files: Files) -> None:
@@ -62,6 +70,7 @@ class FileCache:
             with self._locked():
                 self._make_room(set(), size)
                 for name, file in files.items():
+                    make_read_only(folder / name)
                     (folder / name).replace(self._path(file))
 
     def _path(self, file: Mapping[str, Any]) -> Path:
@@ -86,7 +95,7 @@ class FileCache:
         # The user may have named a folder that holds other files too.
         own = (path for path in self.folder.iterdir() if re.fullmatch(r"[0-9a-f]{32}\.(npy|part)", path.name))
         others = {path: path.stat() for path in own if path not in wanted}
-        for path in sorted(others, key=lambda path: -others[path].st_mtime_ns):
+        for path in sorted(others, key=lambda path: -others[path].st_atime_ns):
             size += others[path].st_size
             if size > self._limit or path.suffix == ".part":
                 size -= others[path].st_size
@@ -95,7 +104,10 @@ class FileCache:
 
     def _fetch(self, file: Mapping[str, Any], download: Callable[[str], Iterable[Any]]) -> None:
         if (path := self._path(file)).exists():
-            path.touch()
+            make_read_only(path)
+            # The time of the last write stays, since readers take a change of it for a write.
+            with suppress(PermissionError):
+                os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
             return
         part, digest = path.with_suffix(".part"), xxh3_64()
         with part.open("wb") as out:
@@ -109,4 +121,5 @@ class FileCache:
         if digest.hexdigest() != file["checksum"]:
             part.unlink()
             raise damaged(f"{self._address}/{file['path']} was altered, and does not match its checksum")
+        make_read_only(part)
         part.replace(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lpmt_plugin.errors import BusyError, IndexFileError
-from lpmt_plugin.storage.location import Location, Writer
+from lpmt_plugin.storage.location import Location, Writer, make_read_only
 from lpmt_plugin.storage.manifest import (
     GENERATION_FOLDER,
     LARGEST_MANIFEST,
@@ -47,13 +47,21 @@ class Folder(Location):
             status = os.stat(self._manifest_file)  # noqa: PTH116 - on every query, so no Path is built
         except OSError:
             return None
-        return status.st_ino, status.st_mtime_ns
+        return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
     def local_files(self, manifest: Manifest) -> AbstractContextManager[Mapping[str, Path]]:
         return nullcontext({name: self.path / file["path"] for name, file in manifest["files"].items()})
 
     def work_folder(self) -> Path:
         return self.path
+
+    def file_names(self) -> set[str]:
+        return {file.name for folder in _generations(self.path) for file in folder.iterdir()}
+
+    def protect(self) -> None:
+        with suppress(IndexFileError), self.local_files(self.manifest()) as files:
+            for file in (*files.values(), self.path / MANIFEST_FILE):
+                make_read_only(file)
 
     def check_own(self) -> None:
         if not (path := self.path).exists():
@@ -121,8 +129,11 @@ class _FolderWriter(Writer):
         self.folder.mkdir()
 
     def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
-        for path in (*(self.folder / name for name in written), self.folder, self._path):
-            _sync(path)
+        for name in written:
+            _sync(self.folder / name)
+            make_read_only(self.folder / name)
+        _sync(self.folder)
+        _sync(self._path)
         try:
             previous = sorted(folders_of(self._location.manifest()))
         except IndexFileError:
@@ -136,8 +147,10 @@ class _FolderWriter(Writer):
 
     def _replace_manifest(self, manifest: Manifest) -> None:
         draft = self._path / _NEXT_MANIFEST
+        draft.unlink(missing_ok=True)  # a dead job's draft is read-only
         draft.write_bytes(encode_manifest(manifest))
         _sync(draft)
+        make_read_only(draft)
         draft.replace(self._path / MANIFEST_FILE)
         _sync(self._path)
 

@@ -1,7 +1,7 @@
 """Maps the contents of an index to a manifest and arrays, and back. docs/format.md describes each format."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin.ann.beam import SearchGraph
 from lpmt_plugin.ann.codes import Codec, stored_layout
-from lpmt_plugin.errors import damaged
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, damaged
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
 from lpmt_plugin.manifold.live_graph import DeltaGraph
 from lpmt_plugin.manifold.members import Members
 from lpmt_plugin.model.collection import Collection, Skipped
-from lpmt_plugin.model.contents import Contents, Learned, Source
+from lpmt_plugin.model.contents import Contents, LabelColumn, Learned, Source
 from lpmt_plugin.model.delta import Delta
 from lpmt_plugin.model.id_table import open_ids, packed_ids
 from lpmt_plugin.model.space import Space
@@ -58,6 +58,7 @@ def describe(contents: Contents) -> Manifest:
             "kind": "ilia",
             "labels_digest": learned.labels_digest,
             "parameters": dict(learned.parameters),
+            "label_column": learned.label_column and learned.label_column._asdict(),
             **learned.encoder.describe(),
         },
         "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
@@ -67,6 +68,7 @@ def describe(contents: Contents) -> Manifest:
 def summary(manifest: Manifest) -> dict[str, Any]:
     """What ``lpmt info`` and the server say of an index."""
     delta, sizes = manifest["delta"], {name: file["bytes"] for name, file in manifest["files"].items()}
+    settings = BuildSettings(**manifest["build_settings"])
     return {
         **{name: manifest[name] for name in ("format", "generation", "created")},
         "rows": manifest["rows"] + delta["rows"] - delta["deleted"],
@@ -79,8 +81,8 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "distinct_vectors": manifest["nodes"] + delta["nodes"],
         "dimension": manifest["source_dimension"],
         "metric": manifest["space"]["metric"],
-        "ranking": (ranking := manifest["build_settings"]["ranking"]),
-        "better_ranking": None if ranking == BuildSettings.ranking else BuildSettings.ranking,
+        "ranking": settings.ranking,
+        "better_ranking": None if settings.rebuilt() == settings else BuildSettings.ranking,
         "codec": manifest["codec"],
         "ilia": manifest["transform"] is not None,
         "bytes": sum(sizes.values()),
@@ -90,6 +92,8 @@ def summary(manifest: Manifest) -> dict[str, Any]:
 
 def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
     """The description and the arrays from which ``restore`` makes the contents again."""
+    # Whatever is written gets a fresh checksum, which would hide damage for good.
+    contents.integrity.verify()
     collection, delta = contents.collection, contents.delta
     arrays = {
         **contents.graph._asdict(),
@@ -131,23 +135,45 @@ def publish(contents: Contents, writer: Writer, same_base: Manifest | None = Non
 
 
 def load(location: Location, verify: bool = False) -> tuple[Contents, Manifest]:
-    """Open the current generation. ``verify`` checks every byte; otherwise large arrays are only mapped."""
+    """Open the current generation. Every byte is checked: in the background if it is large, unless ``verify``."""
 
     def read(generation: Generation) -> tuple[Contents, Manifest]:
-        try:
-            if verify:
-                generation.verify()
-            return restore(generation.manifest, generation.arrays()), generation.manifest
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise damaged(f"its manifest does not describe its files ({error!r})") from error
+        contents = restore(generation.manifest, generation.arrays)
+        return replace(contents, integrity=generation.integrity), generation.manifest
 
-    return read_current(location, read)
+    return read_current(location, read, verify)
+
+
+def load_model(location: Location) -> tuple[Learned, Space]:
+    """The ILIA model and the space of its inputs. No other file is read, so the others may be damaged."""
+
+    def read(generation: Generation) -> tuple[Learned, Space]:
+        manifest, arrays = generation.manifest, generation.arrays
+        return _learned(manifest, _prefixed(arrays, _ILIA_PREFIX), Codec()), _space(manifest, arrays)
+
+    return read_current(location, read, True, lambda name: is_model_file(name) or name == "centre.npy")
+
+
+def is_model_file(name: str) -> bool:
+    return name.startswith(_ILIA_PREFIX)
+
+
+def unverified_row_hashes(location: Location, manifest: Manifest) -> Array:
+    """What is left of the base's row hashes. Damage can make one match no vector, but not a wrong one."""
+    name = "row_hashes.npy"
+    try:
+        with location.local_files({"files": {name: manifest["files"][name]}}) as paths:
+            return np.fromfile(paths[name], np.uint64)[-manifest["rows"] :]
+    except IndexUnavailableError:
+        raise
+    except (OSError, IndexFileError):
+        return np.empty(0, np.uint64)
 
 
 def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     """The contents that ``flatten`` took apart."""
     arrays = {name: frozen(array) for name, array in arrays.items()}
-    settings, described = BuildSettings(**manifest["build_settings"]), manifest["space"]
+    settings = BuildSettings(**manifest["build_settings"])
     if manifest["codec"] != settings.codec:
         raise damaged(f"its manifest names the unknown codec {manifest['codec']!r}")
     layout = _base_layout(manifest, arrays, settings)
@@ -158,12 +184,7 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     lossy, routes = settings.codec != "float32", manifest["routes"]
     codec = Codec(arrays["codec_centre"] if lossy else None)
     collection = Collection(
-        Space(
-            checked_metric(described["metric"]),
-            described["convention"],
-            arrays["centre"],
-            float(described["scale"]),
-        ),
+        _space(manifest, arrays),
         open_ids(manifest["id_type"], arrays),
         arrays["row_hashes"],
         Members(*(arrays[name] for name in Members._fields)),
@@ -187,6 +208,12 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         Source(manifest["source"]["fingerprint"], manifest["source"]["options"]),
         _delta(manifest, _prefixed(arrays, _DELTA_PREFIX), collection, graph),
     )
+
+
+def _space(manifest: Manifest, arrays: Mapping[str, Array]) -> Space:
+    described = manifest["space"]
+    metric = checked_metric(described["metric"])
+    return Space(metric, described["convention"], arrays["centre"], float(described["scale"]))
 
 
 def _prefixed(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
@@ -213,10 +240,21 @@ def _learned(manifest: Manifest, arrays: Mapping[str, Array], codec: Codec) -> L
     encoder = SearchEncoder.restore(transform, arrays)
     if encoder.dimension != manifest["indexed_dimension"]:
         raise damaged("the ILIA model does not give vectors of the indexed dimension")
-    # Format 1 did not record the parameters, but its model shows the kernel.
-    kernel = encoder.model.kernel.kind
-    parameters = transform.get("parameters", {} if kernel == "rbf" else {"kernel": kernel})
-    return Learned(encoder, transform["labels_digest"], parameters, codec)
+    return Learned(
+        encoder, transform["labels_digest"], ilia_parameters(manifest), codec, label_column(manifest)
+    )
+
+
+def ilia_parameters(manifest: Manifest) -> Mapping[str, Any]:
+    """Those that the model was fitted with. Format 1 did not record them, but its model shows the kernel."""
+    kernel = manifest["transform"]["kernel"]
+    return manifest["transform"].get("parameters", {} if kernel == "rbf" else {"kernel": kernel})
+
+
+def label_column(manifest: Manifest) -> LabelColumn | None:
+    """Where the ILIA model's labels came from, if that was a column of the store and the job recorded it."""
+    column = manifest["transform"].get("label_column")
+    return LabelColumn(**column) if column else None
 
 
 def _id_layout(kind: str, arrays: Mapping[str, Array], rows: int) -> Layout:

@@ -1,8 +1,10 @@
 """What the rest of the program asks of the place where an index is kept."""
 
+import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,24 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import NoIndexError
+from lpmt_plugin.errors import IndexFileError, NoIndexError
 from lpmt_plugin.storage.manifest import MANIFEST_FILE, Manifest, decode_manifest, describe_file
+
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+
+class DamagedCopyError(IndexFileError):
+    """Local copies of remote files were damaged and have been removed, so the next attempt downloads them."""
+
+
+def make_read_only(file: Path) -> None:
+    """Keep a file from being overwritten, which would kill the processes that have mapped it."""
+    # Windows refuses to overwrite a mapped file anyway, and would refuse to remove a read-only one.
+    if os.name == "nt":
+        return
+    with suppress(OSError):  # the file may be another user's, or its file system may have no modes
+        if (mode := stat.S_IMODE(file.stat().st_mode)) & _WRITE_BITS:
+            file.chmod(mode & ~_WRITE_BITS)
 
 
 class Writer(ABC):
@@ -76,6 +94,14 @@ class Location(ABC):
     @abstractmethod
     def work_folder(self) -> Path:
         """Where a job writes its files. It may not exist yet."""
+
+    @abstractmethod
+    def file_names(self) -> set[str]:
+        """The names of the files of all generations, found without the manifest."""
+
+    @abstractmethod
+    def protect(self) -> None:
+        """Make the current generation read-only, if an earlier release or a copy has left it writable."""
 
     @abstractmethod
     def check_own(self) -> None:

@@ -81,9 +81,11 @@ def folders_of(manifest: Manifest) -> set[str]:
 
 def file_checksum(path: Path) -> str:
     digest = xxh3_64()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
+    # Each piece waits twice for the interpreter's lock, so with small ones a busy process would take long.
+    piece = memoryview(bytearray(min(path.stat().st_size, 2**23)))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(piece):
+            digest.update(piece[:size])
     return digest.hexdigest()
 
 

@@ -1,73 +1,53 @@
 """Opens the current generation. Readers take no lock and write nothing."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, damaged
-from lpmt_plugin.storage.location import Location
-from lpmt_plugin.storage.manifest import (
-    Manifest,
-    edge_checksum,
-    file_checksum,
-)
+from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.errors import IndexDeniedError, IndexFileError, IndexUnavailableError, damaged
+from lpmt_plugin.storage.integrity import FileIntegrity, MappedFile
+from lpmt_plugin.storage.location import DamagedCopyError, Location
+from lpmt_plugin.storage.manifest import Manifest
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Generation:
-    """The files that a manifest lists."""
+class Generation(NamedTuple):
+    """A manifest, and the arrays that it lists, memory-mapped."""
 
     manifest: Manifest
-    files: Mapping[str, Path]
-
-    def arrays(self) -> dict[str, Array]:
-        """Every array by name, memory-mapped. A mapping outlives the pruning of its file."""
-        return {name.removesuffix(".npy"): frozen(self._mapped(name)) for name in self.manifest["files"]}
-
-    def _mapped(self, name: str) -> Array:
-        # By the manifest's account, since NumPy parses a header with ``ast``, which on Python 3.11 can fail when
-        # another thread uses it too.
-        file, described = self._checked(name, "edge_checksum", edge_checksum), self.manifest["files"][name]
-        dtype, shape = np.dtype(described["dtype"]), tuple(described["shape"])
-        if dtype.kind not in "fiu":
-            raise damaged(f"{file} does not hold numbers")
-        size = math.prod(shape) * dtype.itemsize
-        if size == 0:
-            return np.empty(shape, dtype)
-        return np.memmap(file, dtype, "r", described["bytes"] - size, shape)
-
-    def verify(self) -> None:
-        """Check every byte."""
-        for name in self.manifest["files"]:
-            self._checked(name, "checksum", file_checksum)
-
-    def _checked(self, name: str, field: str, checksum: Callable[[Path], str]) -> Path:
-        expected, file = self.manifest["files"][name], self.files[name]
-        if (size := file.stat().st_size) != expected["bytes"]:
-            state = "truncated" if size < expected["bytes"] else "altered"
-            raise damaged(f"{file} is {state}: it has {size:,} bytes instead of {expected['bytes']:,}")
-        if checksum(file) != expected[field]:
-            raise damaged(f"{file} was altered, and does not match its checksum")
-        return file
+    arrays: dict[str, Array]
+    integrity: FileIntegrity
 
 
-def read_current(location: Location, read: Callable[[Generation], T]) -> T:
-    """Call ``read`` on the current generation, and again if a writer pruned that one meanwhile."""
+def read_current(
+    location: Location,
+    read: Callable[[Generation], T],
+    verify: bool,
+    wanted: Callable[[str], bool] = lambda name: True,
+) -> T:
+    """Call ``read`` on the current generation, and again if a writer pruned that one meanwhile.
+
+    Args:
+        verify: check every byte first, even if the files are large.
+        wanted: says by a file's name whether to open it.
+    """
     manifest = location.manifest()
+    has_replaced_copies = False
     while True:
+        files = {name: file for name, file in manifest["files"].items() if wanted(name)}
         try:
-            with location.local_files(manifest) as files:
-                return read(Generation(manifest, files))
-        except IndexUnavailableError:
-            raise
+            with location.local_files({**manifest, "files": files}) as paths:
+                return _read(manifest, paths, read, verify)
+        except DamagedCopyError:
+            if has_replaced_copies:
+                raise
+            has_replaced_copies = True
         except (OSError, IndexFileError) as error:
+            # To a reader that may not list a bucket, a pruned file is a forbidden one.
+            if isinstance(error, IndexUnavailableError) and not isinstance(error, IndexDeniedError):
+                raise
             before, manifest = manifest, location.manifest()
             if manifest["generation"] != before["generation"]:
                 continue
@@ -76,3 +56,17 @@ def read_current(location: Location, read: Callable[[Generation], T]) -> T:
             if isinstance(error, OSError):
                 raise IndexFileError(f"Cannot read the index at {location}: {error}.") from error
             raise
+
+
+def _read(manifest: Manifest, paths: Mapping[str, Path], read: Callable[[Generation], T], verify: bool) -> T:
+    try:
+        files = {name: MappedFile(path, manifest["files"][name]) for name, path in paths.items()}
+        integrity = FileIntegrity(files.values())
+        if verify:
+            integrity.verify()
+        else:
+            integrity.begin()
+        arrays = {name.removesuffix(".npy"): file.array() for name, file in files.items()}
+        return read(Generation(manifest, arrays, integrity))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise damaged(f"its manifest does not describe its files ({error!r})") from error

@@ -4,13 +4,14 @@ import atexit
 import logging
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 from lpmt_plugin._util.environment import number_from_environment
 from lpmt_plugin.errors import IndexUnavailableError, LPMTError, NoIndexError, StoreUnavailableError
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.model.contents import Contents, Integrity
 from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.location import Location
 from lpmt_plugin.storage.manifest import Manifest
@@ -40,15 +41,21 @@ class GenerationWatcher(Generic[T]):
         self.manifest: Manifest | None = None
         self.problem: Exception | None = None
         """Why the newest generation is not known to be the one in use, if it is not."""
+        self._integrity = Integrity()
+        self._next_attempt = 0.0
+        """When a damaged folder is opened again, since its files may be restored under the same manifest."""
         self._seen: Hashable = location.stamp()
         try:
             self._open()
-        except NoIndexError:
+        except NoIndexError as error:
             if stand_in is None:
                 raise
             self._value = stand_in()
+            self._seen = None  # a manifest may be there already, with files that cannot be read yet
             _log.warning(
-                "There is no index at %s yet, so results are in plain order until there is.", location
+                "There is no index at %s yet, so results are in plain order until there is.%s",
+                location,
+                f" {error}" if isinstance(error, IndexUnavailableError) else "",
             )
         if location.is_remote:
             self._interval = number_from_environment("LPMT_POLL_SECONDS", _POLL_SECONDS)
@@ -56,14 +63,17 @@ class GenerationWatcher(Generic[T]):
             _polled.add(self)
 
     def current(self) -> T:
-        if not self.location.is_remote and (stamp := self.location.stamp()) != self._seen:
-            self._take_up(stamp)
+        if not self.location.is_remote:
+            stamp = self.location.stamp()
+            if stamp != self._seen or (self._integrity.damage and time.monotonic() > self._next_attempt):
+                self._take_up(stamp)
         return self._value
 
     def _take_up(self, stamp: Hashable) -> None:
         if self._opening.acquire(blocking=False):
             try:
-                self._open()
+                # No query waits for a poll, and a damaged index must not get a second start unverified.
+                self._open(verify=self.location.is_remote or self._integrity.damage is not None)
                 self._seen = stamp
             except LPMTError as error:
                 # After an outage the generation may be sound, so it is tried again.
@@ -71,11 +81,13 @@ class GenerationWatcher(Generic[T]):
                     self._seen = stamp
                 self._report(error)
             finally:
+                self._next_attempt = time.monotonic() + _POLL_SECONDS
                 self._opening.release()
 
-    def _open(self) -> None:
-        contents, manifest = index_format.load(self.location)
+    def _open(self, verify: bool = False) -> None:
+        contents, manifest = index_format.load(self.location, verify)
         self._value, self.manifest, self.problem = self._adopt(contents), manifest, None
+        self._integrity = contents.integrity
 
     def _report(self, error: Exception) -> None:
         if self.problem is None or not isinstance(error, StoreUnavailableError | IndexUnavailableError):
@@ -99,7 +111,8 @@ class GenerationWatcher(Generic[T]):
         try:
             # A download can fail for a passing reason, such as a full disk, and a poll costs no query anything.
             stamp = self.location.stamp()
-            if stamp != self._seen or (self.problem and not self._is_held(stamp)):
+            is_copy_damaged = self._integrity.damage is not None
+            if stamp != self._seen or is_copy_damaged or (self.problem and not self._is_held(stamp)):
                 self._take_up(stamp)
             else:
                 self.problem = None

@@ -15,7 +15,7 @@ import pytest
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import BusyError, Index, IndexFileError, InputError, Searcher, reindex
-from tests.support import LPMT, eventually, run, same_hits
+from tests.support import LPMT, cosine_order, eventually, run, same_hits
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -31,6 +31,7 @@ class Relay(socketserver.ThreadingTCPServer):
         )
         self.held, self.is_down, self.requests = (), False, 0
         self.holding, self.released = threading.Event(), threading.Event()
+        self.edit_request = self.edit_answer = bytes
 
 
 class _Passing(socketserver.BaseRequestHandler):
@@ -43,13 +44,13 @@ class _Passing(socketserver.BaseRequestHandler):
                 if relay.held and all(part in sent[:300] for part in relay.held):
                     relay.holding.set()
                     relay.released.wait(60)
-                server.sendall(sent)
+                server.sendall(relay.edit_request(sent))
             self.request.shutdown(socket.SHUT_RDWR)
 
     def _answer(self, server):
         with suppress(OSError):
             while answer := server.recv(65536):
-                self.request.sendall(answer)
+                self.request.sendall(self.server.edit_answer(answer))
             self.request.shutdown(socket.SHUT_RDWR)
 
 
@@ -184,6 +185,41 @@ def test_queries_use_no_network_and_go_on_through_an_outage(s3, relay, data, mon
     relay.is_down = False
     assert eventually(lambda: len(searcher.index) == 600 and searcher._problem() is None, 60)
     assert [each.levelno for each in caplog.records if each.name == "lpmt_plugin"] == [logging.WARNING]
+
+
+def test_a_reader_that_may_not_list_the_bucket_waits_for_the_index(s3, relay, data, monkeypatch, caplog):
+    """Amazon S3 tells such a reader that a missing key is forbidden."""
+    relay.edit_answer = lambda answer: answer.replace(b"HTTP/1.1 404", b"HTTP/1.1 403")
+    store = ArrayStore(data.vectors)
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", relay.url)
+        for refused in (lambda: Searcher(store, s3.index), lambda: reindex(store, s3.index)):
+            with pytest.raises(IndexFileError, match="s3:ListBucket"):
+                refused()
+        searcher = Searcher(store, s3.index, missing_ok=True)
+    assert "s3:ListBucket" in caplog.text
+    plain = cosine_order(data.vectors, data.queries[0])[:10]
+    assert searcher.search(data.queries[0]).ids.tolist() == plain.tolist()
+    reindex(store, s3.index)
+    assert eventually(lambda: len(searcher.index) == 600)
+
+
+def test_wrong_credentials_are_not_taken_for_a_missing_index(s3, relay, data, monkeypatch):
+    # The error code replaces words of the same length, since the answer states its length.
+    relay.edit_answer = lambda answer: answer.replace(b"HTTP/1.1 404", b"HTTP/1.1 403").replace(
+        b"The specified key ", b"InvalidAccessKeyId"
+    )
+    monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+    with pytest.raises(IndexFileError, match="credentials"):
+        Searcher(ArrayStore(data.vectors), s3.index, missing_ok=True)
+
+
+def test_a_server_that_ignores_conditional_writes_is_refused(s3, relay, index, monkeypatch):
+    relay.edit_request = lambda request: request.replace(b"\nif-none-match:", b"\nx-ignored:")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+    with pytest.raises(IndexFileError, match="ignores conditional writes"):
+        index.save(s3.index)
+    assert objects(s3) == {}
 
 
 def test_the_cache_is_bounded_and_verified(s3, data, tmp_path, monkeypatch):

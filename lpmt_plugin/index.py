@@ -85,11 +85,19 @@ class Index:
             warnings.warn(
                 f"Skipped {skipped.null_vectors} null and {skipped.zero_vectors} zero vectors.", stacklevel=2
             )
-        return cls(index_snapshot(snapshot.collection, plan, plan.tags_for(snapshot), Executor(threads)))
+        executor = Executor(threads)
+        tags = plan.tags_for(snapshot)
+        if tags is not None and (objection := plan.objection_to(tags, snapshot.collection, executor)):
+            warnings.warn(objection, stacklevel=2)
+            tags = None
+        return cls(index_snapshot(snapshot.collection, plan, tags, executor))
 
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
-        """Open the current generation by memory-mapping it. ``verify`` first checks every byte."""
+        """Open the current generation by memory-mapping it.
+
+        Every byte is checked. For a large index that goes on in the background, unless ``verify`` asks to wait.
+        """
         return cls(index_format.load(index_location(path), verify)[0])
 
     def save(self, path: StrPath) -> None:
@@ -139,6 +147,7 @@ class Index:
         """The learned vector of a query (d,), or of queries (m, d), for searching a written column under l2."""
         if (learned := self._contents.learned) is None:
             raise InputError("This index has no learned transform. Reindex with labels first.")
+        self._contents.integrity.check()
         single = np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0
         given = (as_vector if single else as_queries)(vectors, self.dimension)
         encoder, prepared = learned.encoder, self._contents.collection.space.prepare_queries(given)

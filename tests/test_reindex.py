@@ -42,8 +42,6 @@ def test_a_refresh_reports_its_changes_and_keeps_the_settings(shop, data):
         settings,
         query_settings,
     )
-    reindex(shop.store, shop.path, rebuild=True)
-    assert Index.load(shop.path).settings == BuildSettings()
 
 
 def test_a_dict_changes_only_the_settings_that_it_names(shop, tmp_path):

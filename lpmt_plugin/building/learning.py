@@ -17,12 +17,21 @@ FEWEST_LABELLED = 20
 """With fewer, a learned space is noise, and would make search worse."""
 
 
+def check_labels(tags: Tags, fewest: int = FEWEST_LABELLED) -> None:
+    """Refuse tags that nothing can be learned from."""
+    check_learnable(tags.take(tags.labelled()), fewest)
+
+
 def fit_encoder(
-    collection: Collection, tags: Tags, parameters: Mapping[str, Any], executor: Executor
+    collection: Collection,
+    tags: Tags,
+    parameters: Mapping[str, Any],
+    executor: Executor,
+    fewest: int = FEWEST_LABELLED,
 ) -> SearchEncoder:
     """Fit ``ILIA(**parameters)``, and join its output with the rows' own principal components."""
+    check_labels(tags, fewest)
     rows = tags.labelled()
-    check_learnable(tags.take(rows), FEWEST_LABELLED)
     ilia = ILIA(**parameters)
     if len(rows) > ilia.max_rows:
         rows = np.sort(np.random.default_rng(0).choice(rows, ilia.max_rows, replace=False))

@@ -29,7 +29,13 @@ def reindex(
     changes: options.Changes = None,
     published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
     rebuild: Annotated[
-        bool, Option("--rebuild", help="Start afresh, without the index's settings or model.")
+        bool, Option("--rebuild", help="Build anew from the store, keeping the settings and the ILIA model.")
+    ] = False,
+    drop_model: Annotated[
+        bool, Option("--drop-model", help="Rebuild without the index's ILIA model.")
+    ] = False,
+    reset: Annotated[
+        bool, Option("--reset", help="Rebuild without the index's ILIA model or settings.")
     ] = False,
     compact: Annotated[
         bool, Option("--compact", help="Build a new base now, however small the delta is.")
@@ -61,6 +67,8 @@ def reindex(
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
             rebuild=rebuild,
+            drop_model=drop_model,
+            reset=reset,
             compact=compact,
             dry_run=dry_run,
             write_column=write_column,
@@ -72,12 +80,12 @@ def reindex(
     if as_json:
         print_json(asdict(report))
     else:
-        print(_describe(report, printable(index), opened.metric))
+        print(_describe(report, printable(index), opened.metric, labels is not None))
     if report.estimate is not None:
         report.estimate.require()
 
 
-def _describe(report: "ReindexReport", index: str, metric: str) -> str:
+def _describe(report: "ReindexReport", index: str, metric: str, has_labels: bool) -> str:
     if (needs := report.estimate) is not None:
         return (
             f"{report.rows:,} rows need about {decimal(needs.memory)} of memory ({decimal(needs.free_memory)} free) "
@@ -106,6 +114,10 @@ def _describe(report: "ReindexReport", index: str, metric: str) -> str:
         lines.append(
             f"ILIA has {report.labelled_rows:,} labelled rows. The blend is plain_weight={weight:g}."
         )
+    elif has_labels:
+        lines.append("The labels were not used, since their model would not improve search.")
+    elif report.uses_ilia and report.action == "built":
+        lines.append("The ILIA model was kept.")
     if report.unmatched_labels:
         lines.append(f"{report.unmatched_labels:,} of the labels' ids match no row.")
     return "\n".join(lines)

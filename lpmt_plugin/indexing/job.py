@@ -1,20 +1,24 @@
 """``reindex``: the batch job that builds an index, or brings one up to date."""
 
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin._util.limits import MAX_PARTS, checked_count
 from lpmt_plugin.building.delta import apply_difference, delta_limit
 from lpmt_plugin.building.difference import ChangeCounts, find_difference
 from lpmt_plugin.building.snapshot import read_store, reported_scan
-from lpmt_plugin.errors import store_errors
+from lpmt_plugin.errors import InputError, store_errors
 from lpmt_plugin.indexing.learned_column import LearnedColumn
-from lpmt_plugin.indexing.plan import Plan, index_snapshot
+from lpmt_plugin.indexing.plan import Kept, Plan, index_snapshot
+from lpmt_plugin.indexing.rebuilding import plan_rebuild
 from lpmt_plugin.indexing.resources import Estimate, estimate
+from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.model.contents import Contents, Source
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage import format as index_format
@@ -32,12 +36,15 @@ if TYPE_CHECKING:
 COMPACTION_SHARE = 0.2
 """The base is built anew once the delta has added, or deleted, more rows than this share of the base's."""
 
+_log = logging.getLogger("lpmt_plugin")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReindexReport:
     """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``.
 
     ``delta_rows`` is the number of rows that the delta now adds or deletes. It is 0 after a compaction.
+    ``notes`` say what was done otherwise than might be expected, such as that the labels were not used.
     """
 
     action: Literal["built", "refreshed", "unchanged", "planned"]
@@ -51,6 +58,8 @@ class ReindexReport:
     zero_vectors: int = 0
     labelled_rows: int = 0
     unmatched_labels: int = 0
+    uses_ilia: bool = False
+    notes: tuple[str, ...] = ()
     query_settings: QuerySettings | None = None
     estimate: Estimate | None = None
     seconds: float = 0.0
@@ -67,6 +76,8 @@ def reindex(
     settings: BuildSettings | Mapping[str, Any] | None = None,
     query_settings: QuerySettings | Mapping[str, Any] | None = None,
     rebuild: bool = False,
+    drop_model: bool = False,
+    reset: bool = False,
     compact: bool = False,
     dry_run: bool = False,
     write_column: str | None = None,
@@ -83,12 +94,15 @@ def reindex(
     Args:
         labels: tags to fit ILIA to: a column's name; a CSV, Parquet or JSON Lines file keyed by id; a mapping by
             id; or one entry for each row, such as a 0/1 matrix. The blend θ is then chosen on held-out rows,
-            unless ``query_settings`` gives it.
+            unless ``query_settings`` gives it. Labels whose model would not improve search are not used.
         label_separator: what divides the tags in a string, if that is not plain from the labels.
         keep_minus_one: whether a label of −1 is a class. By default it marks a row that has no label.
         ilia: an ``ILIA`` whose parameters replace the defaults.
         settings, query_settings: whole settings, or a dict of only those to change.
-        rebuild: ignore the existing index, with its settings and its model.
+        rebuild: build anew from the store, even if the index is damaged or holds other vectors. The settings are
+            kept, and the ILIA model is kept or refitted.
+        drop_model: rebuild without the index's ILIA model.
+        reset: rebuild without the index's ILIA model or settings.
         compact: build a new base from all the rows now, however small the delta is.
         dry_run: only estimate memory and disk.
         write_column: also write the learned vectors to this new column of a LanceDB table.
@@ -112,18 +126,49 @@ def reindex(
     column = LearnedColumn(store, write_column)
     location.check_own()
     parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
-    job = _Job(own, location, plan, rebuild, compact, column, parts)
-    previous, manifest = job.open_previous(verify=False)
-    plan.settings_after(previous)  # refuses bad settings before the folder is touched
+
+    def prepare() -> _Job:
+        start = _start(own, location, plan, rebuild, drop_model, reset)
+        start.plan.settings_after()  # refuses bad settings before the folder is touched
+        return _Job(own, location, start, compact, column, parts)
+
+    if not dry_run:
+        location.protect()
+    stamp = location.stamp()
+    job = prepare()
     if dry_run:
-        report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate(previous))
-    elif previous is not None and manifest is not None and job.has_nothing_to_do(previous, manifest):
-        report = _report("unchanged", previous, manifest["generation"], ChangeCounts())
+        report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate())
+    elif (unchanged := job.report_if_current()) is not None:
+        report = unchanged
     else:
-        del previous
         with location.writing() as writer, _executor(threads, ray, progress) as executor:
+            if location.stamp() != stamp:  # another job has published meanwhile
+                job = prepare()
             report = job.run(writer, executor)
+        for note in report.notes:
+            _log.warning("%s", note)
     return replace(report, seconds=time.perf_counter() - started)
+
+
+class _Start(NamedTuple):
+    """The plan with what it keeps, and the generation to refresh, if there is one."""
+
+    plan: Plan
+    notes: list[str]
+    previous: Contents | None = None
+    manifest: Manifest | None = None
+
+
+def _start(
+    store: Store, location: Location, plan: Plan, rebuild: bool, drop_model: bool, reset: bool
+) -> _Start:
+    if reset or not location.has_index():
+        return _Start(plan, [])
+    if rebuild or drop_model:
+        return _Start(*plan_rebuild(plan, location, store, drop_model))
+    previous, manifest = index_format.load(location, verify=True)
+    check_same_space(previous, store)
+    return _Start(plan._replace(kept=Kept.of(previous)), [], previous, manifest)
 
 
 def _executor(
@@ -143,6 +188,7 @@ def _report(action: Any, contents: Contents, generation: int, changes: ChangeCou
         rows=len(contents),
         generation=generation,
         delta_rows=len(contents.delta),
+        uses_ilia=contents.learned is not None,
         query_settings=contents.query_settings,
         **counts,
     )
@@ -159,39 +205,39 @@ def _most_delta_rows(contents: Contents) -> int:
 class _Job:
     store: Store
     location: Location
-    plan: Plan
-    rebuild: bool
+    start: _Start
     compact: bool
     column: LearnedColumn
     parts: int | None
 
-    def open_previous(self, verify: bool) -> tuple[Contents, Manifest] | tuple[None, None]:
-        if self.rebuild or not self.location.has_index():
-            return None, None
-        contents, manifest = index_format.load(self.location, verify)
-        check_same_space(contents, self.store)
-        return contents, manifest
+    @property
+    def plan(self) -> Plan:
+        return self.start.plan
 
-    def estimate(self, previous: Contents | None, machines: int = 0) -> Estimate:
-        settings, _ = self.plan.settings_after(previous)
-        learned = self.plan.labels is not None or bool(previous and previous.learned)
+    def estimate(self, machines: int = 0) -> Estimate:
+        settings, _ = self.plan.settings_after()
+        learned = self.plan.labels is not None or self.plan.kept.learned is not None
         with store_errors():
             rows = self.store.view().count()
         return estimate(
             rows, self.store.dimension, settings, learned, self.location.work_folder(), self.parts, machines
         )
 
-    def has_nothing_to_do(self, previous: Contents, manifest: Manifest) -> bool:
-        """True if the store's version and the settings show that the index is current. No lock is needed then."""
-        return (
+    def report_if_current(self) -> ReindexReport | None:
+        """A report, if the store's version and the settings show that the index is current. No lock is needed then."""
+        _, _, previous, manifest = self.start
+        if previous is None or manifest is None:
+            return None
+        is_current = (
             self.plan.labels is None
             and self.column.name is None
             and not (self.compact and len(previous.delta))
-            and self.plan.settings_after(previous) == (previous.settings, previous.query_settings)
+            and self.plan.settings_after() == (previous.settings, previous.query_settings)
             and not self.location.has_leftovers(manifest)
             and previous.source.version is not None
             and previous.source == self._view()[1]
         )
+        return _report("unchanged", previous, manifest["generation"], ChangeCounts()) if is_current else None
 
     def _view(self) -> tuple[StoreView, Source]:
         with store_errors():
@@ -199,23 +245,20 @@ class _Job:
         return view, Source(view.version if view.durable else None, dict(self.store.options))
 
     def run(self, writer: Writer, executor: Executor) -> ReindexReport:
-        previous, manifest = self.open_previous(verify=True)
-        (view, source), plan = self._view(), self.plan
-        settings, query_settings = plan.settings_after(previous)
-        contents, changes, snapshot, tags = None, None, None, None
+        plan, notes, previous, manifest = self.start
+        view, source = self._view()
+        settings, query_settings = plan.settings_after()
+        contents = changes = snapshot = tags = new_tags = objection = None
         if previous is not None:
             contents, changes = self._refreshed(previous, view, settings, executor)
         if contents is None or plan.labels is not None:
-            (needs := self.estimate(previous, executor.machines)).require()
-            # Content hashes are those of prepared vectors, so a refresh keeps the space.
-            space = previous.collection.space if previous and (len(previous) or previous.learned) else None
+            (needs := self.estimate(executor.machines)).require()
             scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
-            snapshot = read_store(self.store, scan, space, writer.folder)
+            snapshot = read_store(self.store, scan, plan.kept.space, writer.folder)
             tags = plan.tags_for(snapshot)
-        fitted = previous.learned.labels_digest if previous and previous.learned else None
-        same_tags = tags is None or (changes == ChangeCounts() and plan.digest(tags, previous) == fitted)
+            new_tags, objection = self._tags_to_fit(tags, snapshot.collection, changes, executor)
 
-        if contents is not None and same_tags:
+        if contents is not None and new_tags is None:
             assert manifest is not None
             contents = replace(contents, source=source, query_settings=query_settings)
             self.column.approve(contents.learned)
@@ -228,13 +271,11 @@ class _Job:
         else:
             assert snapshot is not None
             collection, snapshot, lent = snapshot.collection, None, store_errors()(view.proximity_graph)
-            new_tags = None if same_tags else tags
             contents = index_snapshot(
                 collection,
                 plan,
                 new_tags,
                 executor,
-                previous,
                 writer.folder,
                 lent,
                 self.column.approve,
@@ -252,9 +293,25 @@ class _Job:
             if not any(find_difference(contents, view.scan(), 0).counts):
                 writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
         report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
-        if tags is None or plan.labels is None:
+        report = replace(report, notes=tuple(notes if objection is None else [objection]))
+        if tags is None or plan.labels is None or objection is not None:
             return report
         return replace(report, labelled_rows=len(tags.labelled()), unmatched_labels=plan.labels.unmatched)
+
+    def _tags_to_fit(
+        self, tags: Tags | None, collection: Collection, changes: ChangeCounts | None, executor: Executor
+    ) -> tuple[Tags | None, str | None]:
+        """The tags, if a model is to be fitted to them; and the objection, if that is why none is."""
+        learned = self.plan.kept.learned
+        if tags is None:
+            return None, None
+        if learned and changes == ChangeCounts() and self.plan.digest(tags) == learned.labels_digest:
+            return None, None
+        if (objection := self.plan.objection_to(tags, collection, executor)) is None:
+            return tags, None
+        if self.column.name is not None and learned is None:
+            raise InputError(f"There are no learned vectors for write_column. {objection}")
+        return None, objection
 
     def _refreshed(
         self, previous: Contents, view: StoreView, settings: BuildSettings, executor: Executor

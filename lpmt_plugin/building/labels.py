@@ -10,7 +10,14 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import whole_number
-from lpmt_plugin.inputs.label_files import KeyedTags, keyed_tags, names_a_file, read_labels, without_minus_one
+from lpmt_plugin.inputs.label_files import (
+    KeyedTags,
+    keyed_tags,
+    names_a_file,
+    read_labels,
+    with_plain_names,
+    without_minus_one,
+)
 from lpmt_plugin.inputs.query_files import QueryNumbers
 from lpmt_plugin.inputs.tags import Tags, as_tags
 from lpmt_plugin.inputs.written_ids import plain_id, stored_spellings
@@ -69,7 +76,7 @@ class LabelSource:
 
     def tags_for(self, snapshot: Snapshot) -> Tags:
         """The tags of each row of the snapshot's collection."""
-        tags = self._as_given(snapshot)
+        tags = with_plain_names(self._as_given(snapshot))
         if self.keep_minus_one:
             return tags
         tags, self.minus_ones = without_minus_one(tags)

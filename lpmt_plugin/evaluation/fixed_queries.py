@@ -7,7 +7,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.labels import LabelSource
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.label_files import TAG_COLUMNS, tags_of_cells, without_minus_one
+from lpmt_plugin.inputs.label_files import TAG_COLUMNS, tags_of_cells, with_plain_names, without_minus_one
 from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.tables import find_column
 from lpmt_plugin.inputs.tags import Tags
@@ -80,4 +80,4 @@ class FixedQueries(NamedTuple):
                 f"The queries have no {what}. Put them in a column of the queries' table that has the name of the "
                 f"rows' column, or give query_{what}. On the command line, --query-labels takes a file with both."
             )
-        return TagPairs.of(rows, tags.take(self.positions))
+        return TagPairs.of(rows, with_plain_names(tags).take(self.positions))

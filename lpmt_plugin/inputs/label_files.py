@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,6 +98,14 @@ def tags_of_cells(cells: list[Any], path: Path | None, separator: str | None) ->
     if path is not None and suffix_of(path) in TEXT_SUFFIXES:
         cells = [_from_text(cell, path) for cell in cells]
     return as_tags(cells, separator)
+
+
+def with_plain_names(tags: Tags) -> Tags:
+    """One tag for all spellings of a name: 3 and 3.0, or accents that are composed and those that are not."""
+    spelled = [re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFC", name)) for name in tags.names]
+    if spelled == tags.names:
+        return tags
+    return tags._replace(names=spelled).among(list(dict.fromkeys(spelled)))
 
 
 def without_minus_one(tags: Tags) -> tuple[Tags, int]:

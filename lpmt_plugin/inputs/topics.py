@@ -50,6 +50,11 @@ def _split(lines: list[str], form: re.Pattern[str]) -> Columns:
     numbered = [match for match in matches if re.search(r"\d", match[1])]
     if numbered and numbered == matches[1:]:
         matches = numbered  # the first line is a header with names of its own
-    values = [match[2].strip() for match in matches]
+    values = [_unquoted(match[2].strip()) for match in matches]
     name = "vector" if all(map(_NUMBERS.fullmatch, values)) else "text"
-    return {"id": [match[1] for match in matches], name: values}
+    return {"id": [_unquoted(match[1]) for match in matches], name: values}
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet quotes whole cells. Topics also have stray quotes, which a CSV reader would refuse."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*"', cell) else cell

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from string import digits
 from typing import Any
 
 from lpmt_plugin.errors import InputError
@@ -39,13 +40,13 @@ def vectors_in(columns: Columns, dimension: int, holder: str) -> Any:
 
 
 def coordinate_columns(columns: Columns, dimension: int) -> list[str]:
-    """The columns that are numbered under one name, as v0, v1, … are; or else all those that hold numbers."""
+    """The columns that are numbered under one name, in the order v0, v1, …; or else all those that hold numbers."""
     families = defaultdict(list)
     for name in columns:
-        if (stem := name.rstrip("0123456789")) != name:
+        if (stem := name.rstrip(digits)) != name:
             families[stem.casefold()].append(name)
     if len(fitting := [names for names in families.values() if len(names) == dimension]) == 1:
-        return fitting[0]
+        return sorted(fitting[0], key=lambda name: int(name[len(name.rstrip(digits)) :]))
     numeric = [name for name, cells in columns.items() if _holds_numbers(cells)]
     if len(numeric) < dimension:  # an empty column may be a coordinate that was lost
         numeric = [name for name, cells in columns.items() if name in numeric or set(map(str, cells)) == {""}]

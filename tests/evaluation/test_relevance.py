@@ -210,7 +210,7 @@ def test_ids_that_a_spreadsheet_wrote_as_decimals_name_the_same_rows(clean, tmp_
         "queries": pd.DataFrame({"id": np.arange(60.0), "vector": DATA.queries.tolist()}),
         "qrels": pd.DataFrame(QRELS, columns=["query_id", "doc_id", "relevance"], dtype=float),
         "labels": pd.DataFrame({"id": np.arange(600.0), "label": DATA.classes}),
-        "query_labels": pd.DataFrame({"id": np.arange(60.0), "label": DATA.query_classes}),
+        "query_labels": pd.DataFrame({"id": np.arange(60.0), "label": 1.0 * DATA.query_classes}),
         "rows": pd.DataFrame({"id": np.arange(100.0, 110.0)}),
     }
     for name, table in tables.items():

@@ -176,6 +176,7 @@ def test_queries_as_texts_as_ids_and_as_bare_numbers(saved):
     [
         ("301\twhere is shelf 4, text\n302\tquery\n7\thats\n", "topics.txt"),
         ("301\twhere is shelf 4, text\t\r\n\r\n302 \t query\r\n7\thats", "queries.dev.tsv"),
+        ('"301"\t"where is shelf 4, text"\n"302"\t"query"\n"7"\t"hats"\n', "topics.txt"),
         ("topic\ttitle\n301\twhere is shelf 4, text\n302\tquery\n7\thats\n", "topics.tsv"),
         ("qid\tquery\n301.0\twhere is shelf 4, text\n302.0\tquery\n7.0\thats\n", "topics.txt"),
     ],
@@ -209,7 +210,7 @@ def test_topics_that_cannot_be_read_rightly(saved, content, message):
     ("content", "vectors", "texts"),
     [
         ("id,note,x,y\n7,checked,0.5,-2\n", [[0.5, -2]], None),
-        ("id,v0,v1,year,text\n7,0.5,-2,2020,hats\n", [[0.5, -2]], ["hats"]),
+        ("id,v1,v0,year,text\n7,-2,0.5,2020,hats\n", [[0.5, -2]], ["hats"]),
         ("id,text,language,author\n7,hats,en,Ann\n", None, ["hats"]),
         ("id,Note\n7,a hard one\n", None, None),
     ],

@@ -8,6 +8,7 @@ from typer import Context, Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
+from lpmt_plugin.cli.filters import given_filter
 from lpmt_plugin.cli.output import print_fields, print_json, print_table, printable, progress_bars
 from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from lpmt_plugin.evaluation.results import MethodResult
 
 Qrels = Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")]
+CompleteQrels = Annotated[
+    bool, Option("--complete-qrels", help="The qrels list every relevant row, though they look like clicks.")
+]
 QueryLabels = Annotated[
     str | None,
     Option(help="A file of the queries' labels, and of their --ignore-same column, keyed by query id."),
@@ -33,6 +37,9 @@ def evaluate(
     keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
+    complete_qrels: CompleteQrels = False,
+    where: options.Where = None,
+    filters: options.Filters = None,
     ignore_same: IgnoreSame = None,
     query_labels: QueryLabels = None,
     index: Annotated[str | None, Option(help="An index whose settings are the ones to measure.")] = None,
@@ -92,6 +99,9 @@ def tune(
     keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
+    complete_qrels: CompleteQrels = False,
+    where: options.Where = None,
+    filters: options.Filters = None,
     ignore_same: IgnoreSame = None,
     query_labels: QueryLabels = None,
     max_queries: MaxQueries = 1000,
@@ -137,16 +147,18 @@ def _shared(context: Context) -> dict[str, Any]:
         "keep_minus_one",
         "queries",
         "qrels",
+        "complete_qrels",
         "ignore_same",
         "query_labels",
         "max_queries",
         "threads",
     )
-    return {name: context.params[name] for name in names}
+    where = given_filter(context.params["where"], context.params["filters"])
+    return {"where": where, **{name: context.params[name] for name in names}}
 
 
 def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[str, ...] = ()) -> None:
-    from lpmt_plugin.evaluation.results import TABLE_MEASURES, TITLES, format_gain
+    from lpmt_plugin.evaluation.results import TITLES, format_gain
 
     def cell(method: "MethodResult", name: str) -> str:
         return f"{100 * method.measures[name]:5.1f}" + (
@@ -155,7 +167,7 @@ def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[s
 
     rows = [
         [name, *(cell(method, name) for method in methods.values())]
-        for name in dict.fromkeys(TABLE_MEASURES + more_measures)
+        for name in dict.fromkeys(methods["plain"].table_measures + more_measures)
     ]
     if methods["plain"].latency_ms is not None:
         rows.append(

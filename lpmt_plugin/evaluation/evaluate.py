@@ -12,11 +12,12 @@ from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.building.build import build_contents
 from lpmt_plugin.building.learning import fit_encoder
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.advice import advise
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import Evaluation, MethodResult
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
-from lpmt_plugin.model.contents import Learned
+from lpmt_plugin.model.contents import Contents, Learned
 from lpmt_plugin.pages.cards import CardReader
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
@@ -24,6 +25,7 @@ from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, chec
 from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
+from lpmt_plugin.trials.pooling import with_pool_depth
 from lpmt_plugin.trials.running import Field, Ranker, run
 from lpmt_plugin.trials.trial import Trial
 
@@ -36,6 +38,8 @@ def evaluate(
     labels: Any = None,
     queries: Any = None,
     qrels: Any = None,
+    complete_qrels: bool = False,
+    where: Any = None,
     index: StrPath | None = None,
     label_separator: str | None = None,
     keep_minus_one: bool = False,
@@ -61,6 +65,9 @@ def evaluate(
         label_separator, keep_minus_one: as in ``reindex``.
         queries: a file, a table, a matrix, a list of texts, or a mapping from each query's id to its vector or text.
         qrels: a TREC or BEIR file, a table, or ``{query_id: {row_id: grade}}``.
+        complete_qrels: the qrels list every relevant row. Otherwise, if they cover only the first rows of one side, as
+            clicks do, a verdict is given only if it holds whatever the other rows are.
+        where: a filter for every query, as for ``compare``. It replaces one that the queries' table has.
         index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
         ignore_same: a column of the store or of the label file, or values in any form that labels take. A match
             that shares its value with the query is ignored, as for the same camera in re-identification.
@@ -69,7 +76,7 @@ def evaluate(
         columns, image_columns, row_file: what ``html_report`` shows of each row, as for ``compare``.
         learn: False leaves ILIA out.
         max_queries: more queries than this are sampled.
-        depth: how far down each ranking is scored.
+        depth: how far down each ranking is scored. A comparison page's files are scored to the page's depth.
     """
     check_kinds(settings, query_settings)
     store = as_store(store)
@@ -77,17 +84,19 @@ def evaluate(
     indexed = None if index is None else Index.load(index)._contents
     reader = CardReader(store, columns, image_columns, row_file)
     relevance = Relevance(
-        labels,
-        label_separator,
-        queries,
-        qrels,
-        ignore_same,
-        max_queries,
-        query_labels,
-        query_groups,
-        keep_minus_one,
+        labels=labels,
+        label_separator=label_separator,
+        keep_minus_one=keep_minus_one,
+        queries=queries,
+        qrels=qrels,
+        complete_qrels=complete_qrels,
+        where=where,
+        ignore_same=ignore_same,
+        query_labels=query_labels,
+        query_groups=query_groups,
+        max_queries=max_queries,
     )
-    trial, notes, query_texts, query_rows = relevance.prepare(store, indexed, executor.progress)
+    trial, notes, query_texts, query_rows, replay = relevance.prepare(store, indexed, executor.progress)
     settings = settings or (indexed.settings if indexed else BuildSettings())
     query_settings = query_settings or (indexed.query_settings if indexed else QuerySettings())
     check_together(settings, query_settings)
@@ -95,6 +104,7 @@ def evaluate(
         query_settings = replace(query_settings, plain_weight=QuerySettings().plain_weight)
         notes.append("The settings turn reranking off, so LPMT is shown with its default blend.")
 
+    own_encoder = indexed.learned.encoder if indexed and indexed.learned else None
     encoders: dict[tuple[str, str], SearchEncoder | None] = {("plain", "lpmt"): None}
     if learn and trial.tags is not None:
         try:
@@ -102,46 +112,56 @@ def evaluate(
             encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, parameters, executor)
         except InputError as error:
             notes.append(f"ILIA was left out. {error}")
-    elif learn and indexed and indexed.learned:
-        encoders["ilia", "ilia+lpmt"] = indexed.learned.encoder
+    elif learn and own_encoder:
+        encoders["ilia", "ilia+lpmt"] = own_encoder
 
     rankers: dict[str, Ranker] = {}
     walkers: dict[str, tuple[Walker, QuerySettings] | None] = {}
     for (alone, reranked), encoder in encoders.items():
-        view, learned = store.view(), None if encoder is None else Learned(encoder, "")
-        contents = build_contents(
-            trial.gallery,
-            settings,
-            query_settings,
-            executor,
-            learned=learned,
-            lent_graph=view.proximity_graph,
-        )
-        field = Field.of(
-            trial,
-            trial.gallery.vectors if encoder is None else contents.graph_codec.decode(contents.graph.vectors),
-            encoder,
-            max(settings.searched_neighbors, query_settings.candidates),
-            executor,
-        )
-        walker = Walker(contents)
-        rankers.update({alone: field.plain, reranked: field.reranked(walker, query_settings)})
-        walkers[alone] = None if encoder is None else (walker, replace(query_settings, plain_weight=1))
+        if replay and indexed and indexed.settings == settings and encoder is own_encoder:
+            contents = indexed  # a new build could differ from the one that the page showed
+        else:
+            learned, lent = None if encoder is None else Learned(encoder, ""), store.view().proximity_graph
+            contents = build_contents(
+                trial.gallery, settings, query_settings, executor, learned=learned, lent_graph=lent
+            )
+        walker, off = Walker(contents), replace(query_settings, plain_weight=1)
+        field = replay or _exact_field(trial, contents, query_settings, executor)
+        rankers[alone] = replay.reranked(walker, off) if replay and encoder else field.plain
+        rankers[reranked] = field.reranked(walker, query_settings)
+        walkers[alone] = None if encoder is None else (walker, off)
         walkers[reranked] = walker, query_settings
     latencies = _latencies(store.view(), trial, walkers)
+    depth = trial.judged_depth or depth
+    trial = with_pool_depth(trial, list(rankers.values()), executor, notes)
     scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
     methods = {
         name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
         for name, own in scores.items()
     }
+    if replay and all(method.unjudged for name, method in methods.items() if name != "plain"):
+        notes.append(
+            "Reranking gives rows that the page did not show. Check that the index and settings are the page's."
+        )
+    advice = advise(methods, settings, query_settings, indexed, fitted=trial.tags is not None)
     result = Evaluation(
-        len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, list(notes)
+        len(trial.gallery), len(trial.queries), min(depth, len(trial.gallery)), methods, list(notes), advice
     )
     places = {place for name in methods for places in result.extremes(name).values() for place in places}
     shown = [method.queries[place] for method in methods.values() for place in places]
     cards = reader.read([id_ for query in shown for id_, _ in query.first])
     asked = [query.id for query in shown]
     return replace(result, cards=cards, query_cards=reader.read_queries(asked, query_texts, query_rows))
+
+
+def _exact_field(
+    trial: Trial, contents: Contents, query_settings: QuerySettings, executor: Executor
+) -> Field:
+    candidates = max(contents.settings.searched_neighbors, query_settings.candidates)
+    if contents.learned is None:
+        return Field.of(trial, trial.gallery.vectors, None, candidates, executor)
+    vectors = contents.graph_codec.decode(contents.graph.vectors)
+    return Field.of(trial, vectors, contents.learned.encoder, candidates, executor)
 
 
 def _latencies(

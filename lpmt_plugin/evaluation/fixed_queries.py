@@ -1,5 +1,6 @@
 """A set of queries that the user gave, lined up with a collection and with its labels."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.tables import find_column
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.trials.alignment import own_rows, rows_named
+from lpmt_plugin.trials.alignment import rows_named
 from lpmt_plugin.trials.trial import Notes, QuerySet, TagPairs
 
 
@@ -23,8 +24,13 @@ class FixedQueries(NamedTuple):
     names_other_rows: bool  # whether a query has the id of a row that it is not
 
     @staticmethod
-    def of(collection: Collection, given: Queries, by_vector: bool, notes: Notes) -> "FixedQueries":
-        """With ``by_vector``, a row that has exactly a query's vector is taken for that query."""
+    def of(
+        collection: Collection,
+        given: Queries,
+        find_own_rows: Callable[[Collection, list[str], Array], Array],
+        notes: Notes,
+    ) -> "FixedQueries":
+        """``find_own_rows`` gives the stored row that each query is, from the queries' ids and vectors."""
         assert given.vectors is not None
         vectors, first = collection.space.prepare_queries(given.vectors), dict[str, int]()
         for position, id_ in enumerate(given.ids):
@@ -34,7 +40,7 @@ class FixedQueries(NamedTuple):
             len(vectors) - len(first), "Repeats of a query with the same id and vector, which count once"
         )
         ids, positions = list(first), np.array(list(first.values()))
-        own, named = own_rows(collection, ids, vectors[positions], by_vector), rows_named(collection, ids)
+        own, named = find_own_rows(collection, ids, vectors[positions]), rows_named(collection, ids)
         queries = QuerySet([*ids], vectors[positions], own)
         return FixedQueries(given, queries, positions, bool(((named >= 0) & (named != own)).any()))
 

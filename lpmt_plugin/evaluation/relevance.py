@@ -15,6 +15,8 @@ from lpmt_plugin.building.labels import LabelSource
 from lpmt_plugin.building.snapshot import Snapshot, read_store, reported_scan
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.fixed_queries import FixedQueries
+from lpmt_plugin.evaluation.query_filters import QueryFilters
+from lpmt_plugin.evaluation.replay import PAGE_COLUMNS, PageColumns, Replay
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS, file_has_column, names_a_file
 from lpmt_plugin.inputs.qrels import as_qrels
 from lpmt_plugin.inputs.tags import Tags
@@ -22,7 +24,7 @@ from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.store import Store
 from lpmt_plugin.stores.identity import check_same_space, check_sample
 from lpmt_plugin.stores.queries import read_queries
-from lpmt_plugin.trials.alignment import chance_warning
+from lpmt_plugin.trials.alignment import chance_warning, copied_rows, own_rows
 from lpmt_plugin.trials.judged import judged
 from lpmt_plugin.trials.labelled import fixed_set, hold_out
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial
@@ -37,9 +39,11 @@ class Prepared(NamedTuple):
     """By the query's id."""
     query_rows: dict[int | str, int | str]
     """The id of the stored row that a query is, by the query's id."""
+    replay: Replay | None
+    """Set for the files that a comparison page saved."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Relevance:
     """The arguments that ``evaluate`` and ``tune`` share."""
 
@@ -49,9 +53,11 @@ class Relevance:
     qrels: Any
     ignore_same: Any
     max_queries: int
-    query_labels: Any = None
-    query_groups: Any = None
-    keep_minus_one: bool = False
+    query_labels: Any
+    query_groups: Any
+    keep_minus_one: bool
+    complete_qrels: bool
+    where: Any
 
     def prepare(self, store: Store, indexed: Contents | None, progress: Progress) -> Prepared:
         """Files are read first, so that a mistake in one shows before the store is scanned."""
@@ -69,8 +75,12 @@ class Relevance:
             for each in (self.labels, self.ignore_same, self.query_labels, self.query_groups)
             if isinstance(each, str)
         ]
-        given = None if self.queries is None else read_queries(self.queries, store, [*named, *TAG_COLUMNS])
+        wanted = [*named, *TAG_COLUMNS, *PAGE_COLUMNS]
+        given = None if self.queries is None else read_queries(self.queries, store, wanted)
         qrels = None if self.qrels is None else as_qrels(self.qrels)
+        saved = PageColumns.of(given)
+        filters = QueryFilters(store, self.where, saved.filters)
+        page_depth = None if qrels is None or self.complete_qrels else saved.depth
 
         columns = list(
             dict.fromkeys(name for source in (labels, groups) if source for name in source.columns)
@@ -89,7 +99,8 @@ class Relevance:
             trial = hold_out(collection, tags, most, row_groups, folder, notes, eligible)
             texts, rows = {}, {id_: id_ for id_ in trial.query_ids}
         else:
-            fixed = FixedQueries.of(collection, given, qrels is None, notes)
+            find_own_rows = copied_rows if page_depth else partial(own_rows, by_vector=qrels is None)
+            fixed = FixedQueries.of(collection, given, find_own_rows, notes)
             texts = dict[int | str, str](zip(given.ids, given.texts or (), strict=False))
             rows = {
                 id_: collection.id_of(row)
@@ -103,17 +114,29 @@ class Relevance:
                 else None
             )
             if qrels is not None:
-                trial = judged(collection, tags, fixed.queries, qrels, pairs, most, notes)
+                trial = judged(
+                    collection, tags, fixed.queries, qrels, pairs, most, notes, self.complete_qrels
+                )
             else:
                 assert tags is not None and labels is not None  # noqa: PT018
                 labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)
                 trial = fixed_set(collection, fixed.queries, labelled, pairs, most, folder, notes)
+        if given is not None and page_depth is not None:
+            notes.append(
+                f"These are a comparison page's files, so the verdict is the page's: nDCG@{page_depth} on the queries "
+                "whose first rows differed. Over all queries, a gain or a loss is smaller."
+            )
+            trial = trial._replace(judged_depth=page_depth)
+            return Prepared(trial, notes, texts, rows, Replay(store, trial, filters, given, rows))
+        if filters:
+            trial = filters.applied(trial)
+            notes.append("Only the rows that pass each query's filter are ranked and counted.")
         if warning := chance_warning(trial):
             # A learned space may find what plain search cannot.
             if tags is None and not (indexed and indexed.learned):
                 raise InputError(warning)
             notes.append(warning)
-        return Prepared(trial, notes, texts, rows)
+        return Prepared(trial, notes, texts, rows, None)
 
     def _query_sources(self) -> tuple[LabelSource | None, LabelSource | None]:
         """The queries' groups are in a column of the same name as the rows', unless they are given."""

@@ -1,5 +1,6 @@
 """What ``evaluate`` and ``tune`` return."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,9 +9,19 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.pages.cards import Card
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Gain, Outcome, merit, outcome, paired_gains
+from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds
+from lpmt_plugin.trials.measures import (
+    DEPTHS,
+    HEADLINE,
+    MEASURES,
+    Gain,
+    Outcome,
+    merit,
+    outcome,
+    paired_gains,
+)
 from lpmt_plugin.trials.running import Scores
-from lpmt_plugin.trials.trial import Trial
+from lpmt_plugin.trials.trial import PAGE, Trial
 
 TITLES = {
     "plain": "Plain search",
@@ -34,13 +45,19 @@ class QueryResult(NamedTuple):
 
 @dataclass(frozen=True)
 class MethodResult:
-    """Means over the queries, from 0 to 1. Plain search has no gains and no outcome."""
+    """Means over the queries, from 0 to 1, with unjudged rows as not relevant. Plain search has no gains or outcome."""
 
     measures: dict[str, float]
     gains: dict[str, Gain]
     outcome: Outcome | None
     latency_ms: float | None
     queries: list[QueryResult] = field(repr=False)
+    unjudged: float | None = None
+    """With qrels, the share of the top 10 that has no judgement; or of the top ``judged_depth``."""
+    judged_depth: int | None = None
+    """Set if only the first rows of some rankings were judged. The outcome then rests on ``bounds``."""
+    bounds: Bounds | None = None
+    """The least and the most that the gain in nDCG at that depth can be, whatever the unjudged rows are."""
 
     @staticmethod
     def of(
@@ -59,16 +76,57 @@ class MethodResult:
             )
         ]
         means = dict(zip(MEASURES, scores.measures.mean(axis=0).tolist(), strict=True))
-        return MethodResult(means, gains, outcome(gains) if gains else None, latency_ms, queries)
+        found = outcome([gains[name] for name in HEADLINE]) if gains else None
+        bounds = None
+        if trial.judged_depth is not None:
+            name, ndcg = f"nDCG@{trial.judged_depth}", np.array([top.ndcg for top in scores.tops])
+            means[name] = float(ndcg.mean())
+            if plain is not None:
+                gains[name] = Gain.of(ndcg - [top.ndcg for top in plain.tops])
+                bounds = Bounds.of(scores.tops, plain.tops)
+                found = bounds.outcome(len(queries))
+        return MethodResult(
+            means, gains, found, latency_ms, queries, scores.unjudged, trial.judged_depth, bounds
+        )
 
-    def headline(self, measures: tuple[str, ...] = HEADLINE) -> str:
+    @property
+    def deciding_measures(self) -> tuple[str, ...]:
+        """Those that the outcome rests on."""
+        return HEADLINE if self.judged_depth is None else (f"nDCG@{self.judged_depth}",)
+
+    @property
+    def table_measures(self) -> tuple[str, ...]:
+        """Those to show. None goes deeper than the judgements do."""
+        if self.judged_depth is None:
+            return TABLE_MEASURES
+        within = [f"{name}@{k}" for name in ("P", "hit") for k in DEPTHS if k <= self.judged_depth]
+        return (*self.deciding_measures, *(name for name in within if name != "hit@1"))
+
+    @property
+    def has_enough_queries(self) -> bool:
+        return self.judged_depth is None or len(self.queries) >= FEWEST_FOR_A_VERDICT
+
+    def headline(self, measures: tuple[str, ...] | None = None) -> str:
         """The gains that a verdict rests on, each like ``mAP +9.5 (+8.7 to +10.3)``, in points of 100."""
-        return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in measures)
+        if self.bounds is not None and self.bounds.least != self.bounds.most:
+            least, most = map(format_gain, self.bounds)
+            return f"{self.deciding_measures[0]} between {least} and {most}, depending on the unjudged rows"
+        shown = measures or self.deciding_measures
+        return ", ".join(f"{name} {format_gain(self.gains[name])}" for name in shown)
 
-    def other_losses(self) -> str:
-        """A sentence on the table's other measures that are clearly lower, or nothing."""
-        lower = [name for name in TABLE_MEASURES if name not in HEADLINE and self.gains[name].high < 0]
-        return f" It lowers {', '.join(lower)}." if lower else ""
+    def finding(self) -> str:
+        """What follows the method's title in a verdict, with the table's other measures that are clearly lower."""
+        verbs: dict[str | None, str] = {
+            "mixed": "gains on one measure and loses on another",
+            "no clear difference": "makes no clear difference",
+            "undecided": "gets no verdict",
+        }
+        verb = verbs.get(self.outcome, self.outcome)
+        if not self.has_enough_queries:
+            verb = f"{verb}, which needs {FEWEST_FOR_A_VERDICT} judged queries"
+        others = [name for name in TABLE_MEASURES if name not in HEADLINE and self.judged_depth is None]
+        lower = [name for name in others if self.gains[name].high < 0]
+        return f"{verb}: {self.headline()}." + (f" It lowers {', '.join(lower)}." if lower else "")
 
     def to_dict(self) -> dict[str, Any]:
         gains = {name: gain._asdict() for name, gain in self.gains.items()}
@@ -77,11 +135,31 @@ class MethodResult:
             "gains": gains,
             "outcome": self.outcome,
             "latency_ms": self.latency_ms,
+            "unjudged": self.unjudged,
+            "judged_depth": self.judged_depth,
+            "bounds": self.bounds and {name: gain._asdict() for name, gain in self.bounds._asdict().items()},
         }
 
 
 def format_gain(gain: Gain) -> str:
     return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain))
+
+
+def best_method(methods: Mapping[str, MethodResult]) -> str:
+    """The method that gains most among those that clearly help; ``plain`` if none does."""
+    helping = {name: each for name, each in methods.items() if each.outcome == "helps"}
+    merits = {name: merit(each.gains, each.deciding_measures) for name, each in helping.items()}
+    return max(merits, key=merits.__getitem__, default="plain")
+
+
+def unjudged_shares(methods: Mapping[str, MethodResult]) -> list[str]:
+    """A sentence on how much of each method's first rows has no judgement, if any has none."""
+    if not any(method.unjudged for method in methods.values()):
+        return []
+    depth = methods["plain"].judged_depth
+    shares = ", ".join(f"{TITLES[name]} {method.unjudged:.0%}" for name, method in methods.items())
+    convention = "" if depth else " As in trec_eval, they count as not relevant."
+    return [f"Unjudged rows in the top {depth or PAGE}: {shares}.{convention}"]
 
 
 @dataclass(frozen=True)
@@ -96,6 +174,7 @@ class Evaluation:
     depth: int
     methods: dict[str, MethodResult]
     notes: list[str]
+    advice: str
     cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
     """What the report shows of the rows in the largest wins and losses, by id."""
     query_cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
@@ -118,30 +197,12 @@ class Evaluation:
     @property
     def best(self) -> str:
         """The method that gains most among those that clearly help; ``plain`` if none does."""
-        helping = [name for name, method in self.methods.items() if method.outcome == "helps"]
-        return max(helping, key=lambda name: merit(self.methods[name].gains), default="plain")
+        return best_method(self.methods)
 
     @property
     def verdict(self) -> str:
-        verbs = {
-            "mixed": "gains on one measure and loses on another",
-            "no clear difference": "makes no clear difference",
-        }
-        lines = [
-            f"{TITLES[name]} {verbs.get(method.outcome, method.outcome)}: {method.headline()}.{method.other_losses()}"
-            for name, method in self.methods.items()
-            if method.outcome
-        ]
-        advice = {
-            "plain": "Keep plain search, or let `lpmt tune` look for a setting that helps.",
-            "lpmt": "Use LPMT: run `lpmt reindex`.",
-        }
-        return "\n".join(
-            [
-                *lines,
-                advice.get(self.best, f"Use {TITLES[self.best]}: give the same labels to `lpmt reindex`."),
-            ]
-        )
+        findings = [f"{TITLES[name]} {each.finding()}" for name, each in self.methods.items() if each.outcome]
+        return "\n".join([*findings, *unjudged_shares(self.methods), self.advice])
 
     def to_dict(self) -> dict[str, Any]:
         methods = {name: method.to_dict() for name, method in self.methods.items()}

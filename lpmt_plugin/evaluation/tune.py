@@ -8,8 +8,10 @@ from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.building.build import learn_vectors, stored_by_codec
 from lpmt_plugin.building.learning import fit_encoder
+from lpmt_plugin.evaluation.contest import Contest, Setting
 from lpmt_plugin.evaluation.relevance import Relevance
-from lpmt_plugin.evaluation.results import MethodResult, Tuning
+from lpmt_plugin.evaluation.replay import Replay
+from lpmt_plugin.evaluation.results import Tuning, unjudged_shares
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.indexing.job import reindex
@@ -20,9 +22,10 @@ from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS, choose
+from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS
 from lpmt_plugin.trials.measures import Objective
-from lpmt_plugin.trials.running import Field, Ranker, run
+from lpmt_plugin.trials.pooling import with_pool_depth
+from lpmt_plugin.trials.running import Field, Ranker, store_order
 from lpmt_plugin.trials.trial import Trial
 
 SCALES = (1, 0.5, 2)
@@ -37,6 +40,8 @@ def tune(
     labels: Any = None,
     queries: Any = None,
     qrels: Any = None,
+    complete_qrels: bool = False,
+    where: Any = None,
     label_separator: str | None = None,
     keep_minus_one: bool = False,
     ignore_same: Any = None,
@@ -51,9 +56,12 @@ def tune(
 ) -> Tuning:
     """Search the goal, the weights, the whitening and the neighbourhood scale, and reindex ``path`` with the best.
 
-    Half of the queries choose, and the other half give the figures. If those show a loss, reranking is turned
-    off. Later refreshes keep the choice. What is relevant is given as for ``evaluate``; the labels only measure,
-    and an index gets no ILIA model from them.
+    Half of the queries choose, and the other half give the figures. If no setting passes both, the index's own
+    stays if it clearly helps on all the queries, and otherwise reranking is turned off. Judgements that cover only
+    the first rows change a setting only if the change is right whatever the other rows are.
+
+    Later refreshes keep the choice. What is relevant is given as for ``evaluate``; the labels only measure, and an
+    index gets no ILIA model from them.
 
     Args:
         path: the index's folder. It is built if it does not exist.
@@ -66,17 +74,19 @@ def tune(
     executor = Executor(threads, progress)
     indexed = Index.load(path)._contents if location.has_index() else None
     relevance = Relevance(
-        labels,
-        label_separator,
-        queries,
-        qrels,
-        ignore_same,
-        max_queries,
-        query_labels,
-        query_groups,
-        keep_minus_one,
+        labels=labels,
+        label_separator=label_separator,
+        keep_minus_one=keep_minus_one,
+        queries=queries,
+        qrels=qrels,
+        complete_qrels=complete_qrels,
+        where=where,
+        ignore_same=ignore_same,
+        query_labels=query_labels,
+        query_groups=query_groups,
+        max_queries=max_queries,
     )
-    trial, notes, *_ = relevance.prepare(as_store(store), indexed, executor.progress)
+    trial, notes, _, _, replay = relevance.prepare(as_store(store), indexed, executor.progress)
     encoder = indexed.learned.encoder if indexed and indexed.learned else None
     if indexed and indexed.learned and qrels is None and trial.tags is not None:
         # The stored model has seen the queries.
@@ -84,34 +94,28 @@ def tune(
     settings, query_settings = (
         (indexed.settings, indexed.query_settings) if indexed else (BuildSettings(), QuerySettings())
     )
-    plain, options = _options(trial, encoder, settings, query_settings, executor)
+    is_on = query_settings.plain_weight < 1
+    blend = query_settings.plain_weight if is_on else QuerySettings().plain_weight
+    usual = settings, replace(query_settings, plain_weight=blend)
+    plain, options = _options(trial, encoder, *usual, replay, executor)
+    depth = trial.judged_depth or DEPTH
+    trial = with_pool_depth(trial, [store_order(trial), plain, options[usual]], executor, notes)
+    if trial.judged_depth is not None:
+        decisive = f"nDCG@{trial.judged_depth}"
+        if measure is not None and objective.raised != (decisive,):
+            notes.append(
+                f"The judgements can only settle {decisive}, so that is raised in place of {measure}."
+            )
+        objective = Objective((decisive,), ())
 
-    half, total = len(trial.queries) // 2, len(trial.queries)
-    chosen = choose(trial, plain, options, range(half), objective, executor)
-    scores = run(
-        trial,
-        {"plain": plain, "tuned": options[chosen] if chosen else plain},
-        range(half, total),
-        DEPTH,
-        executor,
-    )
-    tuned = MethodResult.of(trial, scores["tuned"], scores["plain"], first_query=half)
-    verdict = "No setting clearly helped without a loss, so reranking is off."
-    if chosen and objective.loses(tuned.gains):
-        figures = tuned.headline(objective.measures)
-        verdict = f"The best setting lost on the queries held back, with {figures}, so reranking is off."
-        chosen, tuned = None, MethodResult.of(trial, scores["plain"], scores["plain"], first_query=half)
-    elif chosen:
-        verdict = (
-            f"Reranking is on. On {total - half:,} queries held back: {tuned.headline(objective.measures)}."
-        )
-    settings, query_settings = chosen or (settings, replace(query_settings, plain_weight=1))
+    decision = Contest(trial, plain, options, usual, is_on, objective, depth, executor).decide()
+    settings, query_settings = decision.chosen or (settings, replace(query_settings, plain_weight=1))
     if save:
         reindex(
             store, path, settings=settings, query_settings=query_settings, threads=threads, progress=progress
         )
-    methods = {"plain": MethodResult.of(trial, scores["plain"], None, first_query=half), "tuned": tuned}
-    return Tuning(settings, query_settings, methods, verdict, save, objective.raised, list(notes))
+    verdict = "\n".join([decision.verdict, *unjudged_shares(decision.methods)])
+    return Tuning(settings, query_settings, decision.methods, verdict, save, objective.raised, list(notes))
 
 
 def _options(
@@ -119,8 +123,9 @@ def _options(
     encoder: SearchEncoder | None,
     settings: BuildSettings,
     query_settings: QuerySettings,
+    replay: Replay | None,
     executor: Executor,
-) -> tuple[Ranker, dict[tuple[BuildSettings, QuerySettings], Ranker]]:
+) -> tuple[Ranker, dict[Setting, Ranker]]:
     """Plain order, and each build under each query setting. All scales are cut from one neighbour graph."""
     gallery, scaled = (
         trial.gallery,
@@ -134,7 +139,8 @@ def _options(
     learned = None if encoder is None else Learned(encoder, "")
     widest = max(each.searched_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)
-    field, options = Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor), {}
+    field = replay or Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor)
+    plain, options = field.plain, {}
     for each in scaled:
         graph, measurements = build_graph(vectors, neighbors, each, executor)
         walker = Walker(
@@ -142,10 +148,14 @@ def _options(
                 Contents(gallery, graph, measurements, each, query_settings, learned=learned), executor
             )
         )
+        if each == settings:
+            options[settings, query_settings] = field.reranked(walker, query_settings)
+            if replay and encoder:
+                plain = replay.reranked(walker, replace(query_settings, plain_weight=1))
         for changes in _query_changes(settings):
             varied = replace(query_settings, **changes)
             options[each, varied] = field.reranked(walker, varied)
-    return field.plain, options
+    return plain, options
 
 
 def _query_changes(settings: BuildSettings) -> list[dict[str, Any]]:

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.store import Condition, Store
+from lpmt_plugin.store import Condition, Operator, Store
 
 _MOST_SAVED_IDS = 10_000
 """The text is repeated for every query, so a larger set of ids is not written out."""
@@ -52,3 +53,42 @@ def _as_json(given: Any, store: Store) -> Any:
         ids = sorted(as_ids(given).tolist())
         return [Condition(store.options.get("id_column", "id"), "in", ids)._asdict()]
     raise TypeError(f"A {type(given).__name__} has no written form.")
+
+
+def restored_filter(text: str, store: Store) -> Any:
+    """The store's own filter for a ``SavedFilter``'s text.
+
+    A file may come from anyone, so only filters that are data are restored. SQL is code, and is never run from one.
+    """
+    try:
+        saved = json.loads(text) if text else None
+    except (ValueError, RecursionError):
+        saved = text
+    match saved:
+        case None | []:
+            return None
+        case {"where": dict(where)}:
+            return where
+        case {"where": str(where)}:
+            raise InputError(
+                f"These queries were saved with the filter {where!r:.300}. SQL from a file is never run: read it, and "
+                "give it again with where= (--where)."
+            )
+        case {"unsaved": _}:
+            raise InputError("These queries had a filter that could not be saved. Give it again with where=.")
+        case list() if all(map(_is_condition, saved)):
+            return store.compile_filter([Condition(**each) for each in saved])
+    raise InputError(
+        f"Cannot read the queries' filter {text!r:.100}. It must be a JSON list of objects with a column, an operator "
+        "and a value. If the column 'filter' means something else, rename it."
+    )
+
+
+def _is_condition(saved: Any) -> bool:
+    return (
+        isinstance(saved, dict)
+        and {"column", "operator"} <= saved.keys() <= set(Condition._fields)
+        and isinstance(saved["column"], str)
+        and saved["operator"] in get_args(Operator)
+        and Condition(**saved).is_well_formed()
+    )

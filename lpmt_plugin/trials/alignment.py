@@ -138,9 +138,10 @@ def chance_warning(trial: Trial) -> str | None:
     """A sentence, if the relevant rows are clearly no nearer to their queries than other rows are."""
     shares = []
     for query in range(min(len(trial.queries), _SAMPLE)):
-        distances, relevant = _distances(trial.gallery, trial.queries[query]), trial.judge(query).gains > 0
-        if relevant.any() and not relevant.all():
-            others = np.sort(distances[~relevant])
+        distances, judgement = _distances(trial.gallery, trial.queries[query]), trial.judge(query)
+        relevant = judgement.gains > 0
+        others = np.sort(distances[~relevant & ~judgement.ignored])
+        if relevant.any() and len(others):
             shares.append(1 - np.searchsorted(others, distances[relevant]).mean() / len(others))
         if len(shares) == _FEWEST_FOR_CHANCE and np.mean(shares) - 2 * stats.sem(shares) > _LEAST_AUC:
             return None

@@ -36,8 +36,9 @@ def judged(
     groups: TagPairs | None,
     most: int,
     notes: Notes,
+    is_complete: bool = False,
 ) -> Trial:
-    """A row's gain is its grade, and a row without one is not relevant.
+    """A row's gain is its grade, and 0 without one. Such a row is unjudged, unless the qrels are complete.
 
     A query's own row is ignored, unless the qrels call it relevant.
     """
@@ -85,7 +86,10 @@ def judged(
         gains, ignored, own = np.zeros(len(collection)), np.zeros(len(collection), np.bool_), relevant[query]
         known = [key for key in own if not isinstance(key, str)]
         gains[known], ignored[own_rows.get(query, [])] = [own[key] for key in known], True
-        return Judgement(gains, ignored, [grade for key, grade in own.items() if isinstance(key, str)])
+        graded = np.zeros(len(collection), np.bool_)
+        graded[[key for key in grades[query] if not isinstance(key, str)]] = True
+        missed = [grade for key, grade in own.items() if isinstance(key, str)]
+        return Judgement(gains, ignored, missed, None if is_complete else graded)
 
     def judge(query: int) -> Judgement:
         return without_same_group(judge_all(query), groups, query)

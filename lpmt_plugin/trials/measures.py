@@ -1,6 +1,7 @@
 """Retrieval measures for one query, as trec_eval defines them, and paired intervals over many queries."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,10 +15,10 @@ MEASURES = ("mAP", *(f"{name}@{depth}" for name in ("nDCG", "P", "R", "hit") for
 HEADLINE = ("mAP", "nDCG@10", "nDCG@100")
 """A verdict rests on these. mAP alone would hide a loss among rows that are relevant in different degrees."""
 
-Outcome: TypeAlias = Literal["helps", "hurts", "mixed", "no clear difference"]
+Outcome: TypeAlias = Literal["helps", "hurts", "mixed", "no clear difference", "undecided"]
 
 _DEPTHS = np.array(DEPTHS)
-_DISCOUNTS = 1 / np.log2(np.arange(DEPTHS[-1]) + 2)
+DISCOUNTS = 1 / np.log2(np.arange(DEPTHS[-1]) + 2)
 
 
 class Ideal(NamedTuple):
@@ -25,11 +26,12 @@ class Ideal(NamedTuple):
 
     relevant: int
     discounted: Array  # its DCG at each of DEPTHS
+    gains: Array  # those of its relevant rows, in order
 
     @staticmethod
     def of(gains: Array) -> "Ideal":
-        positive = gains[gains > 0]
-        return Ideal(len(positive), _at_depths(np.sort(positive)[::-1], _DISCOUNTS))
+        best = np.sort(gains[gains > 0])[::-1]
+        return Ideal(len(best), _at_depths(best, DISCOUNTS), best)
 
 
 def _at_depths(values: Array, weights: Array | float = 1.0) -> Array:
@@ -49,7 +51,7 @@ def score_ranking(gains: Array, ideal: Ideal) -> Array:
     relevant = gains > 0
     ranks = np.flatnonzero(relevant) + 1
     average_precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / ideal.relevant
-    found, ndcg = _at_depths(relevant), _at_depths(gains, _DISCOUNTS) / ideal.discounted
+    found, ndcg = _at_depths(relevant), _at_depths(gains, DISCOUNTS) / ideal.discounted
     return np.concatenate([[average_precision], ndcg, found / _DEPTHS, found / ideal.relevant, found > 0])
 
 
@@ -60,21 +62,23 @@ class Gain(NamedTuple):
     low: float
     high: float
 
+    @staticmethod
+    def of(differences: Array) -> "Gain":
+        """From the difference on each of at least two queries."""
+        mean, count = float(differences.mean()), len(differences)
+        margin = float(stats.t.ppf(0.975, count - 1) * differences.std(ddof=1) / np.sqrt(count))
+        return Gain(mean, mean - margin, mean + margin)
+
 
 def paired_gains(scores: Array, baseline: Array) -> dict[str, Gain]:
     """The gain in each measure, from two tables (queries ≥ 2, ``MEASURES``)."""
-    differences, count = scores - baseline, len(scores)
-    margins = stats.t.ppf(0.975, count - 1) * differences.std(axis=0, ddof=1) / np.sqrt(count)
-    pairs = zip(MEASURES, differences.mean(axis=0).tolist(), margins.tolist(), strict=True)
-    return {name: Gain(mean, mean - margin, mean + margin) for name, mean, margin in pairs}
+    return dict(zip(MEASURES, map(Gain.of, (scores - baseline).T), strict=True))
 
 
-def outcome(gains: dict[str, Gain]) -> Outcome:
+def outcome(gains: Sequence[Gain]) -> Outcome:
     """A difference is clear if its interval leaves out zero."""
-    better, worse = (
-        any(gains[name].low > 0 for name in HEADLINE),
-        any(gains[name].high < 0 for name in HEADLINE),
-    )
+    better = any(gain.low > 0 for gain in gains)
+    worse = any(gain.high < 0 for gain in gains)
     if better:
         return "mixed" if worse else "helps"
     return "hurts" if worse else "no clear difference"

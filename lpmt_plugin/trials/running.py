@@ -11,10 +11,11 @@ from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.query.walker import NO_STARTS, Walker
 from lpmt_plugin.settings import QuerySettings
+from lpmt_plugin.trials.bounds import TopRows
 from lpmt_plugin.trials.measures import Ideal, score_ranking
-from lpmt_plugin.trials.trial import Judgement, Trial
+from lpmt_plugin.trials.trial import PAGE, Judgement, Trial
 
 Key = TypeVar("Key", bound=Hashable)
 Ranker: TypeAlias = Callable[[int, int], Array]
@@ -62,20 +63,29 @@ class Field(NamedTuple):
         return ranker
 
 
+def store_order(trial: Trial) -> Ranker:
+    """Plain search in the store's own space."""
+    return Field(trial.gallery.vectors, trial.gallery, (trial.queries, trial.queries), NO_STARTS).plain
+
+
 class Scores(NamedTuple):
     """One ranker's results, a row for each query."""
 
     measures: Array  # (m, MEASURES)
     first: list[list[tuple[int, bool]]]  # the first rows, and whether each is relevant
+    tops: list[TopRows]  # to the trial's judged depth, or a page
+    unjudged: float | None  # the share of those rows that has no judgement; None if there can be none
 
 
-def _ranking(ranker: Ranker, query: int, judgement: Judgement, depth: int, counted: int) -> Array:
-    """The first ``depth`` rows that are not ignored; ``counted`` rows are not."""
-    total, depth = len(judgement.gains), min(depth, counted)
-    k = depth * total // counted
+def ranking(ranker: Ranker, query: int, judgement: Judgement, depth: int) -> Array:
+    """The first ``depth`` rows that are not ignored."""
+    total, counted = len(judgement.gains), np.count_nonzero(~judgement.ignored)
+    depth = min(depth, counted)
+    k = max(depth * total // max(counted, 1), 1)
     while True:
-        rows = ranker(query, min(k, total))
-        if len(rows := rows[~judgement.ignored[rows]]) >= depth or k >= total:
+        found = ranker(query, min(k, total))
+        rows = found[~judgement.ignored[found]]
+        if len(rows) >= depth or len(found) < k or k >= total:
             return rows[:depth]
         k += k // 2 + 8
 
@@ -84,24 +94,27 @@ def run(
     trial: Trial, rankers: Mapping[Key, Ranker], queries: Sequence[int], depth: int, executor: Executor
 ) -> dict[Key, Scores]:
     """Score each ranker's first ``depth`` rows on the given queries."""
+    top = trial.judged_depth or PAGE
 
-    def one(position: int, _: int) -> list[tuple[Array, list[tuple[int, bool]]]]:
+    def one(position: int, _: int) -> list[tuple[Array, list[tuple[int, bool]], TopRows, int]]:
         judgement = trial.judge(queries[position])
-        gains, counted = judgement.gains, int((~judgement.ignored).sum())
+        gains = judgement.gains
         ideal = Ideal.of(np.concatenate([gains, judgement.absent]))
-        rankings = (
-            _ranking(ranker, queries[position], judgement, depth, counted) for ranker in rankers.values()
-        )
+        rankings = (ranking(ranker, queries[position], judgement, depth) for ranker in rankers.values())
         return [
             (
                 score_ranking(gains[rows], ideal),
                 [(row, bool(gains[row] > 0)) for row in rows[:SHOWN].tolist()],
+                TopRows.of(rows[:top], judgement, ideal, top),
+                len(rows[:top]),
             )
             for rows in rankings
         ]
 
     by_ranker = zip(*executor.map("queries", one, row_blocks(len(queries), 1)), strict=True)
-    return {
-        key: Scores(np.array([measures for measures, _ in results]), [first for _, first in results])
-        for key, results in zip(rankers, by_ranker, strict=True)
-    }
+    scores, is_complete = {}, trial.judge(queries[0]).judged is None
+    for key, results in zip(rankers, by_ranker, strict=True):
+        measures, first, tops, shown = zip(*results, strict=True)
+        unjudged = None if is_complete else sum(len(each.residuals) for each in tops) / max(sum(shown), 1)
+        scores[key] = Scores(np.array(measures), list(first), list(tops), unjudged)
+    return scores

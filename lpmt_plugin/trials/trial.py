@@ -12,6 +12,9 @@ from lpmt_plugin.model.collection import Collection
 FEWEST_QUERIES = 4
 """Two to choose on and two to report on: the least that gives intervals at all."""
 
+PAGE = 10
+"""The rows that a user is taken to see."""
+
 
 class Judgement(NamedTuple):
     """One query's view of the gallery."""
@@ -19,6 +22,7 @@ class Judgement(NamedTuple):
     gains: Array  # (rows,); 0 where a row is not relevant
     ignored: Array  # (rows,) bool: dropped from a ranking before it is scored
     absent: Sequence[float] = ()  # the gains of relevant rows that the collection lacks
+    judged: Array | None = None  # (rows,) bool: the rows that have a grade; None if every row's gain is known
 
 
 class Trial(NamedTuple):
@@ -27,6 +31,8 @@ class Trial(NamedTuple):
     query_ids: list[int | str]
     queries: Array  # (m, d), prepared
     judge: Callable[[int], Judgement]
+    judged_depth: int | None = None
+    """Set if only the first rows of some rankings were judged. A verdict then rests on nDCG at this depth."""
 
 
 class QuerySet(NamedTuple):

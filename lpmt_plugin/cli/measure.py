@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 Qrels = Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")]
 CompleteQrels = Annotated[
-    bool, Option("--complete-qrels", help="The qrels list every relevant row, though they look like clicks.")
+    bool | None,
+    Option(
+        "--complete-qrels/--incomplete-qrels",
+        help="Whether an unjudged row counts as not relevant. By default it does, unless the qrels look like clicks.",
+        show_default=False,
+    ),
 ]
 QueryLabels = Annotated[
     str | None,
@@ -37,7 +42,7 @@ def evaluate(
     keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
-    complete_qrels: CompleteQrels = False,
+    complete_qrels: CompleteQrels = None,
     where: options.Where = None,
     filters: options.Filters = None,
     ignore_same: IgnoreSame = None,
@@ -99,7 +104,7 @@ def tune(
     keep_minus_one: options.KeepMinusOne = False,
     queries: options.Queries = None,
     qrels: Qrels = None,
-    complete_qrels: CompleteQrels = False,
+    complete_qrels: CompleteQrels = None,
     where: options.Where = None,
     filters: options.Filters = None,
     ignore_same: IgnoreSame = None,
@@ -161,9 +166,8 @@ def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[s
     from lpmt_plugin.evaluation.results import TITLES, format_gain
 
     def cell(method: "MethodResult", name: str) -> str:
-        return f"{100 * method.measures[name]:5.1f}" + (
-            f"  {format_gain(method.gains[name])}" if method.gains else ""
-        )
+        gain = method.table_gains.get(name)
+        return f"{100 * method.measures[name]:5.1f}" + (f"  {format_gain(gain)}" if gain else "")
 
     rows = [
         [name, *(cell(method, name) for method in methods.values())]

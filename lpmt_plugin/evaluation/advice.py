@@ -25,7 +25,8 @@ def advise(
         indexed: the index that the user has, if one was named.
         fitted: whether ILIA was fitted to given labels, and is not the index's own model.
     """
-    best, in_use = best_method(methods), _method_of(indexed)
+    best = best_method(methods)
+    in_use = method_in_use(indexed)
     if in_use not in methods:
         return (
             "The index has an ILIA model, which was not measured, so these figures call for no change to it."
@@ -54,7 +55,8 @@ def advise(
     return f"Go back to plain search with {_command('reindex', options)}, or {_TUNE}."
 
 
-def _method_of(indexed: Contents | None) -> str:
+def method_in_use(indexed: Contents | None) -> str:
+    """The name of the method by which an index ranks."""
     if indexed is None:
         return "plain"
     if indexed.query_settings.plain_weight == 1:

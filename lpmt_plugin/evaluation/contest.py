@@ -7,7 +7,7 @@ from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.evaluation.results import MethodResult
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds
-from lpmt_plugin.trials.choosing import choose
+from lpmt_plugin.trials.choosing import DEPTH, choose
 from lpmt_plugin.trials.measures import Objective
 from lpmt_plugin.trials.running import Ranker, Scores, run
 from lpmt_plugin.trials.trial import Trial
@@ -32,12 +32,12 @@ class Contest:
     usual: Setting
     is_on: bool
     objective: Objective
-    depth: int
     executor: Executor
 
     def decide(self) -> Decision:
         total = len(self.trial.queries)
-        choosing, held_back = range(total // 2), range(total // 2, total)
+        choosing = range(total // 2)
+        held_back = range(total // 2, total)
         if self.trial.judged_depth is None:
             chosen = choose(self.trial, self.plain, self.options, choosing, self.objective, self.executor)
         else:
@@ -61,7 +61,8 @@ class Contest:
         """The best of the options that clearly beat their rivals even if every unjudged row is against them."""
         if len(queries) < FEWEST_FOR_A_VERDICT:
             return None
-        scores, least = self._scores(list(self.options), queries), {}
+        scores = self._scores(list(self.options), queries)
+        least = {}
         for option in self.options:
             against = self._against_rivals(scores, option)
             if all(bounds.least.low > 0 for bounds in against):
@@ -79,27 +80,35 @@ class Contest:
         scores = self._scores([self.usual], queries)
         usual = self._methods(scores, self.usual, queries)["tuned"]
         figures = f"On all {len(queries):,} queries: {usual.headline(self.objective.measures)}."
-        if self.trial.judged_depth is None:
-            outcome = "helps" if self.objective.is_met(usual.gains) else "hurts"
-        else:
-            outcome = str(usual.outcome)
-        if outcome == "helps":
-            chosen, verdict = self.usual, f"Reranking is on, and no other setting proved better. {figures}"
-        elif outcome == "hurts":
-            chosen, verdict = None, "No setting clearly helped without a loss, so reranking is off."
-        else:
+        helps = self._helps(usual)
+        if helps is None:
             chosen = self.usual if self.is_on else None
             verdict = (
-                f"The judgements cover too little to change a setting, so reranking stays {'on' if chosen else 'off'}. "
+                f"The judgements are too few to change a setting, so reranking stays {'on' if chosen else 'off'}. "
                 f"{figures} Judge more with `lpmt compare`, or add `--complete-qrels` if they list every relevant row."
             )
+        elif helps:
+            chosen = self.usual
+            verdict = f"Reranking is on, and no other setting proved better. {figures}"
+        else:
+            chosen = None
+            verdict = "No setting clearly helped without a loss, so reranking is off."
         return Decision(chosen, verdict, self._methods(scores, chosen, queries))
+
+    def _helps(self, result: MethodResult) -> bool | None:
+        """None if unjudged rows may be why no gain shows."""
+        if self.trial.judged_depth is not None:
+            return result.outcome == "helps" if result.outcome in ("helps", "hurts") else None
+        if self.objective.is_met(result.gains):
+            return True
+        clearly_loses = any(result.gains[name].high < 0 for name in self.objective.measures)
+        return None if self.trial.has_unjudged_rows and not clearly_loses else False
 
     def _scores(self, options: list[Setting], queries: range) -> dict[Setting | None, Scores]:
         """Those of plain search, under None; of the usual setting; and of the options."""
         rankers: dict[Setting | None, Ranker] = {None: self.plain}
         rankers.update({option: self.options[option] for option in (self.usual, *options)})
-        return run(self.trial, rankers, queries, self.depth, self.executor)
+        return run(self.trial, rankers, queries, self.trial.judged_depth or DEPTH, self.executor)
 
     def _methods(
         self, scores: dict[Setting | None, Scores], chosen: Setting | None, queries: range

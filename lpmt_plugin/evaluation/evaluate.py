@@ -12,7 +12,7 @@ from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.building.build import build_contents
 from lpmt_plugin.building.learning import fit_encoder
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.advice import advise
+from lpmt_plugin.evaluation.advice import advise, method_in_use
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import Evaluation, MethodResult
 from lpmt_plugin.ilia.encoder import SearchEncoder
@@ -38,7 +38,7 @@ def evaluate(
     labels: Any = None,
     queries: Any = None,
     qrels: Any = None,
-    complete_qrels: bool = False,
+    complete_qrels: bool | None = None,
     where: Any = None,
     index: StrPath | None = None,
     label_separator: str | None = None,
@@ -65,8 +65,8 @@ def evaluate(
         label_separator, keep_minus_one: as in ``reindex``.
         queries: a file, a table, a matrix, a list of texts, or a mapping from each query's id to its vector or text.
         qrels: a TREC or BEIR file, a table, or ``{query_id: {row_id: grade}}``.
-        complete_qrels: the qrels list every relevant row. Otherwise, if they cover only the first rows of one side, as
-            clicks do, a verdict is given only if it holds whatever the other rows are.
+        complete_qrels: True counts an unjudged row as not relevant. False gives only a verdict that holds whatever
+            the unjudged rows are. By default it is False for qrels that cover only what a search showed, as clicks do.
         where: a filter for every query, as for ``compare``. It replaces one that the queries' table has.
         index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
         ignore_same: a column of the store or of the label file, or values in any form that labels take. A match
@@ -121,19 +121,24 @@ def evaluate(
         if replay and indexed and indexed.settings == settings and encoder is own_encoder:
             contents = indexed  # a new build could differ from the one that the page showed
         else:
-            learned, lent = None if encoder is None else Learned(encoder, ""), store.view().proximity_graph
+            learned = None if encoder is None else Learned(encoder, "")
+            lent = store.view().proximity_graph
             contents = build_contents(
                 trial.gallery, settings, query_settings, executor, learned=learned, lent_graph=lent
             )
-        walker, off = Walker(contents), replace(query_settings, plain_weight=1)
+        walker = Walker(contents)
+        off = replace(query_settings, plain_weight=1)
         field = replay or _exact_field(trial, contents, query_settings, executor)
         rankers[alone] = replay.reranked(walker, off) if replay and encoder else field.plain
         rankers[reranked] = field.reranked(walker, query_settings)
         walkers[alone] = None if encoder is None else (walker, off)
         walkers[reranked] = walker, query_settings
     latencies = _latencies(store.view(), trial, walkers)
-    depth = trial.judged_depth or depth
-    trial = with_pool_depth(trial, list(rankers.values()), executor, notes)
+    if replay:
+        depth = trial.judged_depth or depth
+    others = {name: ranker for name, ranker in rankers.items() if name != "plain"}
+    in_use = others.get(method_in_use(indexed))
+    trial = with_pool_depth(trial, rankers["plain"], list(others.values()), in_use, executor, notes)
     scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
     methods = {
         name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])

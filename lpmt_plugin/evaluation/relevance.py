@@ -27,7 +27,7 @@ from lpmt_plugin.stores.queries import read_queries
 from lpmt_plugin.trials.alignment import chance_warning, copied_rows, own_rows
 from lpmt_plugin.trials.judged import judged
 from lpmt_plugin.trials.labelled import fixed_set, hold_out
-from lpmt_plugin.trials.trial import FEWEST_QUERIES, Notes, Trial
+from lpmt_plugin.trials.trial import FEWEST_QUERIES, PAGE, Notes, Trial
 
 _DISTRACTORS = ("0", "0000")
 
@@ -56,7 +56,7 @@ class Relevance:
     query_labels: Any
     query_groups: Any
     keep_minus_one: bool
-    complete_qrels: bool
+    complete_qrels: bool | None
     where: Any
 
     def prepare(self, store: Store, indexed: Contents | None, progress: Progress) -> Prepared:
@@ -114,9 +114,10 @@ class Relevance:
                 else None
             )
             if qrels is not None:
-                trial = judged(
-                    collection, tags, fixed.queries, qrels, pairs, most, notes, self.complete_qrels
-                )
+                is_complete = bool(self.complete_qrels)
+                trial = judged(collection, tags, fixed.queries, qrels, pairs, most, notes, is_complete)
+                if self.complete_qrels is False:
+                    trial = trial._replace(judged_depth=PAGE)
             else:
                 assert tags is not None and labels is not None  # noqa: PT018
                 labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)

@@ -9,7 +9,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.pages.cards import Card
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds
+from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds, unjudged_share
 from lpmt_plugin.trials.measures import (
     DEPTHS,
     HEADLINE,
@@ -36,11 +36,12 @@ _EXTREMES = 5
 
 
 class QueryResult(NamedTuple):
-    """One query under one method. ``first`` holds the ids of the first rows, and whether each is relevant."""
+    """One query under one method."""
 
     id: int | str
     average_precision: float
-    first: list[tuple[int | str, bool]]
+    first: list[tuple[int | str, bool | None]]
+    """The ids of the first rows, and whether each is relevant; None if it is unjudged."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class MethodResult:
     outcome: Outcome | None
     latency_ms: float | None
     queries: list[QueryResult] = field(repr=False)
-    unjudged: float | None = None
-    """With qrels, the share of the top 10 that has no judgement; or of the top ``judged_depth``."""
+    unjudged: float = 0.0
+    """The share of the top 10 that has no judgement; or of the top ``judged_depth``."""
     judged_depth: int | None = None
     """Set if only the first rows of some rankings were judged. The outcome then rests on ``bounds``."""
     bounds: Bounds | None = None
@@ -86,7 +87,7 @@ class MethodResult:
                 bounds = Bounds.of(scores.tops, plain.tops)
                 found = bounds.outcome(len(queries))
         return MethodResult(
-            means, gains, found, latency_ms, queries, scores.unjudged, trial.judged_depth, bounds
+            means, gains, found, latency_ms, queries, unjudged_share(scores.tops), trial.judged_depth, bounds
         )
 
     @property
@@ -103,12 +104,19 @@ class MethodResult:
         return (*self.deciding_measures, *(name for name in within if name != "hit@1"))
 
     @property
+    def table_gains(self) -> dict[str, Gain]:
+        """Those to show. None counts against a method the rows that nobody was shown."""
+        if self.bounds is None:
+            return self.gains
+        return {name: self.gains[name] for name in self.table_measures} if self.bounds.is_exact else {}
+
+    @property
     def has_enough_queries(self) -> bool:
         return self.judged_depth is None or len(self.queries) >= FEWEST_FOR_A_VERDICT
 
     def headline(self, measures: tuple[str, ...] | None = None) -> str:
         """The gains that a verdict rests on, each like ``mAP +9.5 (+8.7 to +10.3)``, in points of 100."""
-        if self.bounds is not None and self.bounds.least != self.bounds.most:
+        if self.bounds is not None and not self.bounds.is_exact:
             least, most = map(format_gain, self.bounds)
             return f"{self.deciding_measures[0]} between {least} and {most}, depending on the unjudged rows"
         shown = measures or self.deciding_measures

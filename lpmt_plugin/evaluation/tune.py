@@ -22,7 +22,7 @@ from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Store, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.trials.choosing import DEPTH, PLAIN_WEIGHTS
+from lpmt_plugin.trials.choosing import PLAIN_WEIGHTS
 from lpmt_plugin.trials.measures import Objective
 from lpmt_plugin.trials.pooling import with_pool_depth
 from lpmt_plugin.trials.running import Field, Ranker, store_order
@@ -40,7 +40,7 @@ def tune(
     labels: Any = None,
     queries: Any = None,
     qrels: Any = None,
-    complete_qrels: bool = False,
+    complete_qrels: bool | None = None,
     where: Any = None,
     label_separator: str | None = None,
     keep_minus_one: bool = False,
@@ -57,8 +57,9 @@ def tune(
     """Search the goal, the weights, the whitening and the neighbourhood scale, and reindex ``path`` with the best.
 
     Half of the queries choose, and the other half give the figures. If no setting passes both, the index's own
-    stays if it clearly helps on all the queries, and otherwise reranking is turned off. Judgements that cover only
-    the first rows change a setting only if the change is right whatever the other rows are.
+    stays if it clearly helps on all the queries, and otherwise reranking is turned off. With qrels, that takes
+    a clear loss. Judgements that cover only what a search showed, as clicks do, change a setting only if the change
+    is right whatever the other rows are.
 
     Later refreshes keep the choice. What is relevant is given as for ``evaluate``; the labels only measure, and an
     index gets no ILIA model from them.
@@ -98,8 +99,10 @@ def tune(
     blend = query_settings.plain_weight if is_on else QuerySettings().plain_weight
     usual = settings, replace(query_settings, plain_weight=blend)
     plain, options = _options(trial, encoder, *usual, replay, executor)
-    depth = trial.judged_depth or DEPTH
-    trial = with_pool_depth(trial, [store_order(trial), plain, options[usual]], executor, notes)
+    if replay and indexed:  # a new build could differ from the one that the page showed
+        options[usual] = replay.reranked(Walker(indexed), usual[1])
+    in_use = None if indexed is None else options[usual] if is_on else plain
+    trial = with_pool_depth(trial, store_order(trial), [plain, options[usual]], in_use, executor, notes)
     if trial.judged_depth is not None:
         decisive = f"nDCG@{trial.judged_depth}"
         if measure is not None and objective.raised != (decisive,):
@@ -108,7 +111,7 @@ def tune(
             )
         objective = Objective((decisive,), ())
 
-    decision = Contest(trial, plain, options, usual, is_on, objective, depth, executor).decide()
+    decision = Contest(trial, plain, options, usual, is_on, objective, executor).decide()
     settings, query_settings = decision.chosen or (settings, replace(query_settings, plain_weight=1))
     if save:
         reindex(
@@ -140,7 +143,8 @@ def _options(
     widest = max(each.searched_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)
     field = replay or Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor)
-    plain, options = field.plain, {}
+    plain: Ranker = field.plain
+    options = {}
     for each in scaled:
         graph, measurements = build_graph(vectors, neighbors, each, executor)
         walker = Walker(

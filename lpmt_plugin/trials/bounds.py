@@ -20,6 +20,8 @@ FEWEST_FOR_A_VERDICT = 10
 class TopRows(NamedTuple):
     """One query's first k rows under one ranking."""
 
+    length: int
+    """Less than k if there are no more rows."""
     ndcg: float
     """With unjudged rows as not relevant."""
     residuals: dict[int, float]
@@ -27,17 +29,23 @@ class TopRows(NamedTuple):
 
     @staticmethod
     def of(rows: Array, judgement: Judgement, ideal: Ideal, k: int) -> "TopRows":
-        """``rows`` are at most k. Where no row is known to be relevant, one of grade 1 is taken for the ideal."""
+        """Where no row is known to be relevant, one of grade 1 is taken for the ideal."""
+        rows = rows[:k]
         best = ideal.gains[:k] if ideal.relevant else np.ones(1)
         weights = DISCOUNTS[:k] / (best @ DISCOUNTS[: len(best)])
-        places = [] if judgement.judged is None else np.flatnonzero(~judgement.judged[rows])
+        places = [place for place, row in enumerate(rows) if judgement.is_relevant(row) is None]
         residuals = {int(rows[place]): float(best[0] * weights[place]) for place in places}
-        return TopRows(float(judgement.gains[rows] @ weights[: len(rows)]), residuals)
+        return TopRows(len(rows), float(judgement.gains[rows] @ weights[: len(rows)]), residuals)
 
     def most_over(self, other: "TopRows") -> float:
         """The difference in nDCG if just those unjudged rows are relevant which this ranking puts higher."""
         lead = sum(max(weight - other.residuals.get(row, 0), 0) for row, weight in self.residuals.items())
         return min(self.ndcg - other.ndcg + lead, 1)
+
+
+def unjudged_share(tops: Sequence[TopRows]) -> float:
+    """The share of all these rows that has no judgement."""
+    return sum(len(top.residuals) for top in tops) / max(sum(top.length for top in tops), 1)
 
 
 class Bounds(NamedTuple):
@@ -51,6 +59,11 @@ class Bounds(NamedTuple):
         pairs = list(zip(tops, baseline, strict=True))
         least = np.array([-other.most_over(own) for own, other in pairs]) + 0.0  # never −0
         return Bounds(Gain.of(least), Gain.of(np.array([own.most_over(other) for own, other in pairs])))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether no unjudged row has any bearing on the gain."""
+        return self.least == self.most
 
     def outcome(self, queries: int) -> Outcome:
         """The one that both extremes give, if they agree."""

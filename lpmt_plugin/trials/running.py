@@ -72,14 +72,16 @@ class Scores(NamedTuple):
     """One ranker's results, a row for each query."""
 
     measures: Array  # (m, MEASURES)
-    first: list[list[tuple[int, bool]]]  # the first rows, and whether each is relevant
+    first: list[
+        list[tuple[int, bool | None]]
+    ]  # the first rows, and whether each is relevant; None if unjudged
     tops: list[TopRows]  # to the trial's judged depth, or a page
-    unjudged: float | None  # the share of those rows that has no judgement; None if there can be none
 
 
 def ranking(ranker: Ranker, query: int, judgement: Judgement, depth: int) -> Array:
     """The first ``depth`` rows that are not ignored."""
-    total, counted = len(judgement.gains), np.count_nonzero(~judgement.ignored)
+    total = len(judgement.gains)
+    counted = int(np.count_nonzero(~judgement.ignored))
     depth = min(depth, counted)
     k = max(depth * total // max(counted, 1), 1)
     while True:
@@ -94,27 +96,23 @@ def run(
     trial: Trial, rankers: Mapping[Key, Ranker], queries: Sequence[int], depth: int, executor: Executor
 ) -> dict[Key, Scores]:
     """Score each ranker's first ``depth`` rows on the given queries."""
-    top = trial.judged_depth or PAGE
 
-    def one(position: int, _: int) -> list[tuple[Array, list[tuple[int, bool]], TopRows, int]]:
+    def one(position: int, _: int) -> list[tuple[Array, list[tuple[int, bool | None]], TopRows]]:
         judgement = trial.judge(queries[position])
-        gains = judgement.gains
-        ideal = Ideal.of(np.concatenate([gains, judgement.absent]))
+        ideal = Ideal.of(np.concatenate([judgement.gains, judgement.absent]))
         rankings = (ranking(ranker, queries[position], judgement, depth) for ranker in rankers.values())
         return [
             (
-                score_ranking(gains[rows], ideal),
-                [(row, bool(gains[row] > 0)) for row in rows[:SHOWN].tolist()],
-                TopRows.of(rows[:top], judgement, ideal, top),
-                len(rows[:top]),
+                score_ranking(judgement.gains[rows], ideal),
+                [(row, judgement.is_relevant(row)) for row in rows[:SHOWN].tolist()],
+                TopRows.of(rows, judgement, ideal, trial.judged_depth or PAGE),
             )
             for rows in rankings
         ]
 
     by_ranker = zip(*executor.map("queries", one, row_blocks(len(queries), 1)), strict=True)
-    scores, is_complete = {}, trial.judge(queries[0]).judged is None
+    scores = {}
     for key, results in zip(rankers, by_ranker, strict=True):
-        measures, first, tops, shown = zip(*results, strict=True)
-        unjudged = None if is_complete else sum(len(each.residuals) for each in tops) / max(sum(shown), 1)
-        scores[key] = Scores(np.array(measures), list(first), list(tops), unjudged)
+        measures, first, tops = zip(*results, strict=True)
+        scores[key] = Scores(np.array(measures), list(first), list(tops))
     return scores

@@ -24,6 +24,10 @@ class Judgement(NamedTuple):
     absent: Sequence[float] = ()  # the gains of relevant rows that the collection lacks
     judged: Array | None = None  # (rows,) bool: the rows that have a grade; None if every row's gain is known
 
+    def is_relevant(self, row: int) -> bool | None:
+        """None if the row is unjudged."""
+        return bool(self.gains[row] > 0) if self.judged is None or self.judged[row] else None
+
 
 class Trial(NamedTuple):
     gallery: Collection
@@ -33,6 +37,11 @@ class Trial(NamedTuple):
     judge: Callable[[int], Judgement]
     judged_depth: int | None = None
     """Set if only the first rows of some rankings were judged. A verdict then rests on nDCG at this depth."""
+
+    @property
+    def has_unjudged_rows(self) -> bool:
+        """False for labels, and for qrels that the user calls complete."""
+        return self.judge(0).judged is not None
 
 
 class QuerySet(NamedTuple):

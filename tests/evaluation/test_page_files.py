@@ -1,0 +1,106 @@
+"""``evaluate`` and ``tune`` on the files that a comparison page saves, and under a filter."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import average_precision_score, ndcg_score
+
+from benchmarks.stores import lance_table
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_plugin import InputError, QuerySettings, compare, evaluate, reindex, tune
+from lpmt_plugin.store import Condition
+from tests.support import clusters
+
+DATA = clusters(spread=1.2, queries=60)
+STORE = ArrayStore(DATA.vectors)
+FIRST_HALF = [Condition("id", "<", 300)]
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    reindex(STORE, folder := tmp_path_factory.mktemp("index"))
+    return folder
+
+
+def judge(comparison, folder, query_classes=DATA.classes, is_right=np.equal):
+    """The two files of a page whose rows were marked by their class, and each query's gain in nDCG."""
+    cases = json.loads(re.search(r'type="application/json">(.*?)</script>', comparison.html)[1])["cases"]
+    qrels = []
+    gains = []
+    for case in cases:
+        query = case["query"]
+        shown = sorted({*case["sides"][0], *case["sides"][1]})
+        grades = [int(is_right(DATA.classes[int(id_)], query_classes[int(query["id"])])) for id_ in shown]
+        qrels += [
+            {"query_id": query["id"], "doc_id": id_, "relevance": grade}
+            for id_, grade in zip(shown, grades, strict=True)
+        ]
+        scores = [[-side.index(id_) if id_ in side else -99 for id_ in shown] for side in case["sides"]]
+        ndcg = [ndcg_score([grades], [side], k=query["depth"]) for side in scores]
+        gains.append(ndcg[case["reranked"]] - ndcg[1 - case["reranked"]])
+    files = {}
+    for name, records in {"queries": [case["query"] for case in cases], "qrels": qrels}.items():
+        files[name] = folder / f"{name}.jsonl"
+        files[name].write_text("".join(json.dumps(record) + "\n" for record in records))
+    return files, gains
+
+
+def assert_the_pages_verdict(method, gains, k):
+    low, high = stats.ttest_1samp(gains, 0).confidence_interval()
+    assert method.gains[f"nDCG@{k}"] == pytest.approx((np.mean(gains), low, high))
+    assert method.outcome == ("helps" if low > 0 else "hurts" if high < 0 else "no clear difference")
+    assert method.unjudged == 0
+
+
+@pytest.mark.parametrize(
+    ("k", "count", "where", "queries"),
+    [(5, 12, None, None), (3, 30, FIRST_HALF, None), (10, 40, set(range(0, 600, 7)), DATA.queries)],
+)
+def test_the_verdict_is_the_pages(path, tmp_path, k, count, where, queries):
+    page = compare(STORE, path, k=k, max_queries=count, where=where, queries=queries)
+    files, gains = judge(page, tmp_path, DATA.classes if queries is None else DATA.query_classes)
+    for index in (path, None):
+        result = evaluate(STORE, index=index, **files)
+        assert_the_pages_verdict(result.methods["lpmt"], gains, k)
+        assert (result.depth, "mAP" in result.verdict) == (k, False)
+
+
+def test_too_few_queries_or_other_settings_get_no_verdict(path, tmp_path):
+    files, _ = judge(compare(STORE, path, max_queries=9), tmp_path)
+    assert "needs 10 judged queries" in evaluate(STORE, index=path, **files).verdict
+    files, _ = judge(compare(STORE, path, max_queries=30), tmp_path)
+    result = evaluate(STORE, query_settings=QuerySettings(goal="similar", plain_weight=0), **files)
+    assert result.methods["lpmt"].outcome == "undecided"
+    assert "rows that the page did not show" in result.notes[-1]
+
+
+def test_sql_from_a_file_is_not_run_but_can_be_given_again(tmp_path):
+    store = LanceDBStore(lance_table(tmp_path, DATA.vectors), metric="cosine")
+    files, gains = judge(compare(store, max_queries=10, where="id < 300"), tmp_path)
+    with pytest.raises(InputError, match=r"id < 300.*never run"):
+        evaluate(store, **files)
+    assert_the_pages_verdict(evaluate(store, where="id < 300", **files).methods["lpmt"], gains, 5)
+
+
+def test_tune_follows_the_pages_verdict(path, tmp_path):
+    page = compare(STORE, path, k=10, max_queries=60)
+    for is_right, outcome in ((np.equal, "helps"), (np.not_equal, "hurts")):
+        files, gains = judge(page, tmp_path, is_right=is_right)
+        assert (np.mean(gains) > 0) == (outcome == "helps")
+        tuning = tune(STORE, path, save=False, **files)
+        assert (tuning.query_settings.plain_weight < 1) == (outcome == "helps"), tuning.verdict
+
+
+def test_a_filter_leaves_out_the_rows_that_fail_it():
+    is_relevant = DATA.query_classes[:, None] == DATA.classes
+    qrels = {query: np.flatnonzero(row) for query, row in enumerate(is_relevant)}
+    similarities = DATA.queries @ (DATA.vectors / np.linalg.norm(DATA.vectors, axis=1, keepdims=True)).T
+    expected = np.mean(list(map(average_precision_score, is_relevant[:, :300], similarities[:, :300])))
+    result = evaluate(STORE, queries=DATA.queries, qrels=qrels, where=FIRST_HALF)
+    assert result.methods["plain"].measures["mAP"] == pytest.approx(expected)
+    with pytest.raises(InputError, match="No row passes"):
+        evaluate(STORE, queries=DATA.queries, qrels=qrels, where=[Condition("id", "<", 0)])

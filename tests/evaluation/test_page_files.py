@@ -26,15 +26,20 @@ def path(tmp_path_factory):
     return folder
 
 
-def judge(comparison, folder, query_classes=DATA.classes, is_right=np.equal):
-    """The two files of a page whose rows were marked by their class, and each query's gain in nDCG."""
+def by_class(query_classes):
+    return lambda case, id_: DATA.classes[int(id_)] == query_classes[int(case["query"]["id"])]
+
+
+def judge(comparison, folder, is_marked=None):
+    """The two files of a page whose rows were marked, by default by their class; and each query's gain in nDCG."""
+    is_marked = is_marked or by_class(DATA.classes)
     cases = json.loads(re.search(r'type="application/json">(.*?)</script>', comparison.html)[1])["cases"]
     qrels = []
     gains = []
     for case in cases:
         query = case["query"]
         shown = sorted({*case["sides"][0], *case["sides"][1]})
-        grades = [int(is_right(DATA.classes[int(id_)], query_classes[int(query["id"])])) for id_ in shown]
+        grades = [int(is_marked(case, id_)) for id_ in shown]
         qrels += [
             {"query_id": query["id"], "doc_id": id_, "relevance": grade}
             for id_, grade in zip(shown, grades, strict=True)
@@ -62,7 +67,7 @@ def assert_the_pages_verdict(method, gains, k):
 )
 def test_the_verdict_is_the_pages(path, tmp_path, k, count, where, queries):
     page = compare(STORE, path, k=k, max_queries=count, where=where, queries=queries)
-    files, gains = judge(page, tmp_path, DATA.classes if queries is None else DATA.query_classes)
+    files, gains = judge(page, tmp_path, None if queries is None else by_class(DATA.query_classes))
     for index in (path, None):
         result = evaluate(STORE, index=index, **files)
         assert_the_pages_verdict(result.methods["lpmt"], gains, k)
@@ -86,13 +91,15 @@ def test_sql_from_a_file_is_not_run_but_can_be_given_again(tmp_path):
     assert_the_pages_verdict(evaluate(store, where="id < 300", **files).methods["lpmt"], gains, 5)
 
 
-def test_tune_follows_the_pages_verdict(path, tmp_path):
-    page = compare(STORE, path, k=10, max_queries=60)
-    for is_right, outcome in ((np.equal, "helps"), (np.not_equal, "hurts")):
-        files, gains = judge(page, tmp_path, is_right=is_right)
-        assert (np.mean(gains) > 0) == (outcome == "helps")
-        tuning = tune(STORE, path, save=False, **files)
-        assert (tuning.query_settings.plain_weight < 1) == (outcome == "helps"), tuning.verdict
+@pytest.mark.parametrize("likes_reranked", [True, False])
+def test_tune_follows_the_pages_verdict(path, tmp_path, likes_reranked):
+    def is_marked(case, id_):
+        return id_ in case["sides"][case["reranked"] if likes_reranked else 1 - case["reranked"]]
+
+    files, _ = judge(compare(STORE, path, max_queries=20), tmp_path, is_marked)
+    tuning = tune(STORE, path, save=False, **files)
+    assert tuning.query_settings == (QuerySettings() if likes_reranked else QuerySettings(plain_weight=1))
+    assert "too few" not in tuning.verdict
 
 
 def test_a_filter_leaves_out_the_rows_that_fail_it():

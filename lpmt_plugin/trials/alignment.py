@@ -16,7 +16,9 @@ from lpmt_plugin.model.collection import Collection, content_hashes
 from lpmt_plugin.trials.trial import Notes, QuerySet, Trial, sample
 
 _SAMPLE, _DEPTH = 200, 10
-_SIGNIFICANCE, _ROUNDING = 1e-4, 0.02
+_SIGNIFICANCE = 1e-4
+_ROUNDING = 0.02
+"""Rounding moves a vector by less than this share of the radius that holds the nearest tenth of the rows."""
 _FEWEST_FOR_CHANCE, _LEAST_AUC = 20, 0.6
 
 
@@ -49,7 +51,7 @@ def copied_rows(collection: Collection, ids: Sequence[str], vectors: Array) -> A
     rows = rows_named(collection, ids)
     for query in np.flatnonzero(rows >= 0):
         distances = _distances(collection, vectors[query])
-        if distances[rows[query]] > _ROUNDING * np.median(distances):
+        if distances[rows[query]] > _ROUNDING * np.quantile(distances, 0.1):
             rows[query] = -1
     return rows
 

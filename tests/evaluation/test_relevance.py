@@ -181,7 +181,7 @@ def test_a_question_that_has_the_id_of_its_answer_is_not_that_row():
     for queries, is_shown in ((questions, True), (chunks, False)):
         page = compare(store, queries=queries, max_queries=5).html
         cases = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])["cases"]
-        assert {case["query"]["id"] in np.ravel(case["sides"]) for case in cases} == {is_shown}
+        assert {case["query"]["id"] in side for case in cases for side in case["sides"]} == {is_shown}
 
 
 def test_labels_on_the_wrong_rows_are_noted_and_a_series_is_keyed_by_its_ids():

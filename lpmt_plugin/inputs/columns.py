@@ -1,7 +1,8 @@
 """Columns whose values need not have one type, as in a store with no schema."""
 
-import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from lpmt_plugin._util.arrays import Array
@@ -11,21 +12,32 @@ if TYPE_CHECKING:
 
 
 def loose_table(cells: Mapping[str, list[Any]]) -> "pa.Table":
-    """Python values as Arrow columns.
-
-    Where single values and lists are mixed, as tags often are, all become lists. Any other mix becomes JSON text.
-    """
+    """Python values as Arrow columns that give the same values back. Only whole numbers beside floats become floats."""
     import pyarrow as pa
 
+    from lpmt_plugin.inputs.mixed_values import mixed_array
+
     def column(values: list[Any]) -> pa.Array:
-        if any(isinstance(value, list) for value in values):
-            values = [value if value is None or isinstance(value, list) else [value] for value in values]
-        try:
-            return pa.array(values)
-        except (pa.ArrowException, OverflowError):
-            return pa.array([None if value is None else json.dumps(value, default=str) for value in values])
+        if _have_one_type(values):
+            with suppress(pa.ArrowException, OverflowError):
+                return pa.array(values)
+        return mixed_array(values)
 
     return pa.table({name: column(values) for name, values in cells.items()})
+
+
+def _have_one_type(values: list[Any]) -> bool:
+    """Arrow itself would take True beside a float for 1.0, also inside a list or a mapping."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {list}:
+        return _have_one_type([item for value in values for item in value or ()])
+    if kinds == {dict}:
+        by_key = defaultdict(list)
+        for value in filter(None, values):
+            for key, item in value.items():
+                by_key[key].append(item)
+        return all(map(_have_one_type, by_key.values()))
+    return len(kinds) <= 1 or kinds == {int, float}
 
 
 def joined_tables(tables: "Sequence[pa.Table]") -> "pa.Table":

@@ -35,7 +35,8 @@ class Grouping(NamedTuple):
         by, counts, positions = self.by, Counter[Hashable](), []
         values = column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
         for position, value in enumerate(values):
-            key = value if isinstance(value, Hashable) else repr(value)
+            # Python takes True for 1, but they are different values in a store.
+            key = value if isinstance(value, Hashable) and not isinstance(value, bool) else (repr(value),)
             counts[key] += 1
             if key is None or (isinstance(key, float) and math.isnan(key)) or counts[key] <= self.size:
                 positions.append(position)

@@ -6,12 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.tables import take
 from lpmt_plugin.inputs.ids import ids_of_type, join_ids
 from lpmt_plugin.model.collection import Skipped, content_hashes
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.model.id_table import duplicate_ids
 from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.store import Changes, Rows
+
+_ROUNDING = 2**-7
+"""The relative precision of bfloat16, the coarsest of the float types that stores offer."""
 
 
 class ChangeCounts(NamedTuple):
@@ -30,7 +34,9 @@ class Difference(NamedTuple):
     vectors: Array  # theirs, prepared
     outdated: Array  # the index's rows that were changed or deleted
     skipped: Skipped
-    shares_vectors: bool  # whether any row that was read has a vector that the index knows
+    shares_vectors: (
+        bool  # whether any row that was read has a vector that the index knows, apart from rounding
+    )
 
 
 def find_difference(
@@ -70,6 +76,7 @@ def find_difference(
             # Rows may have kept their vectors under new ids, as after FAISS renumbers them.
             known_hashes = known_hashes or set(contents.collection.row_hashes.tolist())
             shares_vectors = not known_hashes.isdisjoint(content_hashes(prepared[fresh]).tolist())
+            shares_vectors = shares_vectors or _are_rounded(contents, rows[known], prepared[known])
 
     gone[contents.delta.deleted] = False
     all_ids = join_ids(ids)
@@ -87,6 +94,16 @@ def find_difference(
         Skipped(nulls, unusable - nulls),
         shares_vectors,
     )
+
+
+def _are_rounded(contents: Contents, rows: Array, prepared: Array) -> bool:
+    """Whether most of the rows differ from their indexed vectors only by rounding, as after a cast to float16."""
+    if len(rows) == 0:
+        return False
+    codec = contents.collection.codec
+    indexed = codec.decode(take(contents.vectors, contents.nodes_of(rows)))
+    gaps = np.linalg.norm(codec.decode(codec.encode(prepared)) - indexed, axis=1)
+    return bool(np.mean(gaps < _ROUNDING * np.linalg.norm(indexed, axis=1)) > 0.5)
 
 
 def _fitting(contents: Contents, ids: Array) -> Array | None:

@@ -19,6 +19,7 @@ from lpmt_adapters.support.columns import (
     typed_value,
 )
 from lpmt_adapters.support.exact import exact_search
+from lpmt_adapters.support.file_rows import FileRows, unmapped
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
 from lpmt_plugin import InputError
@@ -47,6 +48,9 @@ from lpmt_plugin.store import (
     matches_of,
 )
 
+_POSITION = "_lpmt_position"
+"""A column that filters see, with each row's position in the store."""
+
 
 class ArrayStore(Store):
     """A store that never changes. Do not write to the vectors while it is in use: they are not copied.
@@ -62,14 +66,14 @@ class ArrayStore(Store):
     def __init__(
         self, vectors: Any, ids: Any = None, metric: str | None = None, *, columns: Any = None
     ) -> None:
-        matrix, nulls = as_matrix(vectors)
+        matrix, nulls = (vectors, None) if isinstance(vectors, FileRows) else as_matrix(vectors)
         ids, own = ids_for(ids, len(matrix)), pa.table({} if columns is None else columns)
         self.metric, self.dimension = checked_metric(metric or "cosine"), matrix.shape[1]
         self.convention, self.options = default_convention(self.metric), {"metric": self.metric}
         if own.num_columns and len(own) != len(ids):
             raise InputError(f"The columns have {len(own):,} rows, but there are {len(ids):,} vectors.")
         table = pa.table({"id": ids, **dict(zip(own.column_names, own.columns, strict=True))})
-        self._view = _View(Rows(ids, matrix, nulls), table, self.metric)
+        self._view = _View(ids, matrix, nulls, table, self.metric)
 
     def view(self) -> StoreView:
         return self._view
@@ -78,9 +82,10 @@ class ArrayStore(Store):
 class _View(StoreView):
     durable = False
 
-    def __init__(self, rows: Rows, table: pa.Table, metric: Metric) -> None:
-        assert rows.vectors is not None
-        self._ids, self._vectors, self._nulls, self._metric = rows.ids, rows.vectors, rows.nulls, metric
+    def __init__(
+        self, ids: Array, vectors: Array | FileRows, nulls: Array | None, table: pa.Table, metric: Metric
+    ) -> None:
+        self._ids, self._vectors, self._nulls, self._metric = ids, vectors, nulls, metric
         self._table, self._fields, self.version = table, arrow_fields(table.schema), uuid4().hex
         self._lookup, self._positions = sort_ids(self._ids)
 
@@ -107,6 +112,9 @@ class _View(StoreView):
         rows = self._lookup.rows_of(ids)
         positions = self._passing(self._positions[rows[rows >= 0]], where)
         return self._rows(positions, self._table.column_names if columns is None else columns, vectors)
+
+    def passing_ids(self, where: Any = None) -> Array:
+        return self._ids[self._passing(np.arange(len(self._ids)), where)]
 
     def id_filter(self, where: Any) -> Callable[[Array], Array]:
         where = where if isinstance(where, pc.Expression) else id_filter(where)
@@ -136,7 +144,7 @@ class _View(StoreView):
                 arrow_column(self._table, column),
             )
             rows = pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), wanted))
-            return pc.field("id").isin(self._table["id"].take(rows).combine_chunks())
+            return pc.field(_POSITION).isin(rows.combine_chunks())
         field, values = (
             pc.field(*path),
             [typed_value(each, kind) for each in (value if sign == "in" else [value])],
@@ -160,8 +168,8 @@ class _View(StoreView):
             allowed = id_filter(where)
             return positions if allowed is None else positions[allowed.mask(self._ids[positions])]
         try:
-            numbered = self._table.take(positions).append_column("_lpmt_position", pa.array(positions))
-            return numbered.filter(where)["_lpmt_position"].to_numpy()
+            numbered = self._table.take(positions).append_column(_POSITION, pa.array(positions))
+            return numbered.filter(where)[_POSITION].to_numpy()
         except pa.ArrowException as error:
             raise InputError(f"The filter does not fit the columns: {str(error).splitlines()[0]}") from error
 
@@ -173,7 +181,7 @@ def open_npy(address: str, options: StoreOptions) -> Store:
 
 def _load_matrix(path: Path, options: StoreOptions) -> Store:
     vectors, own = read_matrix(path, options.vector_column or "train")
-    store = ArrayStore(vectors, metric=options.metric or own)
+    store = ArrayStore(unmapped(path, vectors), metric=options.metric or own)
     store.options = {
         **store.options,
         **({"vector_column": options.vector_column} if options.vector_column else {}),

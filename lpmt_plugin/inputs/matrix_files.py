@@ -46,14 +46,24 @@ def _map_fvecs(path: Path) -> Array:
         words = np.memmap(path, "<i4", "r")
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path} as .fvecs: {error}. It may be truncated.") from error
-    if not 1 <= (width := int(words[0])) <= MAX_DIMENSION:
+    # The lengths are not read through the map, which would crash the process if the file were saved again meanwhile.
+    width = int(np.fromfile(path, "<i4", 1).sum())
+    if not 1 <= width <= MAX_DIMENSION:
         raise InputError(
             f"{path} is not an .fvecs file: its first row claims {width:,} dimensions, "
             f"and the limit is {MAX_DIMENSION:,}."
         )
-    if len(words) % (width + 1) or (words[:: width + 1] != width).any():
+    if len(words) % (width + 1) or not _has_rows_of(path, width):
         raise InputError(f"{path} is truncated, or its rows do not all have dimension {width}.")
     return words.reshape(-1, width + 1)[:, 1:].view("<f4")
+
+
+def _has_rows_of(path: Path, width: int) -> bool:
+    with path.open("rb") as file:
+        while len(words := np.fromfile(file, "<i4", 1024 * (width + 1))):
+            if (words[:: width + 1] != width).any():
+                return False
+    return True
 
 
 def _read_hdf5(path: Path, dataset: str) -> MatrixFile:

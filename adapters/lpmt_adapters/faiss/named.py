@@ -40,10 +40,6 @@ class _View(IdOnlyView):
         self._inner, self._names, self.version = inner, names, uuid4().hex
         self._labels = {name: label for label, name in names.items()}
 
-    @property
-    def lossy_search(self) -> bool:
-        return self._inner.lossy_search
-
     def count(self) -> int:
         return len(self._names)
 

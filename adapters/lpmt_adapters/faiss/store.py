@@ -14,9 +14,11 @@ from xxhash import xxh3_64_hexdigest
 
 from lpmt_adapters.faiss.composition import metric_of, wider_search
 from lpmt_adapters.faiss.reading import last_row, order_added, read_held
+from lpmt_adapters.support.file_rows import FileRows, unmapped
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import IdFilter, IdOnlyView, id_filter, passing, refuse_columns
 from lpmt_adapters.support.locks import SharedLock
+from lpmt_adapters.support.writes import count_writes
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import (
     Array,
@@ -38,6 +40,8 @@ from lpmt_plugin.store import (
     checked_metric,
     matches_of,
 )
+
+_WRITES = ("add", "add_with_ids", "add_sa_codes", "remove_ids", "reset", "merge_from", "update_vectors")
 
 _WIDENINGS = 4
 """How often a search that comes back short is made four times wider, before an exact one is used."""
@@ -71,6 +75,7 @@ class FaissStore(Store):
         self.metric = checked_metric(own if is_product and metric in ("cosine", "dot") else metric, own)
         self.convention, self.options = "dot" if is_product else "squared", {"metric": self.metric}
         self._lock, self._name, self._writes = SharedLock(), uuid4().hex, 0
+        self._counter = count_writes(index, _WRITES)
         self._originals = self._keyed(vectors, ids)
         self._known = self._read_catalogue()
 
@@ -86,7 +91,8 @@ class FaissStore(Store):
             return _View(self, self._version())
 
     def _version(self) -> str:
-        return f"{self._name} {self._writes} {self.index.ntotal} {xxh3_64_hexdigest(last_row(self.index))}"
+        writes = self._writes + self._counter.writes
+        return f"{self._name} {writes} {self.index.ntotal} {xxh3_64_hexdigest(last_row(self.index))}"
 
     @contextmanager
     def writing(self, vectors: Any = None, ids: Any = None) -> Iterator[Any]:
@@ -105,14 +111,17 @@ class FaissStore(Store):
             finally:
                 self._writes += 1
 
-    def _keyed(self, vectors: Any, ids: Any) -> tuple[Array, Array] | None:
+    def _keyed(self, vectors: Any, ids: Any) -> tuple[Array, Array | FileRows] | None:
         if vectors is None:
             return None
-        matrix = as_queries(vectors, self.dimension, "original vectors")
-        ids = order_added(self.index) if ids is None else ids_for(ids, len(matrix))
-        if len(ids) != len(matrix):
-            raise _mismatch(len(matrix), len(ids))
-        return ids, matrix
+        if isinstance(vectors, FileRows):
+            as_queries(vectors[:1], self.dimension, "original vectors")
+        else:
+            vectors = as_queries(vectors, self.dimension, "original vectors")
+        ids = order_added(self.index) if ids is None else ids_for(ids, len(vectors))
+        if len(ids) != len(vectors):
+            raise _mismatch(len(vectors), len(ids))
+        return ids, vectors
 
     def _read_catalogue(self) -> _Catalogue:
         held, originals = read_held(self.index), self._originals
@@ -144,11 +153,6 @@ class _View(IdOnlyView):
 
     def __init__(self, store: FaissStore, version: str) -> None:
         self._store, self._index, self._lock, self.version = store, store.index, store._lock, version
-
-    @property
-    def lossy_search(self) -> bool:
-        """Only a flat index is exact, and a fetch from memory costs little."""
-        return True
 
     def count(self) -> int:
         return self._index.ntotal
@@ -237,4 +241,5 @@ def _load(paths: Sequence[Path], metric: str | None) -> Store:
             f"Cannot read {paths[0]} as a FAISS index: {reason:.300}. It may be truncated, be another kind of file, "
             f"or lack a file that it names. If it is an hnswlib file, name it as hnswlib:{paths[0]}."
         ) from error
-    return FaissStore(index, read_matrix(paths[1], "train").vectors if paths[1:] else None, metric=metric)
+    originals = unmapped(paths[1], read_matrix(paths[1], "train").vectors) if paths[1:] else None
+    return FaissStore(index, originals, metric=metric)

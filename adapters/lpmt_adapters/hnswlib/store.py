@@ -18,7 +18,7 @@ from lpmt_plugin.store import Store, StoreView, checked_metric, default_conventi
 class HnswlibStore(Store):
     """Wraps an ``hnswlib.Index``. Its ef and its thread count are used as they are, and never changed.
 
-    hnswlib keeps no record of writes. Make them through this object, or call ``sync`` after making them.
+    Writes through this object keep queries out, and are taken up row by row. One made on the index itself costs a scan.
     A filter is a function of the id, or a set of ids.
     """
 
@@ -95,9 +95,9 @@ class HnswlibStore(Store):
             self.index.load_index(*arguments, **options)
 
     def sync(self) -> None:
-        """Take note of writes that were made on the hnswlib index itself."""
+        """Take note of writes that bypassed the methods of the hnswlib index, as those from C++ do."""
         with self._lock.alone():
-            self._journal.forget(self.index.element_count)
+            self._journal.forget(self.index)
 
     @contextmanager
     def _writing(self, labels: Array | None) -> Iterator[None]:

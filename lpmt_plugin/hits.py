@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import needs_extra
+from lpmt_plugin.errors import InputError, needs_extra
 from lpmt_plugin.inputs.columns import arrow_numbers
 from lpmt_plugin.inputs.ids import positions_in
 
@@ -157,6 +158,12 @@ class Hits:
         hits, table = self, self._columns
         if table is None and self._store is not None:
             rows = self._store.view().fetch(self.ids, columns=None)
+            if len(rows.ids) > len(set(rows.ids.tolist())):
+                repeated = Counter(rows.ids.tolist()).most_common(1)[0][0]
+                raise InputError(
+                    f"Several rows have the id {repeated!r}, so its columns cannot be fetched after the search. "
+                    "Name them with columns=, or remove the extra rows."
+                )
             if rows.columns is not None:
                 positions = positions_in(rows.ids, self.ids)
                 hits, table = self[positions >= 0], rows.columns.take(positions[positions >= 0])

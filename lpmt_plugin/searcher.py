@@ -17,6 +17,7 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
 from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
 from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.model.id_table import duplicate_ids
 from lpmt_plugin.query.answering import Search, answer
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
 from lpmt_plugin.query.collapsing import GroupBy, Grouping
@@ -112,7 +113,7 @@ class Searcher:
         group_by: GroupBy | None = None,
         group_size: int = 1,
         query_type: QueryType = "vector",
-        text: str | None = None,
+        text: Any = None,
         **store_options: Any,
     ) -> Hits:
         """The best k rows for a vector, or for a text if the store has an embedding function.
@@ -128,7 +129,8 @@ class Searcher:
             group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
                 and ``k`` and ``offset`` count the rows that remain.
             query_type: "hybrid" fuses the reranked rows with those of the store's full-text search.
-            text: what a hybrid search looks for, if that is not the query itself.
+            text: what a hybrid search looks for, if that is not the query itself. It may also be a full-text
+                query of the store's own, such as LanceDB's ``MatchQuery``.
             store_options: options of the store's own search, such as LanceDB's ``nprobes``.
         """
         text = _full_text(query, query_type, text, explain)
@@ -184,6 +186,8 @@ class Searcher:
         row = self._current().store.view().fetch(as_ids([id]), vectors=True)
         if row.vectors is None or len(row.ids) == 0 or (row.nulls is not None and row.nulls[0]):
             raise InputError(f"The store has no row with the id {id!r} and a vector.")
+        if len(row.ids) > 1:
+            raise duplicate_ids(row.ids[1:])
         others = [] if exclude is None else as_ids(exclude).tolist()
         return self.search(row.vectors[0], k, where, exclude=[*row.ids.tolist(), *others], **options)
 
@@ -225,7 +229,7 @@ class Searcher:
         return Search(view, walker, current, *arguments, bound.store, bound.live)
 
 
-def _full_text(query: Any, query_type: str, text: str | None, explain: bool) -> str | None:
+def _full_text(query: Any, query_type: str, text: Any, explain: bool) -> Any:
     """What the full-text half of a hybrid search looks for; None for a vector search."""
     if query_type == "vector" and text is None:
         return None
@@ -237,11 +241,11 @@ def _full_text(query: Any, query_type: str, text: str | None, explain: bool) -> 
         raise InputError(
             f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."
         )
-    if not isinstance(text := query if text is None else text, str):
+    if text is None and not isinstance(query, str):
         raise InputError("A hybrid search needs a text. Give it as the query, or as text= beside a vector.")
     if explain:
         raise InputError("A hybrid search has no explanations. Explain its vector search alone.")
-    return text
+    return query if text is None else text
 
 
 def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: Contents) -> _Bound:

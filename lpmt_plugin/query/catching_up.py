@@ -8,9 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.delta import apply_difference, delta_limit
 from lpmt_plugin.building.difference import find_difference
 from lpmt_plugin.errors import LPMTError
+from lpmt_plugin.inputs.ids import NO_IDS
+from lpmt_plugin.model.id_table import duplicate_ids
+from lpmt_plugin.query.repeated_ids import repeated_ids, with_last_rows
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.store import Changes, Rows, Store, StoreView
 
@@ -38,6 +42,11 @@ class Snapshot(NamedTuple):
 
     walker: Walker
     version: str | None
+    repeated_ids: Array = NO_IDS
+    """Ids that several of the store's rows have. While there are any, only its vector shows which row matched."""
+
+    def holds_exactly(self, view: StoreView) -> bool:
+        return self.version is not None and self.version == view.version and len(self.repeated_ids) == 0
 
 
 class _StoppedError(Exception):
@@ -58,11 +67,15 @@ class LiveIndex:
 
     def at(self, view: StoreView, scan_share: float, opening: bool = False) -> tuple[Walker, bool]:
         """The newest snapshot's walker, and whether it holds exactly the rows of ``view``."""
-        walker, version = self.snapshot
-        if version is not None and version == view.version:
-            return walker, True
+        snapshot = self.snapshot
+        if snapshot.version is not None and snapshot.version == view.version:
+            return snapshot.walker, snapshot.holds_exactly(view)
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
-        if view.version is not None or self.has_unindexed_rows or walker.contents.learned is not None:
+        if (
+            view.version is not None
+            or self.has_unindexed_rows
+            or snapshot.walker.contents.learned is not None
+        ):
             wait = _OPENING_WAIT if opening else QUERY_WAIT
             deadline = time.monotonic() + wait
             # A catch-up that was already under way may have read an older version.
@@ -70,10 +83,10 @@ class LiveIndex:
                 thread = self._start_if_allowed(view, scan_share)
                 if thread is not None and (view.version is not None or opening):
                     thread.join(max(min(self._started + wait, deadline) - time.monotonic(), 0))
-                walker, version = self.snapshot
-                if version == view.version or thread is None or thread.is_alive():
+                snapshot = self.snapshot
+                if snapshot.version == view.version or thread is None or thread.is_alive():
                     break
-        return walker, version is not None and version == view.version
+        return snapshot.walker, snapshot.holds_exactly(view)
 
     def _start_if_allowed(self, view: StoreView, scan_share: float) -> threading.Thread | None:
         if scan_share == 0 and (view.version is None or self._needs_scan):
@@ -101,11 +114,15 @@ class LiveIndex:
     def catch_up(self, scan_share: float) -> None:
         """Take up the store's latest version, however long that takes."""
         with self._running:
-            started, view, (walker, version) = time.monotonic(), self._store.view(), self.snapshot
+            started = time.monotonic()
+            view = self._store.view()
+            walker, version, repeated_before = self.snapshot
             if not self.follows_writes or (version is not None and version == view.version):
                 return
             self.has_unindexed_rows = False
             changes = None if version is None or view.version is None else view.changes(version)
+            if changes is not None:
+                changes = with_last_rows(changes, view, repeated_before)
             share = scan_share if changes is None or changes.remaining is not None else _RECORD_SHARE
             # Even with no share, a store in memory is scanned once, or it could never be trusted.
             self._needs_scan = share == 0 and (view.durable or version is not None)
@@ -133,7 +150,10 @@ class LiveIndex:
                 return
             walker = walker if updated is contents else Walker(updated, walker)
             walker.inputs  # noqa: B018 - worked out here, so that no query pays for it
-            self.snapshot = Snapshot(walker, view.version)
+            repeated = repeated_ids(view, contents, difference, repeated_before)
+            if len(repeated) > len(repeated_before):
+                _log.warning("%s Until then, queries are slower and reindex fails.", duplicate_ids(repeated))
+            self.snapshot = Snapshot(walker, view.version, repeated)
 
     def _give_up(self) -> None:
         self.follows_writes = False

@@ -10,7 +10,7 @@ from xxhash import xxh3_128
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import join_ids, positions_in
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -122,14 +122,6 @@ class StoreView(ABC):
     durable: bool = True
     """Whether equal versions prove equal rows in any process. If not, a job or a new searcher scans the rows."""
 
-    @property
-    def lossy_search(self) -> bool:
-        """Whether ``search`` often misses near rows, as with product quantisation or few probes.
-
-        If it does, a row's absence from a result says nothing about the filter, and queries fetch to find out.
-        """
-        return False
-
     @abstractmethod
     def count(self) -> int:
         """About how many rows there are."""
@@ -142,7 +134,10 @@ class StoreView(ABC):
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
     ) -> Matches:
-        """The k rows nearest to ``query`` (d,) that pass ``where``. There are fewer only if fewer pass."""
+        """The store's own search for the k rows nearest to ``query`` (d,) that pass ``where``.
+
+        It may miss rows and come back short, but the same call on the same rows must give the same answer.
+        """
 
     @abstractmethod
     def fetch(
@@ -154,8 +149,30 @@ class StoreView(ABC):
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
         """The store's own ``where`` for rows that meet all the conditions."""
 
-    def search_text(self, text: str, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
-        """The k best full-text matches that pass ``where``, best first and with their vectors."""
+    def passing_ids(self, where: Any = None) -> Array:
+        """The id of every row that passes ``where``, in any order. It completes a search that came back short.
+
+        This default reads the whole store, so override it with the store's own way of listing ids.
+        """
+        batches = (batch.ids for batch in self.scan())
+        return join_ids([ids if where is None else self.fetch(ids, where).ids for ids in batches])
+
+    def is_selective(self, where: Any) -> bool:
+        """Whether few rows pass ``where``, and ``search`` finds the nearest of those reliably.
+
+        A query then starts with a search. Otherwise it first fetches the index's best rows, to see whether they pass.
+        """
+        return False
+
+    def has_column(self, name: str) -> bool:
+        """Whether any row has this key. Only a store with no schema, which accepts any name, needs to look."""
+        return True
+
+    def search_text(self, text: Any, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
+        """The k best full-text matches that pass ``where``, best first and with their vectors.
+
+        ``text`` is a string, or a query object of the store's own.
+        """
         raise InputError("This store has no full-text search, so it cannot run a hybrid search.")
 
     def with_options(self, options: Mapping[str, Any]) -> "StoreView":

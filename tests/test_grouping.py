@@ -90,10 +90,11 @@ def test_a_store_without_columns_groups_by_a_function():
         own.search(QUERY, group_by="document")
 
 
-def test_a_page_that_the_limit_cuts_short_says_so(library, monkeypatch):
+def test_a_page_that_the_limit_would_cut_short_is_refused(library, monkeypatch):
     monkeypatch.setattr(answering, "MAX_GROUPED_ROWS", 100)
-    with pytest.warns(UserWarning, match="the best 100 rows"):
-        assert len(library.search(QUERY, group_by="shelf")) == 3
+    assert len(library.search(QUERY, where="id < 100", group_by="shelf")) == 3
+    with pytest.raises(InputError, match="best 100 rows"):
+        library.search(QUERY, where="id < 101", group_by="shelf")
 
 
 def test_the_hook(library):

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from scipy.spatial.distance import cdist
 
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, VectorStore, reindex
 from lpmt_plugin.extension import Array
-from lpmt_plugin.store import NULL_TESTS, Condition
+from lpmt_plugin.store import NULL_TESTS, Condition, Store
 
 _random = np.random.default_rng(0)
 _centres = _random.normal(size=(6, 16))
@@ -128,6 +130,10 @@ class StoreContract:
         """A real store of these rows, with an id column named ``id``, that finds their neighbours exactly."""
         raise NotImplementedError
 
+    def create_approximate(self, folder: Path, ids: Array, vectors: Array) -> Any:
+        """``create`` under l2, with the store's search set to miss as many rows as it can."""
+        return self.create(folder, ids, vectors, "l2")
+
     def delete(self, store: Any, ids: Array) -> None:
         raise NotImplementedError
 
@@ -176,6 +182,29 @@ class StoreContract:
         if hasattr(store, "close"):
             store.close()
 
+    @pytest.fixture
+    def approximate_store(self, tmp_path: Path) -> Any:
+        """Its vectors have whole values, and half of them are stored five times, so many distances are equal."""
+        vectors = np.round(_data("l2")[0])
+        vectors[150:] = np.tile(vectors[150:180], (5, 1))
+        store = self.create_approximate(tmp_path, self._ids(IDS), vectors)
+        yield store
+        if hasattr(store, "close"):
+            store.close()
+
+    def test_pages_are_full_and_join_up(self, approximate_store: Any, tmp_path: Path) -> None:
+        reindex(approximate_store, tmp_path / "index")
+        searcher = Searcher(approximate_store, tmp_path / "index")
+        query = np.round(_data("l2")[0][150]) + 1
+        few_excluded = approximate_store.compile_filter([Condition("id", "!=", self._ids(IDS).tolist()[0])])
+        scopes = (None, IDS), (few_excluded, IDS[1:]), (self._only(approximate_store, IDS[::9]), IDS[::9])
+        for (where, allowed), settings in product(scopes, (QuerySettings(), QuerySettings(plain_weight=1))):
+            search = partial(searcher.search, query, where=where, settings=settings)
+            whole = _numbers(search(k=400).ids)
+            assert sorted(whole) == allowed.tolist()
+            for start, stop in pairwise((0, 3, 12, 45, 170)):
+                assert _numbers(search(k=stop - start, offset=start).ids) == whole[start:stop]
+
     def test_a_structured_filter_selects_what_the_stores_own_does(self, wide_store: Any) -> None:
         query, partial_answers = _data("cosine")[1][:1], 0
         for condition in _conditions(list(_CELLS)):
@@ -205,6 +234,8 @@ class StoreContract:
                 {name: _CELLS[name][row] for name in names} for row in rows
             ]
             assert pickle.loads(pickle.dumps(hits)) == hits
+        with pytest.raises(InputError, match="colour"):
+            Searcher(wide_store, tmp_path / "index").search(query, group_by="metadata.colour")
 
     def test_plain_order_is_the_stores_own(self, store: VectorStore, metric: str, tmp_path: Path) -> None:
         queries = _data(metric)[1]
@@ -247,6 +278,8 @@ class StoreContract:
             where = self._only(store, [1, *allowed])
             assert list(map(_numbers, store.search(queries, 10, where))) == _nearest(metric, 10, allowed)
             assert sorted(_numbers(store.fetch(self._ids(IDS), where).ids)) == allowed.tolist()
+            if isinstance(store, Store):
+                assert sorted(_numbers(store.view().passing_ids(where))) == allowed.tolist()
         nearest = _nearest(metric, 6)[0]
         where = store.compile_filter([Condition("id", "!=", self._ids(nearest).tolist()[0])])
         assert _numbers(store.search(queries[:1], 5, where)[0]) == nearest[1:]

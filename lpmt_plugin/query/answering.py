@@ -1,6 +1,5 @@
 """Answers one of a searcher's queries: ranked against its store, and then fused or grouped if that was asked for."""
 
-import warnings
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.limits import MAX_GROUPED_ROWS
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import join_ids, positions_in
@@ -44,7 +44,7 @@ class Search(NamedTuple):
     grouping: Grouping | None
     store: Store
     live: LiveIndex
-    text: str | None = None  # for the full-text half of a hybrid search
+    text: Any = None  # for the full-text half of a hybrid search
 
 
 def answer(search: Search, vector: Array, query: Query, page: Array | None = None) -> Hits:
@@ -74,9 +74,9 @@ def answer(search: Search, vector: Array, query: Query, page: Array | None = Non
     if not current and verifier.proposed is not None and verifier.proposed.rows.min(initial=0) < 0:
         search.live.has_unindexed_rows = True
     if columns:
-        hits._columns, present = verifier.columns(hits.ids)
-        if not present.all():
-            # A row was deleted after the version was read, which a store without snapshots allows.
+        hits._columns = verifier.columns(hits.ids)
+        if hits._columns is None:
+            # A row was written after the version was read, which a store without snapshots allows.
             return answer(search._replace(current=False), vector, query, page)
     return hits
 
@@ -84,25 +84,25 @@ def answer(search: Search, vector: Array, query: Query, page: Array | None = Non
 def _grouped(search: Search, grouping: Grouping, vector: Array, query: Query) -> Hits:
     """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
     named, needed = list(search.columns or ()), [grouping.by] if isinstance(grouping.by, str) else []
-    deepest = max(search.k, MAX_GROUPED_ROWS)
+    limit = max(search.k, MAX_GROUPED_ROWS)
+    deepest = limit + 1  # one more row shows whether any lies past the limit
     depth = min(search.k * _ROWS_PER_GROUP, deepest)
     while True:
         shallow = is_shallow(depth, search.k - search.offset)
         columns = list(dict.fromkeys(named * shallow + needed))
         hits = answer(search._replace(k=depth, offset=0, columns=columns, explain=False), vector, query)
         kept = grouping.kept(hits.ids.tolist, hits._column)[: search.k]
-        if not (len(kept) < search.k and len(hits) == depth < deepest):
+        if len(kept) == search.k or len(hits) < depth:
             break
+        if depth == deepest:
+            raise InputError(
+                f"The best {limit:,} rows, which is the limit for group_by, fill only {len(kept):,} places. "
+                "Lower k or offset, raise group_size, or add a filter."
+            )
         depth = min(depth * _ROWS_PER_GROUP, deepest)
-    if len(kept) < search.k and len(hits) == deepest:
-        warnings.warn(
-            f"The page is short: the best {deepest:,} rows, which is the limit for group_by, hold too few groups.",
-            stacklevel=4,
-        )
-    if needed and len(hits) and hits._column(needed[0]).count(None) == len(hits):
-        warnings.warn(
-            f"No row that was read has a value for group_by={needed[0]!r}. Check the name.", stacklevel=4
-        )
+    for name in needed:
+        if 0 < hits._column(name).count(None) == len(hits) and not search.view.has_column(name):
+            raise InputError(f"No row has a value for group_by={name!r}. Check the name.")
     page = kept[search.offset :]
     if search.explain or (named and not shallow):
         hits = answer(search._replace(k=int(page.max(initial=0)) + 1, columns=named), vector, query, page)
@@ -117,7 +117,7 @@ def _grouped(search: Search, grouping: Grouping, vector: Array, query: Query) ->
     return hits
 
 
-def _hybrid(search: Search, text: str, vector: Array, query: Query, page: Array | None) -> Hits:
+def _hybrid(search: Search, text: Any, vector: Array, query: Query, page: Array | None) -> Hits:
     """Fuse the reranked rows with the store's full-text matches."""
     depths, excluded, columns = fusion_depths(search.k), search.excluded_ids, search.columns or ()
     ranked = answer(search._replace(k=depths[-1], offset=0), vector, query)

@@ -7,6 +7,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.model.space import NOT_UNIT, USABLE
 from lpmt_plugin.query.walker import Query
@@ -25,11 +26,15 @@ class Candidates(NamedTuple):
     tiers: Array  # ascending; rows that the walk misses are sorted by distance within a tier
     exact: Array  # each one's plain distance as the store reported it, or from its own vector; NaN if neither
 
-    def pick(self, which: Array) -> "Candidates":
+    def pick(self, which: slice | Array) -> "Candidates":
         return Candidates(*(field[which] for field in self))
 
+    def followed_by(self, others: "Candidates") -> "Candidates":
+        fields = (np.concatenate(pair) for pair in zip(self[1:], others[1:], strict=True))
+        return Candidates(join_ids([self.ids, others.ids]), *fields)
+
     def with_ties_by_id(self) -> "Candidates":
-        """A store orders equal distances differently from one limit to the next, which would break paging."""
+        """Rows at equal distances in the order of their ids, as the walk has them."""
         differs = self.distances[1:] != self.distances[:-1]
         if differs.all():
             return self

@@ -13,8 +13,7 @@ from lpmt_plugin.manifold.scoring import SETTLED
 from lpmt_plugin.manifold.scratch import Scratch
 from lpmt_plugin.manifold.walk import FROM_QUERY
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.query.verification import MOST_CALLS, PASSES, UNKNOWN, Verifier, source_distances
-from lpmt_plugin.query.walker import Query
+from lpmt_plugin.query.verification import Verifier
 
 Chain: TypeAlias = list[tuple[int, float]]
 """The node and the cost of each hop."""
@@ -42,7 +41,6 @@ def chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
 
 def explanations(
     contents: Contents,
-    query: Query,
     ids: Array,
     chains: list[Chain],
     matched: list[bool],
@@ -50,9 +48,7 @@ def explanations(
     verifier: Verifier | None,
 ) -> list[Explanation]:
     """One for each row of a page, given its chain, whether it is there as a match, and its rank and plain rank."""
-    names = _visible_ids(
-        contents, query, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier
-    )
+    names = _visible_ids(contents, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier)
     return [
         Explanation(
             id_,
@@ -67,17 +63,11 @@ def explanations(
     ]
 
 
-def _visible_ids(
-    contents: Contents, query: Query, nodes: list[int], verifier: Verifier | None
-) -> dict[int, int | str]:
-    """The id of each node's first row, if that row exists and is known to pass the filter."""
+def _visible_ids(contents: Contents, nodes: list[int], verifier: Verifier | None) -> dict[int, int | str]:
+    """The id of each node's first row, if that row exists and passes the filter."""
     rows, _ = reports_damage(rows_of_nodes)(
         contents.eligible, np.array(nodes), np.zeros(len(nodes), np.float32), 1
     )
     if verifier is not None:
-        distances = source_distances(contents, query, rows)
-        unknown = rows[verifier.known(rows, distances) == UNKNOWN]
-        if len(unknown) and verifier.calls < MOST_CALLS:
-            verifier.fetch(unknown)
-        rows = rows[verifier.known(rows, distances) == PASSES]
+        rows = rows[verifier.passes(rows)]
     return dict(zip(contents.nodes_of(rows).tolist(), contents.ids_of(rows).tolist(), strict=True))

@@ -69,10 +69,10 @@ def rank(
     stream = Stream(walker, scratch, query.indexed, blend, eligible, limits, complete)
     ranked = first_passing(stream, wanted, excluded, verifier) if wanted else stream.first(0)
 
-    if verifier is not None and (
-        verifier.proposed is not None or (verifier.checks_rows and len(ranked.rows) < k)
-    ):
-        given = verifier.propose()
+    if verifier is not None and (verifier.checks_rows or not complete) and len(ranked.rows) < k:
+        verifier.propose()
+    if verifier is not None:
+        given = verifier.proposed
     if given is not None and excluded_ids:
         given = given.pick(np.flatnonzero([id_ not in excluded_ids for id_ in given.ids.tolist()]))
     if given is not None and len(ranked.rows) < k:
@@ -111,7 +111,7 @@ def rank(
         matched = walked & np.isin(nodes, scratch.value.merge.matched if scratch is not None else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
         ranks = np.column_stack([1 + (np.arange(len(ids)) if page is None else page), plain_ranks])
-        hits.explanations = explanations(contents, query, ids, chains, matched.tolist(), ranks, verifier)
+        hits.explanations = explanations(contents, ids, chains, matched.tolist(), ranks, verifier)
     if scratch is not None:
         walker.give_back(scratch)
     return hits

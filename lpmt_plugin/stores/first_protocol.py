@@ -74,11 +74,6 @@ class _View(StoreView):
     def __init__(self, store: Any, token: Hashable | None, version: str | None) -> None:
         self._store, self.token, self.version = store, token, version
 
-    @property
-    def lossy_search(self) -> bool:
-        """The first protocol promises nothing about recall."""
-        return True
-
     @store_errors()
     def count(self) -> int:
         return self._store.count()

@@ -18,10 +18,10 @@ class RefusedError(Exception):
 
 
 class Collection:
-    def __init__(self, folder, size, distance, most_rows, most_values):
+    def __init__(self, folder, size, distance, most_rows, most_values, **config):
         folder.mkdir()
         vectors = edge.EdgeVectorParams(size=size, distance=getattr(edge.Distance, distance))
-        self.shard = edge.EdgeShard.create(str(folder), edge.EdgeConfig(vectors=vectors))
+        self.shard = edge.EdgeShard.create(str(folder), edge.EdgeConfig(vectors=vectors, **config))
         self.size, self.distance, self.most_rows, self.most_values = size, distance, most_rows, most_values
         self.failures = []
         """The status and the headers of each of the next answers."""
@@ -41,6 +41,8 @@ class Collection:
         if route == "exists":
             return {"exists": True}
         if route == "points/count":
+            if body.get("exact", True):
+                raise RefusedError("Exact search disabled!")
             return {"count": self.shard.count(edge.CountRequest(exact=True))}
         if route == "points":
             return list(map(_point, self.shard.retrieve(body["ids"], **wanted)))
@@ -56,7 +58,12 @@ class Collection:
                 edge.QueryRequest(limit=body["limit"], query=query, filter=where, **page, **wanted)
             )
             return {"points": [{**_point(each), "score": each.score, "version": 0} for each in found]}
-        limits = {"enabled": True, "max_query_limit": self.most_rows, "condition_max_size": self.most_values}
+        limits = {
+            "enabled": True,
+            "search_allow_exact": False,
+            "max_query_limit": self.most_rows,
+            "condition_max_size": self.most_values,
+        }
         config = {
             "params": {"vectors": {"size": self.size, "distance": self.distance}},
             "hnsw_config": {"m": 16, "ef_construct": 100, "full_scan_threshold": 10_000},
@@ -102,9 +109,9 @@ def _point(record):
 
 
 @contextmanager
-def serving(folder, size, distance, most_rows=100, most_values=400):
+def serving(folder, size, distance, most_rows=100, most_values=400, **config):
     """The collection ``rows``, and a real client that reaches it on loopback."""
-    collection = Collection(folder, size, distance, most_rows, most_values)
+    collection = Collection(folder, size, distance, most_rows, most_values, **config)
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):

@@ -13,8 +13,10 @@ from uuid import uuid4
 import chromadb
 import pytest
 from chromadb.api.types import DefaultEmbeddingFunction
+from chromadb.utils.embedding_functions import ONNXMiniLM_L6_V2
 
 from lpmt_adapters.chroma import ChromaFilter, ChromaStore
+from lpmt_adapters.chroma.embedding import MODEL_FILES
 from lpmt_adapters.contract import IDS, StoreContract
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.store import Condition, StoreOptions
@@ -71,6 +73,14 @@ class TestEmbedded(StoreContract):
 
     def create(self, folder, ids, vectors, metric):
         return ChromaStore(filled(self.client, ids, vectors, metric))
+
+    def create_approximate(self, folder, ids, vectors):
+        hnsw = {"ef_search": 1, "ef_construction": 4, "max_neighbors": 2}
+        collection = self.client.create_collection(
+            uuid4().hex, configuration={"hnsw": hnsw}, embedding_function=None
+        )
+        collection.add(ids.tolist(), vectors)
+        return ChromaStore(collection)
 
     def create_with_columns(self, folder, ids, vectors, columns):
         def as_json(value):
@@ -133,8 +143,6 @@ def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
         "text 7",
         7,
     ]
-    with pytest.warns(UserWarning, match="group_by='prize'"):
-        searcher.search(query, group_by="prize")
     for call, message in (
         (lambda: searcher.search(query, 3, {"price": {"$near": 1}}), "filter"),
         (lambda: store.compile_filter([Condition("price", "is null")]), "cannot apply 'is null'"),
@@ -183,12 +191,20 @@ def test_the_command_line_and_the_server(data, tmp_path):
 
 def test_the_default_model_embeds_a_text_only_if_it_made_the_rows(data, tmp_path, monkeypatch):
     # The real model would be downloaded.
+    monkeypatch.setattr(ONNXMiniLM_L6_V2, "DOWNLOAD_PATH", tmp_path / "model")
     monkeypatch.setattr(
         DefaultEmbeddingFunction, "__call__", lambda self, input: [embedded(text) for text in input]
     )
     client = chromadb.PersistentClient(tmp_path, QUIET.model_copy())
     for name, vectors in (("own", None), ("foreign", data.vectors[5:9])):
         client.create_collection(name).add(list("abcd"), vectors, documents=TEXTS[:4])
+    unnamed = filled(client, "abcd", data.vectors[:4], documents=TEXTS[:4])
+    for name in ("own", unnamed.name):
+        with pytest.raises(InputError, match="not on this machine"):
+            ChromaStore(client.get_collection(name)).embed(QUERY)
+    (tmp_path / "model" / "onnx").mkdir(parents=True)
+    for name in MODEL_FILES:
+        (tmp_path / "model" / "onnx" / name).touch()
     assert list(ChromaStore(client.get_collection("own")).embed(QUERY)) == embedded(QUERY)
     with pytest.raises(InputError, match="did not make these rows"):
         ChromaStore(client.get_collection("foreign")).embed(QUERY)

@@ -28,6 +28,9 @@ class TestFlat(StoreContract):
             faiss.ParameterSpace().set_index_parameters(index, self.tuning)
         return FaissStore(index)
 
+    def create_approximate(self, folder, ids, vectors):
+        return FaissStore(faiss_index(self.kind, vectors, ids))
+
     def delete(self, store, ids):
         with store.writing() as index:
             index.remove_ids(ids)
@@ -119,8 +122,8 @@ def test_plain_order_is_the_indexs_own_however_it_is_composed(data, tmp_path, ki
     searcher = Searcher(store, tmp_path)
     for query in vectors[:5]:
         hits, (distances, own) = (
-            searcher.search(query, 3, settings=QuerySettings(plain_weight=1)),
-            index.search(query[None], 3),
+            searcher.search(query, 10, settings=QuerySettings(plain_weight=1)),
+            index.search(query[None], 10),
         )
         assert (hits.ids.tolist(), hits.plain_distances.tolist()) == (own[0].tolist(), distances[0].tolist())
     assert searcher.search(vectors[301]).ids[0] == 301

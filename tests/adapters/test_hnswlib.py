@@ -21,6 +21,12 @@ class TestContract(StoreContract):
         index.set_ef(300)
         return HnswlibStore(index)
 
+    def create_approximate(self, folder, ids, vectors):
+        index = hnswlib.Index("l2", 16)
+        index.init_index(len(ids), M=2, ef_construction=4)
+        index.add_items(vectors, ids, num_threads=1)
+        return HnswlibStore(index)
+
     def delete(self, store, ids):
         for id_ in ids:
             store.mark_deleted(id_)

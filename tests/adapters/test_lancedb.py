@@ -34,6 +34,13 @@ class TestContract(StoreContract):
     def create(self, folder, ids, vectors, metric):
         return LanceDBStore(lance_table(folder / "db", vectors, ids), metric=metric)
 
+    def create_approximate(self, folder, ids, vectors):
+        table = lance_table(folder / "db", vectors[:280], ids[:280])
+        table.create_index("vector", config=lancedb.index.IvfPq(num_sub_vectors=1))
+        for rows in np.split(np.arange(280, 300), 4):
+            table.add(arrow_rows(vectors[rows], ids[rows]))
+        return LanceDBStore(table)
+
     def create_with_columns(self, folder, ids, vectors, columns):
         named = dict(zip(columns.column_names, columns.columns, strict=True))
         return LanceDBStore(lance_table(folder / "db", vectors, ids, **named), metric="cosine")

@@ -34,6 +34,12 @@ class TestContract(StoreContract):
         fill_postgres(self.postgres.connection, ids, vectors)
         return PgVectorStore(self.postgres.address, "items", metric=metric)
 
+    def create_approximate(self, folder, ids, vectors):
+        fill_postgres(self.postgres.connection, ids, vectors)
+        self.postgres.connection.execute("CREATE INDEX ON items USING ivfflat (embedding) WITH (lists = 20)")
+        options = "-c enable_seqscan=off -c ivfflat.max_probes=2"
+        return PgVectorStore(make_conninfo(self.postgres.address, options=options), "items")
+
     def create_with_columns(self, folder, ids, vectors, columns):
         kinds = (
             "int2",
@@ -79,7 +85,7 @@ def test_asking_for_100_rows_gives_100(postgres, method):
     fill_postgres(postgres.connection, np.arange(3000), vectors)
     postgres.connection.execute(f"CREATE INDEX ON items USING {method} (embedding vector_cosine_ops)")
     store = PgVectorStore(make_conninfo(postgres.address, options="-c enable_seqscan=off"), "items")
-    assert (store.metric, store.view().lossy_search) == ("cosine", method == "ivfflat")
+    assert store.metric == "cosine"
     for k, where in ((100, None), (100, "id % 10 = 0"), (2500, None)):
         assert len(set(store.search(vectors[:1], k, where)[0])) == k
     store.close()

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
+import qdrant_edge as edge
 from qdrant_client import QdrantClient, models
 
 from lpmt_adapters.contract import IDS, StoreContract
@@ -47,6 +48,19 @@ class TestOnTheEngine(StoreContract):
     def create(self, folder, ids, vectors, metric, payloads=None):
         self.collection, client = self.servers.enter_context(serving(folder / "shard", 16, DISTANCES[metric]))
         self.collection.upsert(ids.tolist(), vectors, payloads)
+        return QdrantStore(client, "rows")
+
+    def create_approximate(self, folder, ids, vectors):
+        config = {
+            "quantization_config": edge.BinaryQuantizationConfig(),
+            "hnsw_config": edge.HnswIndexConfig(
+                m=4, ef_construct=4, full_scan_threshold=1, max_indexing_threads=1
+            ),
+            "optimizers": edge.EdgeOptimizersConfig(indexing_threshold=1),
+        }
+        collection, client = self.servers.enter_context(serving(folder / "shard", 16, "Euclid", **config))
+        collection.upsert(ids.tolist(), vectors)
+        assert collection.shard.optimize()
         return QdrantStore(client, "rows")
 
     def create_with_columns(self, folder, ids, vectors, columns):

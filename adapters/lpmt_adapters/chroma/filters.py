@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lpmt_adapters.support.own_ids import OWN_ID
 from lpmt_plugin import InputError
 from lpmt_plugin.store import Condition
 
@@ -41,17 +42,17 @@ class ChromaFilter(NamedTuple):
 
 
 def compile_conditions(conditions: Sequence[Condition]) -> ChromaFilter:
-    """``id`` is the record's id, ``#document`` its text, and any other column a key of its metadata."""
+    """``#id`` is the record's id, ``#document`` its text, and any other column a key of its metadata."""
     tests, texts, allowed, excluded = [], [], [], set[str]()
     for column, sign, value in conditions:
         values = value if sign == "in" else [value]
-        if column == "id" and sign == "!=":
+        if column == OWN_ID and sign == "!=":
             excluded.add(str(value))
-        elif column == "id" and sign in ("=", "in"):
+        elif column == OWN_ID and sign in ("=", "in"):
             allowed.append(frozenset(map(str, values)))
         elif (column, sign) == ("#document", "contains"):
             texts.append({"$contains": value})
-        elif column == "id" or column.startswith(("$", "#")) or sign not in (*_OPERATORS, "in"):
+        elif column.startswith(("$", "#")) or sign not in (*_OPERATORS, "in"):
             raise InputError(f"A Chroma filter cannot apply {sign!r} to {column!r}.")
         elif not values:
             allowed.append(frozenset())

@@ -21,28 +21,33 @@ def own_errors(where: Any = None, table: Any = None) -> Iterator[None]:
     except LPMTError:
         raise
     except _FAILURES as error:
-        reason = re.sub(r",? \S+\.rs:\d+:\d+", "", str(error).split("\n")[0])
+        reason = reason_of(error)
         if isinstance(error, LanceDBClientError):
             is_mistake = getattr(error, "status_code", None) in (400, 422)
         else:
             is_mistake = where is not None and _is_at_fault(where, table, error)
         if where is not None and is_mistake:
-            raise InputError(f"LanceDB cannot use the filter {_sql(where)!r:.200}: {reason}") from error
+            raise InputError(f"LanceDB cannot use the filter {sql_of(where)!r:.200}: {reason}") from error
         raise StoreUnavailableError(f"LanceDB could not read the table: {reason}") from error
+
+
+def reason_of(error: object) -> str:
+    """LanceDB's message, without the place in its own source."""
+    return re.sub(r",? \S+\.rs:\d+:\d+", "", str(error).split("\n")[0])
 
 
 def _is_at_fault(where: Any, table: Any, error: Exception) -> bool:
     """A filter that cannot be planned raises ``ValueError`` on any row. One that fails on a value needs them all."""
 
     def read(test: Any) -> int:
-        named = [name for name in table.schema.names if name in _sql(where)] or table.schema.names[:1]
+        named = [name for name in table.schema.names if name in sql_of(where)] or table.schema.names[:1]
         query = table.search().select(named).limit(1 if isinstance(error, ValueError) else None)
         return sum(map(len, (query if test is None else query.where(test)).to_batches()))
 
     return _fails(lambda: read(where)) and not _fails(lambda: read(None))
 
 
-def _sql(where: Any) -> str:
+def sql_of(where: Any) -> str:
     return where if isinstance(where, str) else where.to_sql()
 
 

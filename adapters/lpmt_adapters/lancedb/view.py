@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import pyarrow as pa
 from lancedb.expr import Expr
 
 from lpmt_adapters.lancedb import fragments
-from lpmt_adapters.lancedb.failures import own_errors
+from lpmt_adapters.lancedb.failures import own_errors, reason_of, sql_of
 from lpmt_adapters.lancedb.filters import compile_conditions, id_test
+from lpmt_adapters.lancedb.full_text import text_indexes, text_query
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
 from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
 from lpmt_adapters.lancedb.search_options import SearchOptions
@@ -21,6 +22,11 @@ from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
 from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Metric, Rows, StoreView, matches_of
+
+_SELECTIVE_SHARE = 0.04
+"""If fewer of the rows pass a filter, one search costs less than the fetches that would fill a page."""
+
+_COUNTED_FILTERS = 256
 
 
 class Layout(NamedTuple):
@@ -42,6 +48,7 @@ class LanceDBView(StoreView):
             **({ROW_ID: Field((ROW_ID,), pa.uint64())} if layout.id_column == ROW_ID else {}),
         }
         self.version, self._options = handle.manifest and handle.manifest.version, SearchOptions()
+        self._few_pass = lru_cache(_COUNTED_FILTERS)(partial(_few_pass, handle.table))
         if not {layout.id_column, layout.vector_column} <= self._fields.keys():
             raise StoreUnavailableError(f"The id or the vector column is no longer in {layout.holder}.")
 
@@ -49,8 +56,14 @@ class LanceDBView(StoreView):
     def _has_id(self) -> str:
         return f"{sql_name(self._fields[self._layout.id_column].path)} IS NOT NULL"
 
+    def is_selective(self, where: Any) -> bool:
+        if self._options.nprobes or self._options.maximum_nprobes or self._has_lossy_index:
+            return False
+        return self._few_pass(sql_of(_checked(where)))
+
     @cached_property
-    def lossy_search(self) -> bool:
+    def _has_lossy_index(self) -> bool:
+        """Under a selective filter, LanceDB's HNSW index measures every passing row. Other IVF indexes do not."""
         with own_errors():
             kinds = [each.index_type.lower() for each in self._table.list_indices()]
         return any("ivf" in kind and ("hnsw" not in kind or "pq" in kind) for kind in kinds)
@@ -113,35 +126,45 @@ class LanceDBView(StoreView):
             found = _filtered(search, where).to_arrow()
             if found[layout.id_column].null_count:
                 found = search.where(self._has_id).to_arrow()
-            if where is None and len(found) < k and len(found) < self._table.count_rows():
-                found = search.bypass_vector_index().to_arrow()  # many duplicates can cut off part of a graph
             return Matches(self._rows(found, columns, vectors), found["_distance"].to_numpy())
 
-    def search_text(self, text: str, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
+    def passing_ids(self, where: Any = None) -> Array:
+        layout = self._layout
+        with own_errors(where, self._table):
+            found = _filtered(self._table.search().select([layout.id_column]).limit(None), where).to_arrow()
+        return as_ids(found[layout.id_column].drop_null()).astype(layout.id_dtype, copy=False)
+
+    def search_text(self, text: Any, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
         with own_errors():
-            indexed = [
-                name
-                for each in self._table.list_indices()
-                if each.index_type == "FTS"
-                for name in each.columns
-            ]
+            indexed = text_indexes(self._table)
         if not indexed:
             raise InputError(
                 f"A hybrid search needs a full-text index, and {self._layout.holder} has none. "
                 "Make one with table.create_fts_index(COLUMN)."
             )
         searched = self._options.fts_columns
-        searched = [searched] if isinstance(searched, str) else searched or indexed
+        searched = [searched] if isinstance(searched, str) else searched or list(indexed)
         require_columns(searched, indexed, f"the full-text indexes of {self._layout.holder}")
-        with own_errors(where, self._table):
-            search = self._table.search(text, query_type="fts", fts_columns=list(searched))
-            found = _filtered(
-                search.select([*self._selection(columns, True), "_score"]).limit(k), where
-            ).to_arrow()
+        query = text_query(text, {name: indexed[name] for name in searched})
+        selection = [*self._selection(columns, True), "_score"]
+
+        def matches(query: Any) -> pa.Table:
+            with own_errors(where, self._table):
+                search = self._table.search(query, query_type="fts", fts_columns=list(searched))
+                return _filtered(search.select(selection).limit(k), where).to_arrow()
+
+        try:
+            found = matches(query)
+        except StoreUnavailableError as error:
+            matches("word")  # if the table answers this, the fault lies with the query
+            message = f"LanceDB cannot search for {text!r:.200}: {reason_of(error.__cause__)}."
+            if not all(indexed.values()):
+                message += " A phrase needs an index that was made with with_position=True."
+            raise InputError(message) from error
         return self._rows(found.filter(found[self._layout.id_column].is_valid()), columns, vectors=True)
 
     def with_options(self, options: Mapping[str, Any]) -> StoreView:
-        self.lossy_search  # noqa: B018 - worked out here, so that every copy shares it
+        self._has_lossy_index  # noqa: B018 - worked out here, so that every copy shares it
         view = copy.copy(self)
         view._options = SearchOptions.checked(options)
         return view
@@ -177,8 +200,22 @@ class LanceDBView(StoreView):
         return Rows(ids, matrix, nulls, found.select(list(dict.fromkeys(columns))) if columns else None)
 
 
-def _filtered(query: Any, where: Any) -> Any:
-    if where is not None and not isinstance(where, str | Expr):
+def _few_pass(table: Any, sql: str) -> bool:
+    try:
+        with own_errors():
+            return table.count_rows(sql) <= _SELECTIVE_SHARE * table.count_rows()
+    except StoreUnavailableError:
+        return False  # the query's next call shows whether the filter or the table is at fault
+
+
+def _checked(where: Any) -> str | Expr:
+    if not isinstance(where, str | Expr):
         raise InputError(f'A LanceDB filter is SQL, such as "price < 20"; got {type(where).__name__}.')
+    return where
+
+
+def _filtered(query: Any, where: Any) -> Any:
+    if where is None:
+        return query
     # LanceDB joins two filters as text, so a comment at the end must not swallow the closing bracket.
-    return query if where is None else query.where(f"{where}\n" if isinstance(where, str) else where)
+    return query.where(f"{where}\n" if isinstance(where, str) else _checked(where))

@@ -48,16 +48,6 @@ _INDEXES = f"""{TREE} SELECT relkind::text, opcname::text, indkey[0] = attnum
         SELECT FROM pg_depend WHERE objid = indexrelid AND refobjid = indrelid AND refobjsubid = attnum)"""
 
 
-# An IVFFlat index on the relation, on a partition, or on any table that a view reads.
-_IVFFLAT = """WITH RECURSIVE read AS (
-    SELECT to_regclass($1)::oid AS relation UNION SELECT inner_relation FROM read JOIN (
-        SELECT inhparent AS relation, inhrelid AS inner_relation FROM pg_inherits
-        UNION SELECT ev_class, refobjid FROM pg_rewrite JOIN pg_depend ON objid = pg_rewrite.oid
-    ) AS edges USING (relation))
-    SELECT 1 FROM read JOIN pg_index ON indrelid = relation JOIN pg_class ON pg_class.oid = indexrelid
-    JOIN pg_am ON pg_am.oid = relam WHERE amname = 'ivfflat'"""
-
-
 class Column(NamedTuple):
     """A column, a field of a composite column, or a key inside a JSON column."""
 
@@ -116,7 +106,6 @@ class Layout:
             )
             width = next((dimension for (dimension,) in database.rows(statement)), 0)
         self.dimension = check_dimension(width)
-        self.has_ivfflat = bool(database.rows(_IVFFLAT, [self.table.as_string()]))
         self.metric, self.distance = self._distance(database, metric)
 
     def sql(self, template: str, **parts: Composable) -> Composed:

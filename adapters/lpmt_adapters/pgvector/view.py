@@ -32,10 +32,6 @@ class PgVectorView(StoreView):
         self._database, self._layout, self.version = database, layout, version
         self._id_dtype = np.dtype(np.int64 if layout.id_type == "int8" else object)
 
-    @property
-    def lossy_search(self) -> bool:
-        return self._layout.has_ivfflat
-
     def count(self) -> int:
         return self._database.rows(self._layout.sql("SELECT count(*) FROM {table}"))[0][0]
 
@@ -77,17 +73,21 @@ class PgVectorView(StoreView):
             "distance": self._layout.distance,
             "test": _test(where),
         }
-        start = "SELECT {fields}, {distance} FROM {table} WHERE {vector} IS NOT NULL AND ({test}\n) ORDER BY {distance}"
-        arguments = [Vector(query).to_text(), k]
-        found = self._database.rows(
-            self._layout.sql(start + " LIMIT $2", **parts), arguments, SEARCH_SETTINGS
+        statement = self._layout.sql(
+            "SELECT {fields}, {distance} FROM {table} WHERE {vector} IS NOT NULL AND ({test}\n) "
+            "ORDER BY {distance} LIMIT $2",
+            **parts,
         )
-        if len(found) < k:
-            # An iterative scan gives up after hnsw.max_scan_tuples. The sum keeps the planner off the index.
-            found = self._database.rows(self._layout.sql(start + " + 0 LIMIT $2", **parts), arguments)
+        found = self._database.rows(statement, [Vector(query).to_text(), k], SEARCH_SETTINGS)
         # A zero vector's cosine distance is NaN.
         found = sorted((row for row in found if row[-1] == row[-1]), key=lambda row: row[-1])
         return Matches(self._rows(found, columns, vectors), np.array([row[-1] for row in found]))
+
+    def passing_ids(self, where: Any = None) -> Array:
+        statement = self._layout.sql(
+            "SELECT {id_out} FROM {table} WHERE {id} IS NOT NULL AND ({test}\n)", test=_test(where)
+        )
+        return np.array([id_ for (id_,) in self._database.rows(statement)], self._id_dtype)
 
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
@@ -106,6 +106,12 @@ class PgVectorView(StoreView):
             "SELECT {fields} FROM {table} WHERE {id} = ANY($1::{kind}[]) AND ({test}\n)", **parts
         )
         return self._rows(self._database.rows(statement, [wanted]), columns, vectors)
+
+    def has_column(self, name: str) -> bool:
+        if not (column := self._layout.column(name)).in_json:
+            return True
+        statement = self._layout.sql("SELECT 1 FROM {table} WHERE {key} IS NOT NULL LIMIT 1", key=column.sql)
+        return bool(self._database.rows(statement))
 
     def compile_filter(self, conditions: Sequence[Condition]) -> Composed:
         """Values are quoted literals, which PostgreSQL types just as it does those in a filter written by hand."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from qdrant_client import models
 
+from lpmt_adapters.support.own_ids import OWN_ID
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import canonical_uuids
 from lpmt_plugin.store import NULL_TESTS, Condition
@@ -29,7 +30,7 @@ def possible_ids(ids: Sequence[Any], as_written: bool) -> list[Any]:
 
 
 def compile_conditions(conditions: Sequence[Condition], as_written: bool) -> models.Filter:
-    """``id`` is the point's id, and any other column a payload key or a dotted path. A match is also ``contains``."""
+    """``#id`` is the point's id, and any other column a payload key or a dotted path. A match is also ``contains``."""
     try:
         return models.Filter(
             must=[_condition(column, sign, value, as_written) for column, sign, value in conditions]
@@ -45,9 +46,9 @@ def compile_conditions(conditions: Sequence[Condition], as_written: bool) -> mod
 def _condition(column: str, sign: str, value: Any, as_written: bool) -> Any:
     if sign == "!=":
         return models.Filter(must_not=[_condition(column, "=", value, as_written)])
-    if column == "id" and sign in ("=", "in"):
+    if column == OWN_ID and sign in ("=", "in"):
         return models.HasIdCondition(has_id=possible_ids(value if sign == "in" else [value], as_written))
-    if column == "id" or not re.fullmatch(r'[^."]+(\.[^."]+)*', column):
+    if column == OWN_ID or not re.fullmatch(r'[^."]+(\.[^."]+)*', column):
         raise InputError(
             f"Qdrant cannot apply {sign!r} to {column!r}. Name a payload key, or test 'id' for equality."
         )

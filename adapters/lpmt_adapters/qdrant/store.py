@@ -25,7 +25,7 @@ class QdrantStore(Store):
     that is written during ``reindex`` may be missed, and then counts as new.
 
     Args:
-        vector_name: which of a collection's named vectors to use, if it has several.
+        vector_name: which of a collection's named vectors to use, if it has several. The unnamed one is "".
     """
 
     uuid_ids = True
@@ -45,6 +45,8 @@ class QdrantStore(Store):
         if isinstance(described, dict):
             self.vector_name = pick_vector_column(vector_name, list(described), described, holder)
             described = described[self.vector_name]
+        elif vector_name:
+            raise InputError(f"There is no vector {vector_name!r} in {holder}, whose one vector has no name.")
         if described.multivector_config is not None or described.distance.value not in _METRICS:
             raise InputError(
                 "A multivector or Manhattan collection cannot be reranked. "
@@ -55,7 +57,7 @@ class QdrantStore(Store):
             check_dimension(described.size),
         )
         self.convention = "euclidean" if self.metric == "l2" else "dot"
-        named = {"vector_column": self.vector_name} if self.vector_name else {}
+        named = {} if self.vector_name is None else {"vector_column": self.vector_name}
         self.options = {"table": collection, "metric": self.metric, **named}
         self._view = QdrantView(
             client, collection, self.vector_name, self.dimension, config.strict_mode_config

@@ -1,6 +1,7 @@
 """Reads a Qdrant collection, within the limits of its strict mode."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from qdrant_client.local.qdrant_local import QdrantLocal
 from lpmt_adapters.qdrant.calls import call
 from lpmt_adapters.qdrant.filters import checked_filter, compile_conditions, payload_key, possible_ids
 from lpmt_adapters.support.columns import require_columns
+from lpmt_adapters.support.own_ids import OWN_ID, all_columns, compile_with_ids
 from lpmt_plugin.extension import Array, as_ids, as_matrix, loose_table, row_blocks
 from lpmt_plugin.store import Condition, Matches, Rows, StoreView
 
@@ -33,21 +35,42 @@ class QdrantView(StoreView):
         self._most_rows: int | None = strict_mode.max_query_limit if is_strict else None
         self._page = min(_PAGE, self._most_rows or _PAGE)
         self._most_ids = min(self._page, (strict_mode.condition_max_size if is_strict else None) or _PAGE)
+        self._keys = {OWN_ID}  # those of the names asked about that some payload is known to have
 
     def count(self) -> int:
-        return call(self._client.count, self._collection).count
+        # Strict mode may forbid an exact count.
+        return call(self._client.count, self._collection, exact=False).count
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        offset, keys = None, set[str]()
-        while True:
-            wanted = self._wanted(None if columns else (), vectors=True)
-            points, offset = call(
-                self._client.scroll, self._collection, limit=self._page, offset=offset, **wanted
-            )
+        keys = {OWN_ID}
+        for points in self._pages(None, None if columns else (), vectors=True):
             keys.update(path for point in points for path in _paths(point.payload or {}))
             yield self._rows(points, columns, vectors=True)
+        require_columns(columns, sorted(keys), f"the collection {self._collection}")
+
+    def passing_ids(self, where: Any = None) -> Array:
+        pages = self._pages(checked_filter(where), (), vectors=False)
+        return as_ids([point.id for points in pages for point in points])
+
+    def has_column(self, name: str) -> bool:
+        # Strict mode may forbid a filter on the key, so the payloads are read.
+        pages = self._pages(None, [name], vectors=False)
+        values = (_value_at(point.payload, name) for points in pages for point in points)
+        if name not in self._keys and any(value is not None for value in values):
+            self._keys.add(name)
+        return name in self._keys
+
+    def _pages(
+        self, where: models.Filter | None, columns: Sequence[str] | None, vectors: bool
+    ) -> Iterator[list[Any]]:
+        """The points that pass, by ascending id."""
+        options = {"limit": self._page, **self._wanted(columns, vectors)}
+        offset = None
+        while True:
+            points, offset = call(self._client.scroll, self._collection, where, offset=offset, **options)
+            yield points
             if offset is None:
-                return require_columns(columns, sorted(keys), f"the collection {self._collection}")
+                return
 
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
@@ -85,11 +108,11 @@ class QdrantView(StoreView):
                 points += call(self._client.scroll, self._collection, both, limit=stop - start, **wanted)[0]
         points = list({point.id: point for point in points}.values())
         if columns is None:
-            columns = list(dict.fromkeys(key for point in points for key in point.payload or ()))
+            columns = all_columns(key for point in points for key in point.payload or ())
         return self._rows(points, columns, vectors)
 
     def compile_filter(self, conditions: Sequence[Condition]) -> models.Filter:
-        return compile_conditions(conditions, self._is_local)
+        return compile_with_ids(self, conditions, partial(compile_conditions, as_written=self._is_local))
 
     def _wanted(self, columns: Sequence[str] | None, vectors: bool) -> dict[str, Any]:
         # A key may itself hold a dot, so a dotted name is asked for both as a path and as one key.
@@ -98,11 +121,14 @@ class QdrantView(StoreView):
             "with_payload": True
             if columns is None or any('"' in name for name in columns)
             else keys or False,
-            "with_vectors": [self._vector_name] if vectors and self._vector_name else vectors,
+            "with_vectors": [self._vector_name] if vectors and self._vector_name is not None else vectors,
         }
 
     def _rows(self, points: list[Any], columns: Sequence[str], vectors: bool) -> Rows:
-        cells = {name: [_value_at(point.payload, name) for point in points] for name in columns}
+        cells = {
+            name: [point.id if name == OWN_ID else _value_at(point.payload, name) for point in points]
+            for name in columns
+        }
         matrix = nulls = None
         if vectors:
             held = [

@@ -81,10 +81,11 @@ def pick_vector_column(given: str | None, fitting: Sequence[str], names: Collect
     fitting = [name for name in fitting if "." not in name] or fitting
     if given is None and "vector" not in names and len(fitting) > 1:
         raise InputError(
-            f"There are several vector columns in {holder}: {', '.join(fitting)}. "
+            f"There are several vector columns in {holder}: {', '.join(name or repr(name) for name in fitting)}. "
             "Name one with vector_column (--vector-column)."
         )
-    name = given or (fitting[0] if fitting and "vector" not in names else "vector")
+    default = fitting[0] if fitting and "vector" not in names else "vector"
+    name = default if given is None else given
     require_columns([name], names, holder)
     return name
 

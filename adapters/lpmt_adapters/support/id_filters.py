@@ -9,7 +9,7 @@ import numpy as np
 
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.extension import Array, as_ids, join_ids
 from lpmt_plugin.store import Condition, Metric, Rows, StoreView
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
@@ -74,6 +74,12 @@ class IdOnlyView(StoreView):
     def id_filter(self, where: Any) -> Callable[[Array], Array] | None:
         allowed = id_filter(where)
         return allowed and allowed.mask
+
+    def passing_ids(self, where: Any = None) -> Array:
+        allowed = id_filter(where)
+        if allowed is not None and allowed.few is not None:
+            return self.fetch(allowed.few).ids
+        return join_ids([passing(batch.ids, allowed) for batch in self.scan()])
 
     def search_exactly(self, query: Array, k: int, allowed: IdFilter | None, metric: Metric) -> Array:
         """The ids of the nearest rows that a filter allows, by brute force."""

@@ -1,0 +1,58 @@
+"""Calls a Chroma collection, and turns its failures into this package's errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import chromadb
+import httpx
+from chromadb.errors import ChromaError, InvalidArgumentError, NotFoundError
+
+from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
+
+
+class NamedCollection:
+    """The collection that has a name now. Chroma's own handle fails for good once its collection is made again."""
+
+    def __init__(self, collection: chromadb.Collection) -> None:
+        self.latest = collection
+
+    def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        with own_errors():
+            try:
+                return getattr(self.latest, method)(*arguments, **options)
+            except NotFoundError:
+                self.latest = _opened_again(self.latest)
+                return getattr(self.latest, method)(*arguments, **options)
+
+
+def _opened_again(old: chromadb.Collection) -> chromadb.Collection:
+    # A collection offers no public way back to its client.
+    model = old._client.get_collection(old.name, old.tenant, old.database)
+    new = chromadb.Collection(old._client, model, old._embedding_function)
+    if space_of(new) != space_of(old):
+        raise StoreUnavailableError(
+            f"The collection {old.name} was made again with the space {space_of(new)}, in place of {space_of(old)}. "
+            "Open the store again, and reindex with rebuild=True (--rebuild)."
+        )
+    return new
+
+
+def space_of(collection: chromadb.Collection) -> str:
+    described = collection.configuration_json
+    return (described.get("hnsw") or described["spann"])["space"]
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    try:
+        yield
+    except LPMTError:
+        raise
+    except (InvalidArgumentError, ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"Chroma refused the query or its filter: {error}") from error
+    except Exception as error:
+        # Over HTTP, the client raises a bare Exception for an answer that it does not know.
+        if not (isinstance(error, ChromaError | httpx.HTTPError) or type(error) is Exception):
+            raise
+        raise StoreUnavailableError(f"Chroma did not answer: {error}") from error

@@ -1,0 +1,66 @@
+"""Embeds a text with a Chroma collection's own function, and never starts the download of Chroma's default model."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from chromadb.api.types import DefaultEmbeddingFunction
+from chromadb.utils.embedding_functions.onnx_mini_lm_l6_v2 import ONNXMiniLM_L6_V2
+
+from lpmt_adapters.chroma.calls import NamedCollection
+from lpmt_plugin import InputError
+
+MODEL_FILES = (
+    "config.json",
+    "model.onnx",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "vocab.txt",
+)
+"""Chroma downloads its default model if any of these is missing."""
+
+
+class Embedder:
+    """A collection has Chroma's default model unless it was given another, even if its vectors were given too."""
+
+    def __init__(self, collection: NamedCollection) -> None:
+        self._collection = collection
+        self._checked: object = None
+        """The id of the collection whose rows the default model is known to have made."""
+
+    def embed(self, text: str) -> Any:
+        collection = self._collection.latest
+        try:
+            if self._checked != collection.id and _uses_the_default_model(collection):
+                self._check_the_default_model()
+                self._checked = collection.id
+            return collection._embed(input=[text], is_query=True)[0]
+        except ValueError as error:
+            raise InputError(f"Chroma cannot embed the text: {error}") from error
+
+    def _check_the_default_model(self) -> None:
+        folder = Path(ONNXMiniLM_L6_V2.DOWNLOAD_PATH, ONNXMiniLM_L6_V2.EXTRACTED_FOLDER_NAME)
+        if not all((folder / name).exists() for name in MODEL_FILES):
+            raise ValueError(
+                "the collection has no embedding function of its own, and Chroma's default model is not on this "
+                "machine. Give the query as a vector. If that model made the rows, one call of "
+                "collection.query(query_texts=...) downloads it."
+            )
+        row = self._collection.call("get", limit=1, include=["documents", "embeddings"])
+        made = DefaultEmbeddingFunction()(row["documents"]) if any(row["documents"]) else np.empty((1, 0))
+        if np.shape(made) != np.shape(row["embeddings"]) or not np.allclose(
+            made, row["embeddings"], atol=0.02
+        ):
+            raise ValueError(
+                "its default embedding function did not make these rows. Give the query as a vector."
+            )
+
+
+def _uses_the_default_model(collection: Any) -> bool:
+    """Chroma takes the function that the handle was given, then the collection's own, and then its default."""
+    given = collection._embedding_function
+    if given is not None and not isinstance(given, DefaultEmbeddingFunction):
+        return False
+    name = (collection.configuration_json.get("embedding_function") or {}).get("name")
+    return name in ("default", ONNXMiniLM_L6_V2.name()) or (name is None and given is not None)

@@ -12,6 +12,7 @@ from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds, unjudged_share
 from lpmt_plugin.trials.measures import (
     DEPTHS,
+    DISCOUNTS,
     HEADLINE,
     MEASURES,
     Gain,
@@ -39,9 +40,15 @@ class QueryResult(NamedTuple):
     """One query under one method."""
 
     id: int | str
-    average_precision: float
+    score: float
+    """Its value of the first measure that the outcome rests on: average precision, or nDCG at the judged depth."""
     first: list[tuple[int | str, bool | None]]
     """The ids of the first rows, and whether each is relevant; None if it is unjudged."""
+
+    @property
+    def shown_gain(self) -> float:
+        """The discounted cumulative gain of ``first``, in which every relevant row has the grade 1."""
+        return sum(DISCOUNTS[rank] for rank, (_, relevant) in enumerate(self.first) if relevant)
 
 
 @dataclass(frozen=True)
@@ -70,17 +77,19 @@ class MethodResult:
     ) -> "MethodResult":
         gains = {} if plain is None else paired_gains(scores.measures, plain.measures)
         ids = trial.gallery.id_of
+        ndcg = np.array([top.ndcg for top in scores.tops])
+        deciding = scores.measures[:, 0] if trial.judged_depth is None else ndcg
         queries = [
-            QueryResult(id_, precision, [(ids(row), relevant) for row, relevant in first])
-            for id_, precision, first in zip(
-                trial.query_ids[first_query:], scores.measures[:, 0].tolist(), scores.first, strict=True
+            QueryResult(id_, score, [(ids(row), relevant) for row, relevant in first])
+            for id_, score, first in zip(
+                trial.query_ids[first_query:], deciding.tolist(), scores.first, strict=True
             )
         ]
         means = dict(zip(MEASURES, scores.measures.mean(axis=0).tolist(), strict=True))
         found = outcome([gains[name] for name in HEADLINE]) if gains else None
         bounds = None
         if trial.judged_depth is not None:
-            name, ndcg = f"nDCG@{trial.judged_depth}", np.array([top.ndcg for top in scores.tops])
+            name = f"nDCG@{trial.judged_depth}"
             means[name] = float(ndcg.mean())
             if plain is not None:
                 gains[name] = Gain.of(ndcg - [top.ndcg for top in plain.tops])
@@ -188,15 +197,24 @@ class Evaluation:
     query_cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
 
     def changes(self, method: str) -> Array:
-        """Each query's gain in average precision over plain search."""
-        before, after = (
-            [each.average_precision for each in self.methods[name].queries] for name in ("plain", method)
-        )
-        return np.subtract(after, before)
+        """Each query's gain in ``score`` over plain search."""
+        pairs = zip(self.methods["plain"].queries, self.methods[method].queries, strict=True)
+        return np.array([after.score - before.score for before, after in pairs])
 
     def extremes(self, method: str) -> dict[str, list[int]]:
-        """The positions of the queries with the largest wins, and of those with the largest losses."""
-        changes = self.changes(method)
+        """The positions of the queries with the largest wins, and of those with the largest losses.
+
+        They are chosen by the first rows alone, which are all that a reader of the report sees. Where an unjudged
+        row may be relevant, a query that has one among them is neither a win nor a loss.
+        """
+        plain = self.methods["plain"]
+        changes = np.zeros(self.queries)
+        for position, (before, after) in enumerate(
+            zip(plain.queries, self.methods[method].queries, strict=True)
+        ):
+            is_judged = all(relevant is not None for _, relevant in before.first + after.first)
+            if is_judged or plain.judged_depth is None:
+                changes[position] = after.shown_gain - before.shown_gain
         return {
             kind: [int(i) for i in np.argsort(-sign * changes)[:_EXTREMES] if sign * changes[i] > 0]
             for kind, sign in (("wins", 1), ("losses", -1))

@@ -22,7 +22,7 @@ Ranker: TypeAlias = Callable[[int, int], Array]
 """Given a query's number and k, the best k rows of the gallery."""
 
 SHOWN = 5
-"""How many of each ranking's first rows are kept for the report."""
+"""How many of each ranking's first rows are kept for the report, unless the trial has a judged depth."""
 
 
 class Field(NamedTuple):
@@ -104,7 +104,7 @@ def run(
         return [
             (
                 score_ranking(judgement.gains[rows], ideal),
-                [(row, judgement.is_relevant(row)) for row in rows[:SHOWN].tolist()],
+                [(row, judgement.is_relevant(row)) for row in rows[: trial.judged_depth or SHOWN].tolist()],
                 TopRows.of(rows, judgement, ideal, trial.judged_depth or PAGE),
             )
             for rows in rankings

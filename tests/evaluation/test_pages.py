@@ -14,7 +14,7 @@ from sklearn.metrics import ndcg_score
 
 from benchmarks.stores import lance_table
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import Index, QuerySettings, Searcher, compare, evaluate
+from lpmt_plugin import Index, QuerySettings, Searcher, compare, evaluate, html_report
 from tests.browsers import LAUNCHERS, Browser
 from tests.support import LPMT, clusters, cosine_order, run
 
@@ -131,7 +131,20 @@ def test_a_person_judges_blind_changes_a_mark_and_saves(browser, index, tmp_path
         for row in dict.fromkeys(shown)
     ]
     files = {"queries": tmp_path / "queries.jsonl", "qrels": tmp_path / "qrels.jsonl"}
-    assert evaluate(STORE, **files).methods["lpmt"].gains["nDCG@5"] == pytest.approx(expected)
+    result = evaluate(STORE, **files)
+    assert result.methods["lpmt"].gains["nDCG@5"] == pytest.approx(expected)
+
+    browser.open(html_report(result))
+    assert "nDCG@5 {:+.1f} ({:+.1f} to {:+.1f})".format(*100 * np.array(expected)) in browser.text(".verdict")
+    assert browser.each("tbody th", "element.firstChild.data.trim()") == [
+        "nDCG@5",
+        "P@1",
+        "P@5",
+        "hit@5",
+        "Time",
+    ]
+    assert {text[len("class 0 ") :] for text in browser.each(".pair .cell")} == {MARKUP}
+    assert len(browser.each(".query .cell")) == len(browser.each(".pair")) > 0
 
 
 @pytest.mark.parametrize("size", [(1366, 900), (400, 1500)])
@@ -295,3 +308,31 @@ def test_a_page_with_nothing_to_judge_says_so(browser, index):
     browser.open(compare(STORE, index, max_queries=2, settings=QuerySettings(plain_weight=1)).html)
     assert "40 of 40 queries were unchanged" in browser.text("#verdict")
     assert "Done" not in browser.text("body").split()
+
+
+@pytest.fixture(scope="module")
+def report():
+    return html_report(evaluate(LONG_STORE, labels=DATA.classes, max_queries=40))
+
+
+def test_the_report_explains_its_terms_opens_long_texts_and_shows_real_differences(browser, report):
+    browser.open(report)
+    assert browser.text(".verdict strong").startswith("Yes.")
+    assert browser.each("dt") == ["Plain search", "LPMT", "ILIA", "ILIA + LPMT"]
+    assert all(browser.each("dd, tbody th small", "element.textContent"))
+    assert browser.text("tbody th").startswith("mAP\nMean average precision")
+
+    # A relevant row counts for more the earlier it is, so the side that won has the larger sum.
+    for kind, sign in (("wins", 1), ("losses", -1)):
+        marks = browser.each(f".{kind} .mark", "element.innerText === '✓'")
+        plain, reranked = (np.reshape(marks, (-1, 2, 5)) @ (1 / np.log2(np.arange(2, 7)))).T
+        assert set(np.sign(reranked - plain)) == {sign}
+
+    for card in (".query", ".row"):
+        is_cut = "element.scrollHeight > element.clientHeight"
+        assert browser.each(f"{card} .cell", is_cut)[0]
+        browser.click(f"{card} summary")
+        assert not browser.each(f"{card} .cell", is_cut)[0]
+        assert browser.text(f"{card} .cell").endswith("ends here")
+    browser.resize(360, 740)
+    assert browser.run("return document.documentElement.scrollWidth") <= 360

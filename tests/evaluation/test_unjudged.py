@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import Index, QuerySettings, Searcher, evaluate, reindex, tune
+from lpmt_plugin import Index, QuerySettings, Searcher, evaluate, html_report, reindex, tune
 from lpmt_plugin.trials.bounds import TopRows
 from lpmt_plugin.trials.measures import Ideal
 from lpmt_plugin.trials.trial import Judgement
@@ -107,3 +107,11 @@ def test_tune_changes_nothing_on_clicks(tmp_path, weight):
     )
     assert "too few to change a setting" in tuning.verdict
     assert Index.load(tmp_path).query_settings == QuerySettings(plain_weight=weight)
+
+
+def test_the_report_on_clicks_shows_no_loss_that_rests_on_unjudged_rows():
+    page = html_report(evaluated(clicks(PLAIN[:, :10])))
+    assert "Too little has been judged" in page
+    assert "<img" not in page
+    assert 'aria-label="not judged"' not in page
+    assert 'class="worse"' not in page

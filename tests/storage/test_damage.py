@@ -1,5 +1,4 @@
 import json
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -26,6 +25,8 @@ def everything():
 @pytest.fixture
 def path(everything, tmp_path):
     everything.save(tmp_path)
+    for file in tmp_path.rglob("*.*"):
+        file.chmod(0o644)
     return tmp_path
 
 
@@ -39,14 +40,14 @@ def test_damage_to_each_file_is_named(path):
     assert len(files) > 25
     for file in files:
         content = file.read_bytes()
-        for damaged, word, verify in (
-            (content[:-9], "truncated", False),
-            (content + b"0", "altered", False),
-            (flipped(content), "altered", True),
+        for damaged, word in (
+            (content[:-9], "truncated"),
+            (content + b"0", "altered"),
+            (flipped(content), "altered"),
         ):
             file.write_bytes(damaged)
             with pytest.raises(IndexFileError, match=f"{file.name} .*{word}"):
-                Index.load(path, verify=verify)
+                Index.load(path)
         file.unlink()
         with pytest.raises(IndexFileError, match=f"{file.name} is missing"):
             Index.load(path)
@@ -60,7 +61,7 @@ def test_a_newer_format_says_so(path):
 
 
 def resign(path, file, array):
-    """Make the checksums match, as they do when the middle of a large file is damaged and nobody verifies."""
+    """Make the checksums match, so that queries meet the damage as they do while a large index is being verified."""
     manifest = index_location(path).manifest()
     manifest["files"][file.name] = describe_file(file, array)
     (path / "manifest.json").write_bytes(encode_manifest(manifest))
@@ -69,7 +70,7 @@ def resign(path, file, array):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("noise", ["random", "zeros", "ones"])
 def test_no_array_contents_can_crash_a_kernel(path, noise):
-    random, store, refused = np.random.default_rng(0), ArrayStore(VECTORS, IDS), 0
+    random, store, refused = np.random.default_rng(0), ArrayStore(VECTORS, IDS), set()
     for file in sorted(path.glob("generation-*/*")):
         array = np.load(file)
         junk = (
@@ -79,6 +80,9 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
         )
         file.unlink()  # an earlier searcher may still read its mapping, which writing in place would cut short
         np.save(file, np.frombuffer(junk, array.dtype).reshape(array.shape))
+        if junk != array.tobytes():
+            with pytest.raises(IndexFileError, match=f"{file.name} was altered"):
+                Index.load(path)
         resign(path, file, array)
         index = Index.load(path)
         for call in (
@@ -87,14 +91,22 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             lambda index: index.rerank(QUERIES[0], IDS[:5], candidate_vectors=QUERIES[:5], explain=True),
             lambda index: Searcher(store, index).search(QUERIES[0], 50),
         ):
-            refused += 1
-            with suppress(LPMTError):
-                call(index)
-                refused -= 1
+            try:
+                hits = call(index)
+            except LPMTError:
+                refused.add(file.stem)
+            else:
+                assert not np.isnan(hits.distances).any(), file.name
+                assert set(hits.ids) <= set(IDS), file.name
         file.unlink()
         np.save(file, array)
         resign(path, file, array)
-    assert refused >= 4
+    # Zero is a node's number and a vector's value, so zeros are noticed in fewer arrays.
+    noticed = {"ids", "id_offsets"}
+    if noise != "zeros":
+        noticed |= {"link_targets", "neighbors", "node_rows", "route_targets", "row_nodes", "state_nodes"}
+        noticed |= {"vectors", "source_vectors", "whitening_axes", "ilia_basis", "ilia_projection"}
+    assert noticed - refused == set()
 
 
 def test_a_pickle_or_a_wrong_shape_is_refused(path):
@@ -109,7 +121,7 @@ def test_a_pickle_or_a_wrong_shape_is_refused(path):
 def test_a_reader_stays_on_its_generation_if_the_next_is_damaged(everything, path, caplog):
     searcher = Searcher(ArrayStore(VECTORS, IDS), path)
     everything.save(path)
-    (path / "generation-000002" / "radii.npy").write_bytes(b"")
+    (path / "generation-000002" / "radii.npy").unlink()
     assert searcher.search(VECTORS[9]).ids[0] == "é9"
     assert "Staying on generation 1" in caplog.text
 

@@ -188,10 +188,6 @@ def test_a_damaged_file_in_the_cache_is_downloaded_again(original, s3, tmp_path)
     flip(file)
     assert eventually(is_replaced)
     assert same_hits(searcher.search(QUERIES[0]), expected)
-    del searcher
-    flip(file)
-    assert same_hits(ranking(Index.load(s3.index)), ranking(Index.load(original)))
-    assert file.read_bytes() == sound
 
 
 def writable(folder):

@@ -5,7 +5,7 @@ beside rows that the model has seen. The model gains on those, and harms the sea
 therefore first be shown to cover the collection.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,12 @@ from lpmt_plugin.building.learning import check_labels, fit_encoder
 from lpmt_plugin.building.snapshot import subset
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Ideal, paired_gains, score_ranking
+from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Ideal, outcome, paired_gains, score_ranking
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, TagPairs, sample
 
-LEAST_COVERAGE = 0.5
+LEAST_COVERAGE = 2 / 3
+"""Below this, models of simulated clicks lowered P@10 more often than they raised it, and by more."""
+
 TOLERATED_LOSS = 0.005
 """Where plain search already follows the labels perfectly, a model can only tie with it."""
 
@@ -46,8 +48,8 @@ def objection_to_learning(
         labelled = tags.labelled()
         for size in sorted({min(size, len(labelled)) for size in _SAMPLE_SIZES}):
             rows = np.sort(sample(labelled, size))
-            scores = _held_out_scores(collection, tags, rows, parameters, Executor(executor.threads))
-            if (objection := _objection_from(scores)) is None:
+            folds = _fold_scores(collection, tags, rows, parameters, Executor(executor.threads))
+            if (objection := _objection_from(_until_clear(folds))) is None:
                 break
     executor.progress("trying the labels", 1, 1)
     return objection
@@ -80,10 +82,10 @@ def _distances(collection: Collection, vectors: Array, row: int) -> Array:
     return distances_to(vectors, vectors[row_nodes[row]])[row_nodes]
 
 
-def _held_out_scores(
+def _fold_scores(
     collection: Collection, tags: Tags, rows: Array, parameters: Mapping[str, Any], executor: Executor
-) -> Array:
-    """Cross-validate on the labelled ``rows``: (queries, 3, ``MEASURES``), for random, plain and learned order.
+) -> Iterator[Array]:
+    """Cross-validate on the labelled ``rows``. A fold gives (queries, 3, ``MEASURES``): random, plain, learned order.
 
     Each row of a fold searches the other ``rows``, with a model that has seen none of the fold's labels.
     """
@@ -92,16 +94,16 @@ def _held_out_scores(
     pairs = TagPairs(own_tags, own_tags)
     sizes = np.diff(own_tags.matrix.indptr)
     random = np.random.default_rng(0)
-    scores: list[list[Array]] = []
     for fold in np.array_split(random.permutation(len(rows)), _FOLDS):
         held = fold[:_ENOUGH_QUERIES]
         seen = rows.copy()
         seen[held] = -1
         training = own_tags.placed(seen, len(collection))
-        if len(scores) >= _ENOUGH_QUERIES or not _tells_rows_apart(training):
+        if not _tells_rows_apart(training):
             continue
         encoder = fit_encoder(collection, training, parameters, executor, fewest=_FOLDS)
         learned = learn_vectors(gallery, encoder, executor)
+        scores = []
         for query in held:
             shared = pairs.shared(query)
             gains = np.delete(shared / (sizes + sizes[query] - shared), query)  # the Jaccard overlap
@@ -111,7 +113,19 @@ def _held_out_scores(
             for vectors in (gallery.vectors, learned):
                 orders.append(np.delete(_distances(gallery, vectors, query), query).argsort())
             scores.append([score_ranking(gains[order], ideal) for order in orders])
-    return np.reshape(scores, (len(scores), 3, len(MEASURES)))
+        yield np.reshape(scores, (len(scores), 3, len(MEASURES)))
+
+
+def _until_clear(folds: Iterator[Array]) -> Array:
+    """The scores of as many folds as it takes to show a clear gain, or to have enough queries. Each costs a fit."""
+    scores = np.empty((0, 3, len(MEASURES)))
+    for fold in folds:
+        scores = np.concatenate([scores, fold])
+        if len(scores) >= _ENOUGH_QUERIES:
+            break
+        if _objection_from(scores) is None and outcome(paired_gains(scores[:, 2], scores[:, 1])) == "helps":
+            break
+    return scores
 
 
 def _tells_rows_apart(tags: Tags) -> bool:

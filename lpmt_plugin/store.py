@@ -312,6 +312,9 @@ class VectorStore(Protocol):
 class WritesVectorColumns(Protocol):
     """A store that can hold the learned vectors in a column of its own."""
 
+    def vector_columns_of(self, model: str) -> list[str]:
+        """The columns that were written for this model."""
+
     def check_vector_column(self, name: str, model: str) -> None:
         """Refuse a column that exists, unless it was written for this very model."""
 

@@ -108,6 +108,8 @@ def test_the_learned_vectors_can_be_written_for_native_search(store, tmp_path):
     for name, labels in (("vector", None), ("learned", "some")):
         with pytest.raises(InputError, match="already exists"):
             reindex(store, path, labels=labels, write_column=name)
+    with pytest.raises(InputError, match="'learned' holds the vectors of the index's present model"):
+        reindex(store, path, labels="some")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from lpmt_plugin._util.executor import Executor, Progress
@@ -278,7 +279,7 @@ class _Job:
                 executor,
                 writer.folder,
                 lent,
-                self.column.approve,
+                partial(self.column.approve, earlier=plan.kept.learned),
                 needs.parts,
             )
             executor.progress("writing", 0, 1)

@@ -10,7 +10,7 @@ from lpmt_plugin.store import Rows, WritesVectorColumns
 
 
 class LearnedColumn:
-    """With no ``name``, there is nothing to approve or write."""
+    """With no ``name``, there is nothing to write."""
 
     def __init__(self, store: Any, name: str | None) -> None:
         if name is not None and not isinstance(store, WritesVectorColumns):
@@ -21,12 +21,19 @@ class LearnedColumn:
         self.name = name
 
     @store_errors()
-    def approve(self, learned: Learned | None) -> None:
-        """Refuse a column that could not be written, before the costly stages begin."""
+    def approve(self, learned: Learned | None, earlier: Learned | None = None) -> None:
+        """Refuse a column that could not be written, or that a new model would outdate, before the costly stages."""
         if self.name is not None:
             if learned is None:
                 raise InputError("write_column stores the learned vectors, so it needs labels.")
             self._store.check_vector_column(self.name, learned.encoder.digest())
+        elif learned and earlier and isinstance(self._store, WritesVectorColumns):
+            model = earlier.encoder.digest()
+            if model != learned.encoder.digest() and (columns := self._store.vector_columns_of(model)):
+                raise InputError(
+                    f"The column {columns[0]!r} holds the vectors of the index's present model, which the queries "
+                    "of a refitted model would not match. Name a new column with write_column, or drop that one."
+                )
 
     @store_errors()
     def write(self, contents: Contents) -> None:

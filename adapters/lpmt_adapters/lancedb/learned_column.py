@@ -13,15 +13,16 @@ from lpmt_plugin.store import BATCH_ROWS, Rows
 _MODEL_KEY = b"lpmt:model"
 
 
+def written_for(table: Any, model: str) -> list[str]:
+    return [field.name for field in table.schema if (field.metadata or {}).get(_MODEL_KEY) == model.encode()]
+
+
 def check(table: Any, name: str, model: str) -> None:
     if not name.isidentifier() or name.startswith("_"):
         raise InputError(
             f"The new column's name must be a letter followed by letters, digits or '_'; got {name!r}."
         )
-    if (
-        name in table.schema.names
-        and (table.schema.field(name).metadata or {}).get(_MODEL_KEY) != model.encode()
-    ):
+    if name in table.schema.names and name not in written_for(table, model):
         raise InputError(
             f"The column {name!r} already exists and was not written by this model, so it will not be touched. "
             "Name a new column, or drop that one."

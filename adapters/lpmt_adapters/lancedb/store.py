@@ -90,6 +90,10 @@ class LanceDBStore(Store):
         function = embedding_function(self._view.handle.metadata, self.vector_column)
         return function.compute_query_embeddings_with_retry(text)[0] if function else super().embed(text)
 
+    def vector_columns_of(self, model: str) -> list[str]:
+        with own_errors():
+            return learned_column.written_for(self._tables.fixed(), model)
+
     def check_vector_column(self, name: str, model: str) -> None:
         with own_errors():
             learned_column.check(self._tables.fixed(), name, model)

@@ -111,6 +111,7 @@ class Service:
                 raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
         elif index is None:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
+        self._watcher.check_files()
         warning = problem or (index is None and "There is no index yet, so results are in plain order.")
         return {"status": "ok"} | ({"warning": str(warning)} if warning else {})
 

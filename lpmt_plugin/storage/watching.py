@@ -69,6 +69,10 @@ class GenerationWatcher(Generic[T]):
                 self._take_up(stamp)
         return self._value
 
+    def check_files(self) -> None:
+        """Raise ``IndexFileError`` if the generation in use is known to be damaged."""
+        self._integrity.check()
+
     def _take_up(self, stamp: Hashable) -> None:
         if self._opening.acquire(blocking=False):
             try:

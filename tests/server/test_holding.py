@@ -103,7 +103,7 @@ def test_a_request_that_takes_too_long_is_stopped(rows):
         assert (response.status_code, "limit of 0.05 s" in response.json()["detail"]) == (503, True)
 
 
-def test_health_is_true_while_the_table_is_embedded_anew(shop):
+def test_health_is_true_while_the_table_is_embedded_anew_or_the_index_damaged(shop):
     with client_of(shop.address, "--index", shop.path) as api:
         wider = clusters(dimension=20)
         table = lancedb.connect(shop.address.parent).create_table(
@@ -115,6 +115,11 @@ def test_health_is_true_while_the_table_is_embedded_anew(shop):
         assert (
             api.post("/v1/search", json={"vector": wider.vectors[4].tolist()}).json()["results"][0]["id"] == 4
         )
+        (file := shop.path / "generation-000002" / "radii.npy").chmod(0o644)
+        with file.open("ab") as opened:
+            opened.write(b"0")
+        assert eventually(lambda: "radii.npy is altered" in api.get("/healthz").text)
+        assert api.get("/healthz").status_code >= 500
 
 
 def test_workers_share_the_index_the_metrics_and_the_log(rows, tmp_path):

@@ -123,8 +123,10 @@ def _until_clear(folds: Iterator[Array]) -> Array:
         scores = np.concatenate([scores, fold])
         if len(scores) >= _ENOUGH_QUERIES:
             break
-        if _objection_from(scores) is None and outcome(paired_gains(scores[:, 2], scores[:, 1])) == "helps":
-            break
+        if _objection_from(scores) is None:
+            gains = paired_gains(scores[:, 2], scores[:, 1])
+            if outcome([gains[name] for name in HEADLINE]) == "helps":
+                break
     return scores
 
 

@@ -19,7 +19,8 @@ def test_a_job_killed_at_any_write_leaves_a_whole_generation(tmp_path, kind):
 
 
 @pytest.mark.parametrize("room", [1000, 38_500, 60_000])
-def test_a_full_disk_leaves_the_previous_generation(tmp_path, data, room):
+def test_a_full_disk_leaves_the_previous_generation(tmp_path, data, room, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would leave truncated bytecode behind
     np.save(tmp_path / "rows.npy", data.vectors)
     reindex(ArrayStore(data.vectors[:500]), path := tmp_path / "index")
     # A limit on file size fails a write part-way, as a full disk does, and needs no privileges.

@@ -10,7 +10,8 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, NoIndexError
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import parse_ids, positions_in
-from lpmt_plugin.inputs.vectors import as_vector
+from lpmt_plugin.inputs.vectors import as_matrix, as_vector
+from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.verification import source_distances
 from lpmt_plugin.settings import QuerySettings, check_kinds
@@ -59,6 +60,11 @@ class ResultOrder:
         """The options of the store that was indexed, such as its id column."""
         return {} if (index := self._current()) is None else index._contents.source.options
 
+    @property
+    def store_version(self) -> str | None:
+        """The version of the store that the index was made from, if that store has lasting versions."""
+        return None if (index := self._current()) is None else index._contents.source.version
+
     def indexed_id(self, name: object) -> int | str | None:
         """The id of the indexed row that ``name`` spells, as a number or as text; None if there is none."""
         index = self._current()
@@ -73,27 +79,72 @@ class ResultOrder:
         """The id of an indexed row that has this vector, but for an embedding model's rounding; or None."""
         if (index := self._current()) is None or len(index) == 0:
             return None
-        contents, query = index._contents, index._walker.prepare(as_vector(vector, index.dimension))[0]
+        contents, vectors = index._contents, as_matrix([vector], index.dimension, "candidate vectors")[0]
+        if contents.collection.space.prepare(vectors)[1][0] != USABLE:
+            return None
+        query = index._walker.prepare(vectors)[0]
         ids = rank(index._walker, query, _COMPARED, index.query_settings, Scope()).ids
         distances = source_distances(contents, query, contents.rows_of(ids))
         return (
             ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
         )
 
+    def distances(self, query: Any, ids: Array) -> Array:
+        """The Euclidean distance of each indexed row from the query, after both are prepared for the metric."""
+        index = self.index
+        prepared = index._walker.prepare(as_vector(query, index.dimension))[0]
+        return source_distances(index._contents, prepared, index._contents.rows_of(ids))
+
+    def has_vectors(self, query: Any, ids: Array, vectors: Any) -> Array:
+        """Whether each indexed row has the given vector, but for an embedding model's rounding."""
+        contents = self.index._contents
+        space, codec = contents.collection.space, contents.collection.codec
+        prepared, verdicts = space.prepare(as_matrix(vectors, space.dimension, "candidate vectors")[0])
+        is_usable = verdicts == USABLE
+        prepared[~is_usable] = 0
+        as_indexed = space.restore(codec.decode(codec.encode(prepared)))
+        gaps = np.linalg.norm(as_indexed - contents.vectors_of(contents.rows_of(ids)), axis=1) / space.scale
+        return is_usable & (gaps <= _ROUNDING * np.median(self.distances(query, ids)))
+
     def __call__(
-        self, query: Array, results: Rows, settings: QuerySettings | None = None, k: int | None = None
+        self,
+        query: Array,
+        results: Rows,
+        settings: QuerySettings | None = None,
+        k: int | None = None,
+        among: tuple[Array, int] | None = None,
     ) -> tuple[Array, Array]:
         """The positions of the best k of ``results``, or of all, and their ascending scores.
 
         ``results`` are in the store's order, with or without vectors. A row that the index does not know keeps its
         place. Rows that repeat an id stay together, and a row whose vector cannot be searched goes last.
+
+        Args:
+            among: if ``results`` are only some of the store's, their ascending places and the number of all. The
+                others keep their places, and the positions that are returned count among all.
         """
         check_kinds(None, settings)
-        if (index := self._current()) is None:
-            order = np.arange(len(results.ids))[:k]
-            return order, order.astype(np.float32)
+        places, count = among or (np.arange(len(results.ids)), len(results.ids))
+        if (index := self._current()) is None or len(places) == 0:
+            order = np.arange(count)[:k]
+            return order, order.astype(np.float32) + 1
         hits = index._rank(index._walker.prepare(as_vector(query, index.dimension))[0], results, k, settings)
         ranks = positions_in(hits.ids, results.ids)
         ranks[ranks < 0] = len(hits)
         order = ranks.argsort(kind="stable")[:k]
-        return order, np.append(hits.distances, np.float32(np.inf))[ranks[order]]
+        scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
+        if len(places) < count:
+            order, scores = _among_the_others(order, scores, places, count)
+        return order[:k], scores[:k]
+
+
+def _among_the_others(order: Array, scores: Array, places: Array, count: int) -> tuple[Array, Array]:
+    """Put a ranking of the rows at ``places`` into those places. Each other row ties with a neighbour."""
+    taken = places[: len(order)]
+    every_order = np.arange(count)
+    every_order[taken] = places[order]
+    # Only a copy of the query scores 0, so no other row may tie with one.
+    positive = scores[(scores > 0) & np.isfinite(scores)]
+    every_score = np.full(count, positive[0] if len(positive) else 1, np.float32)
+    every_score[taken] = scores
+    return every_order, np.maximum.accumulate(every_score)

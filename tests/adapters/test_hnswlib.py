@@ -59,6 +59,13 @@ def test_knn_query_keeps_hnswlibs_call_and_shapes(reranked, data):
     assert (index.ef, reranked.get_current_count()) == (99, 600)
 
 
+def test_the_hook_notices_a_row_that_is_changed_on_the_index_itself(reranked, data):
+    query = data.queries[0]
+    farthest = reranked.knn_query(query, k=600)[0][0, -1]
+    reranked.store.index.add_items(query, [farthest])
+    assert reranked.knn_query(query, k=5)[0][0, 0] == farthest
+
+
 def test_writes_through_the_hook_are_safe_beside_queries(reranked, data):
     def write():
         for number, query in enumerate(data.queries):

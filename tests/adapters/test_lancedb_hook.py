@@ -3,9 +3,11 @@ import pickle
 
 import lancedb
 import numpy as np
+import pyarrow as pa
 import pytest
 from lancedb.embeddings import TextEmbeddingFunction, register
 from lancedb.pydantic import LanceModel, Vector
+from lancedb.query import MatchQuery, PhraseQuery
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
@@ -23,7 +25,7 @@ class NumberedRows(TextEmbeddingFunction):
         return 16
 
     def generate_embeddings(self, texts):
-        return [VECTORS[int(text.split()[-1])] for text in texts]
+        return [VECTORS[int(text.strip('"').split()[-1])] for text in texts]
 
 
 def plain(table, query, limit=50):
@@ -94,6 +96,66 @@ def test_no_write_makes_the_hook_raise_and_new_rows_keep_their_places(shop, data
         assert (np.diff(after["_relevance_score"]) <= 0).all()
 
 
+def test_a_changed_row_keeps_its_place_whatever_is_selected(shop, data):
+    hook, query = LPMTReranker(shop.path), data.queries[0]
+    nearest = plain(shop.table, query, 600).to_arrow()["id"].to_pylist()
+    for id_, vector in ((nearest[-1], query), (nearest[-2], data.vectors[nearest[20]] + 1e-3)):
+        shop.table.update(f"id = {id_}", {"vector": vector.tolist()})
+    # The first row's id is used again, by a row that is much farther from the query.
+    shop.table.add(arrow_rows(data.vectors[[nearest[40]]] + 1e-3, [nearest[0]]))
+    before = plain(shop.table, query).to_arrow()["id"].to_numpy()
+    is_changed = np.isin(before, [nearest[0], *nearest[-2:]])
+    expected = before.copy()
+    expected[~is_changed] = Index.load(shop.path).rerank(query, before[~is_changed]).ids
+
+    async def search(columns):
+        table = await (await lancedb.connect_async(shop.address.parent)).open_table("rows")
+        found = table.vector_search(query).distance_type("cosine").limit(50).select(columns)
+        return await found.rerank(*hook.bind(query)).to_arrow()
+
+    assert is_changed.sum() == 4
+    for columns in (["id", "_distance"], ["id", "vector", "_distance"]):
+        rows = plain(shop.table, query).select(columns).rerank(*hook.bind(query)).to_arrow()
+        assert rows["id"].to_pylist() == asyncio.run(search(columns))["id"].to_pylist() == expected.tolist()
+    with pytest.raises(InputError, match="no column 'vector'"):
+        hook.bind(query)[0].rerank_vector("", pa.table({"id": before}))
+
+
+def test_a_vector_searchs_own_offset_gives_pages_that_join_up_or_is_refused(shop, data):
+    query = data.queries[0]
+    hook = LPMTReranker(shop.path).bind(query)
+    pages = [plain(shop.table, query, 20).offset(offset).rerank(*hook).to_arrow()["id"] for offset in (0, 20)]
+    assert sorted(np.ravel(pages)) == sorted(plain(shop.table, query, 40).to_arrow()["id"].to_pylist())
+
+    async def search(bound):
+        table = await (await lancedb.connect_async(shop.address.parent)).open_table("rows")
+        return await table.vector_search(query).limit(50).offset(10).rerank(*bound).to_arrow()
+
+    for options in ({"top_k": 10}, {"group_by": "price"}):
+        bound = LPMTReranker(shop.path, **options).bind(query)
+        with pytest.raises(InputError, match=r"bind\(query, offset=10\)"):
+            plain(shop.table, query).offset(10).rerank(*bound).to_list()
+        with pytest.raises(InputError, match=r"bind\(query, offset=10\)"):
+            asyncio.run(search(bound))
+
+
+@pytest.mark.parametrize("options", [{}, {"top_k": 10}, {"top_k": 10, "group_by": lambda id_: id_ % 35}])
+def test_a_hybrid_searchs_pages_join_up(data, tmp_path, options):
+    texts = [f"kind{label} {'and more ' * (row % 7)}" for row, label in enumerate(data.classes)]
+    table = lance_table(tmp_path, data.vectors, text=texts)
+    table.create_index("text", config=lancedb.index.FTS())
+    index = Index.build(data.vectors, metric="l2")
+
+    def page(offset, **changes):
+        search = table.search(query_type="hybrid").vector(VECTORS[3]).text(f"kind{data.classes[3]}").limit(20)
+        hook = LPMTReranker(index, **(options | changes))
+        return search.offset(offset).rerank(*hook.bind(VECTORS[3])).to_arrow()["id"].to_pylist()
+
+    joined = [id_ for offset in range(0, 60, options.get("top_k", 20)) for id_ in page(offset)]
+    assert len(set(joined)) == len(joined) >= 15
+    assert joined[:20] == page(0, top_k=None)
+
+
 def test_pages_of_vector_hybrid_full_text_and_multivector_searches(data, tmp_path):
     table = lance_table(tmp_path, data.vectors, text=[f"kind{label}" for label in data.classes])
     table.create_index("text", config=lancedb.index.FTS())
@@ -131,7 +193,7 @@ def test_text_and_hybrid_queries(tmp_path):
     table.add(
         [{"id": number, "text": f"{'rare' if number == 500 else 'row'} {number}"} for number in range(600)]
     )
-    table.create_index("text", config=lancedb.index.FTS())
+    table.create_index("text", config=lancedb.index.FTS(with_position=True))
     reindex(LanceDBStore(table), tmp_path / "index")
     hook = LPMTReranker(tmp_path / "index")
     expected = table.search(VECTORS[7]).limit(30).rerank(*hook.bind(VECTORS[7])).to_arrow()["id"].to_pylist()
@@ -156,6 +218,9 @@ def test_text_and_hybrid_queries(tmp_path):
         fused = rows["id"].to_pylist()
         assert 500 in fused[:3]
         assert [id_ for id_ in fused if id_ != 500] == [id_ for id_ in expected if id_ != 500][:29]
+    for text in ('"row 7"', MatchQuery("rare 7", "text"), PhraseQuery("row 7", "text")):
+        assert table.search(text, query_type="fts").rerank(hook).to_list()[0]["id"] == 7
+    assert table.search('"row 7"', query_type="hybrid").rerank(hook).to_list()[0]["id"] == 7
 
 
 def test_mistakes_are_named(shop, data):

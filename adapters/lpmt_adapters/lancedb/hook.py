@@ -1,18 +1,20 @@
 """A reranker for LanceDB's own ``.rerank()``, synchronous or asynchronous."""
 
 import copy
-import sys
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from lancedb.rerankers import Reranker, RRFReranker
+from lancedb.rerankers import Reranker
 
+from lpmt_adapters.lancedb.calling_search import CallingSearch, refuse_framework_store
+from lpmt_adapters.lancedb.hook_fusion import RELEVANCE, fused, with_ties_by_row_id
 from lpmt_adapters.lancedb.layout import ROW_ID, embedding_function
 from lpmt_adapters.support.columns import arrow_column
 from lpmt_plugin import Index, InputError, QuerySettings
 from lpmt_plugin.extension import (
     MAX_K,
+    NO_IDS,
     Array,
     GroupBy,
     Grouping,
@@ -24,12 +26,11 @@ from lpmt_plugin.extension import (
     as_queries,
     as_vector,
     checked_count,
+    positions_in,
     take_rows,
 )
 from lpmt_plugin.settings import check_kinds
 from lpmt_plugin.store import Rows
-
-_RELEVANCE = "_relevance_score"
 
 
 def _column_option(name: str, default: str) -> Any:
@@ -54,8 +55,8 @@ class LPMTReranker(Reranker):
     Args:
         index: an ``Index``, or its folder or address, whose new generations are then taken up as they appear.
         id_column: the one that was indexed, or ``id``, by default.
-        vector_column: likewise, or ``vector``. A new row keeps the place that LanceDB gave it, and so does a
-            changed row if this column is selected.
+        vector_column: likewise, or ``vector``. A row that is new or has changed keeps its plain place. If the
+            table was written since the last job and this column is not selected, the hook reads it itself.
         top_k: how many rows to keep for each query; all by default.
         group_by: a selected column, or a function of the id. At most ``group_size`` rows of each value are kept.
             A reranker sees only the search's ``limit`` rows, so set that well above ``top_k``.
@@ -91,6 +92,12 @@ class LPMTReranker(Reranker):
     id_column = _column_option("id_column", "id")
     vector_column = _column_option("vector_column", "vector")
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """All that a framework's store does with its ``reranker=`` is to call ``isinstance``, which reads this."""
+        refuse_framework_store()
+        return type(self)
+
     def bind(self, query: Any, *, offset: int = 0) -> tuple[Self, str]:
         """The two arguments of ``rerank`` for one query vector, or for a batch of them.
 
@@ -107,19 +114,32 @@ class LPMTReranker(Reranker):
         return bound, "score"
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
-        order, scores = self._rank(query, vector_results)
-        if _RELEVANCE in vector_results.schema.names:
-            vector_results = vector_results.drop_columns(_RELEVANCE)
-        return take_rows(vector_results, order).append_column(_RELEVANCE, arrow_numbers(scores))
+        search = CallingSearch.find()
+        # If every row is kept, each page holds the rows of LanceDB's own page, so pages still join up.
+        cuts_rows = self.top_k is not None and self.top_k < (search.limit or MAX_K)
+        if search.offset and (cuts_rows or self._offset or self._grouping):
+            raise InputError(
+                f"LanceDB applies .offset({search.offset}) before it reranks, so pages would repeat and skip rows. "
+                f"Leave it out, and call .rerank(*reranker.bind(query, offset={search.offset}))."
+            )
+        order, scores = self._rank(query, vector_results, search)
+        if RELEVANCE in vector_results.schema.names:
+            vector_results = vector_results.drop_columns(RELEVANCE)
+        return take_rows(vector_results, order).append_column(RELEVANCE, arrow_numbers(scores))
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """Reciprocal rank fusion of the reranked vector results with the full-text results."""
-        reranked = vector_results.take(self._unpaged()._rank(query, vector_results)[0])
-        fused = RRFReranker(return_score=self.score).rerank_hybrid(query, reranked, fts_results)
-        # LanceDB skips a hybrid query's offset after this returns, and tells it to no reranker.
-        caller = sys._getframe(1)
-        skipped = caller.f_locals.get("offset") if caller.f_code.co_name == "_combine_hybrid_results" else 0
-        return take_rows(fused, self._page(fused, np.arange(len(fused)), skipped or 0))
+        search = CallingSearch.find()
+        limit = search.limit or max(len(vector_results), len(fts_results))
+        # An offset adds rows past the limit. They would fill a short page of groups only after it had been read.
+        depth = limit if self._grouping else None
+        vector_results = with_ties_by_row_id(vector_results, "_distance", "ascending")[:depth]
+        fts_results = with_ties_by_row_id(fts_results, "_score", "descending")[:depth]
+        order = np.arange(len(vector_results))
+        order[:limit] = self._unpaged()._rank(query, vector_results[:limit], search)[0]
+        rows = fused(take_rows(vector_results, order), fts_results, limit, self.score)
+        # LanceDB skips a hybrid search's own offset after this returns.
+        return take_rows(rows, self._page(rows, np.arange(len(rows)), search.offset))
 
     def rerank_fts(self, query: str, fts_results: pa.Table) -> pa.Table:
         """Order full-text matches by their vectors. The query is the bound one, or else the embedded text."""
@@ -161,7 +181,7 @@ class LPMTReranker(Reranker):
             )
         return column
 
-    def _rank(self, text: str | None, results: pa.Table) -> tuple[Array, Array]:
+    def _rank(self, text: Any, results: pa.Table, search: CallingSearch) -> tuple[Array, Array]:
         """The positions of the rows to keep, best first for each query, and their relevance."""
         if len(results) == 0:
             return np.empty(0, np.int64), np.empty(0, np.float32)
@@ -170,45 +190,64 @@ class LPMTReranker(Reranker):
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results)
+            return self._rank_one(queries[0], results, search)
         orders, scores = [], []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
-            order, relevance = self._rank_one(query, results.take(own))
+            order, relevance = self._rank_one(query, results.take(own), search)
             orders.append(own[order])
             scores.append(relevance)
         return np.concatenate(orders), np.concatenate(scores)
 
-    def _rank_one(self, query: Array, results: pa.Table) -> tuple[Array, Array]:
-        waiting = (
-            self._order.dimension is None
-        )  # the id column is not known, and not needed, without an index
-        ids = (
-            pa.chunked_array([np.arange(len(results))]) if waiting else self._column(results, self.id_column)
-        )
-        vectors = None if waiting else arrow_column(results, self.vector_column)
-        if ids.null_count:
-            # A row with no id is not in the index, so it keeps its place.
-            places = np.flatnonzero(ids.is_valid().to_numpy())
-            order, relevance = np.arange(len(ids)), np.ones(len(ids), np.float32)
-            own, relevance[places] = self._unpaged()._rank_one(query, results.take(places))
-            order[places], relevance = places[own], np.minimum.accumulate(relevance)
-        else:
-            given = () if vectors is None else as_matrix(vectors, len(query), "candidate vectors")
-            depth = None if self._grouping else self.top_k and self._offset + self.top_k
-            order, scores = self._order(query, Rows(as_ids(ids), *given), self.settings, depth)
-            relevance = 1 / (1 + scores)
+    def _rank_one(self, query: Array, results: pa.Table, search: CallingSearch) -> tuple[Array, Array]:
+        rows, places = self._rows(results, len(query), search)
+        depth = None if self._grouping else self.top_k and self._offset + self.top_k
+        order, scores = self._order(query, rows, self.settings, depth, among=(places, len(results)))
         page = self._page(results, order)
-        return order[page], relevance[page]
+        return order[page], 1 / (1 + scores[page])
+
+    def _rows(self, results: pa.Table, dimension: int, search: CallingSearch) -> tuple[Rows, Array]:
+        """The results that can be matched with the index, and their places. The others will stay where they are."""
+        if self._order.dimension is None:
+            # Without an index, the id column is neither known nor needed.
+            return Rows(NO_IDS), NO_IDS
+        column = self._column(results, self.id_column)
+        places = np.flatnonzero(column.is_valid().to_numpy()) if column.null_count else np.arange(len(column))
+        ids = as_ids(column.drop_null())
+        if (vectors := arrow_column(results, self.vector_column)) is not None:
+            vectors = vectors.take(places) if column.null_count else vectors
+            rows = held = Rows(ids, *as_matrix(vectors, dimension, "candidate vectors"))
+        elif search.has_version(self._order.store_version):
+            return Rows(ids), places
+        else:
+            held = search.fetch(ids, self.id_column, self.vector_column, dimension)
+            positions = positions_in(held.ids, ids)
+            rows = held.take(positions[positions >= 0])
+            places = places[positions >= 0]
+        if len(ambiguous := _ambiguous_ids(held)) == 0:
+            return rows, places
+        kept = np.flatnonzero(positions_in(ambiguous, rows.ids) < 0)
+        return rows.take(kept), places[kept]
 
     def _embedding_function(self, results: pa.Table) -> Any:
         return embedding_function(results.schema.metadata, self.vector_column)
 
-    def _embed(self, text: str | None, results: pa.Table) -> Array:
+    def _embed(self, text: Any, results: pa.Table) -> Array:
         function = self._embedding_function(results)
-        if not function or not text:
+        # A MatchQuery or a PhraseQuery holds its text. A combination of such queries has no single one.
+        text = getattr(text, "query", text)
+        if not function or not text or not isinstance(text, str):
             raise InputError(
                 "LanceDB does not pass the query vector to a reranker, and there is no query text with an "
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
         return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.dimension)
+
+
+def _ambiguous_ids(rows: Rows) -> Array:
+    """The ids that have several different vectors, as after a row was appended under an id that was in use."""
+    assert rows.vectors is not None
+    firsts = positions_in(rows.ids, rows.ids)
+    repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
+    differs = (rows.vectors[repeats] != rows.vectors[firsts[repeats]]).any(axis=1)
+    return rows.ids[repeats[differs]]

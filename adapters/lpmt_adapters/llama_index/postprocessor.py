@@ -16,17 +16,23 @@ from lpmt_plugin.extension import ResultOrder, StrPath
 class LPMTPostprocessor(BaseNodePostprocessor):
     """Reorders nodes from any retriever, and gives them scores from 0 to 1.
 
+    Each node that carries no vector is embedded, so that one which has changed since the last job is noticed and
+    keeps its place.
+
     Args:
         index: an ``Index``, or its folder or address, whose new generations are then taken up as they appear.
         embed_model: the model that made the indexed vectors; that of LlamaIndex's ``Settings`` by default.
         top_n: how many nodes to keep; all by default.
         id_key: the key of the metadata that holds the indexed id, if that is not the node's own id. A node with
-            no indexed id is embedded, and recognised by its vector.
+            no indexed id is recognised by its vector.
+        trust_ids: do not embed a node that has an indexed id. That is cheaper, but one that was edited since
+            the last job is then ranked by its old vector.
         missing_ok: while no index has been built, log a warning and keep the given order.
     """
 
     top_n: int | None = None
     id_key: str | None = None
+    trust_ids: bool = False
     _order: ResultOrder = PrivateAttr()
     _embed_model: Any = PrivateAttr()
     _settings: QuerySettings | None = PrivateAttr()
@@ -39,11 +45,16 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         top_n: int | None = None,
         id_key: str | None = None,
         settings: QuerySettings | None = None,
+        trust_ids: bool = False,
         missing_ok: bool = False,
     ) -> None:
         super().__init__()
-        self.top_n, self.id_key = top_n, id_key
-        self._order, self._embed_model, self._settings = ResultOrder(index, missing_ok), embed_model, settings
+        self.top_n = top_n
+        self.id_key = id_key
+        self.trust_ids = trust_ids
+        self._order = ResultOrder(index, missing_ok)
+        self._embed_model = embed_model
+        self._settings = settings
 
     @classmethod
     def class_name(cls) -> str:
@@ -58,13 +69,26 @@ class LPMTPostprocessor(BaseNodePostprocessor):
             return []
 
         def embed(places: list[int]) -> list[list[float]]:
-            texts = [nodes[place].node.get_content(MetadataMode.EMBED) for place in places]
-            return (self._embed_model or Settings.embed_model).get_text_embedding_batch(texts)
+            asked = [nodes[place].node for place in places]
+            texts = [node.get_content(MetadataMode.EMBED) for node in asked if node.embedding is None]
+            made = iter(self._embedded(texts) if texts else ())
+            return [next(made) if node.embedding is None else node.embedding for node in asked]
 
         names = [each.metadata.get(self.id_key) if self.id_key else each.node_id for each in nodes]
         vector = query_vector(query_bundle, self._embed_model)
-        best = reordered(self._order, vector, names, embed, self._settings, self.top_n)
+        best = reordered(
+            self._order,
+            vector,
+            names,
+            embed,
+            settings=self._settings,
+            top_n=self.top_n,
+            trust_ids=self.trust_ids,
+        )
         return [
             nodes[place] if score is None else NodeWithScore(node=nodes[place].node, score=score)
             for place, score in best
         ]
+
+    def _embedded(self, texts: list[str]) -> list[list[float]]:
+        return (self._embed_model or Settings.embed_model).get_text_embedding_batch(texts)

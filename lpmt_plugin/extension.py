@@ -20,7 +20,7 @@ from lpmt_plugin.inputs.parquet import parquet_shards, read_parquet
 from lpmt_plugin.inputs.tables import missing_column
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
 from lpmt_plugin.model.id_table import IdTable, sort_ids
-from lpmt_plugin.query.collapsing import GroupBy, Grouping
+from lpmt_plugin.query.collapsing import DerivedKey, GroupBy, Grouping
 from lpmt_plugin.result_order import ResultOrder
 from lpmt_plugin.storage.addresses import StrPath
 
@@ -28,6 +28,7 @@ __all__ = [
     "MAX_K",
     "NO_IDS",
     "Array",
+    "DerivedKey",
     "ForeignIndexError",
     "GroupBy",
     "Grouping",

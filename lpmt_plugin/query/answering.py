@@ -83,7 +83,7 @@ def answer(search: Search, vector: Array, query: Query, page: Array | None = Non
 
 def _grouped(search: Search, grouping: Grouping, vector: Array, query: Query) -> Hits:
     """Read down the ungrouped order until the page is full. Pages join up, because that order's own do."""
-    named, needed = list(search.columns or ()), [grouping.by] if isinstance(grouping.by, str) else []
+    named, needed = list(search.columns or ()), grouping.columns
     limit = max(search.k, MAX_GROUPED_ROWS)
     deepest = limit + 1  # one more row shows whether any lies past the limit
     depth = min(search.k * _ROWS_PER_GROUP, deepest)

@@ -11,8 +11,16 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 
-GroupBy: TypeAlias = str | Callable[[Any], Any]
-"""A column's name, or a function from a row's id to its group."""
+
+class DerivedKey(NamedTuple):
+    """A value that is worked out from a column's cell, such as a key within a JSON text."""
+
+    column: str
+    value_of: Callable[[Any], Any]
+
+
+GroupBy: TypeAlias = str | DerivedKey | Callable[[Any], Any]
+"""A column's name, a key that is derived from a column, or a function from a row's id to its group."""
 
 
 class Grouping(NamedTuple):
@@ -26,14 +34,26 @@ class Grouping(NamedTuple):
         size = checked_count("group_size", size, 1, MAX_K)
         if by is None and size != 1:
             raise InputError("group_size limits the rows of each group, so it needs group_by too.")
-        if not (by is None or callable(by) or (isinstance(by, str) and by)):
+        if not (by is None or callable(by) or isinstance(by, DerivedKey) or (isinstance(by, str) and by)):
             raise InputError(f"group_by must be a column's name or a function of the id; got {by!r}.")
         return None if by is None else Grouping(by, size)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that ``kept`` reads."""
+        if isinstance(self.by, DerivedKey):
+            return [self.by.column]
+        return [self.by] if isinstance(self.by, str) else []
 
     def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
         """The positions of the ranked rows to keep, given ways to read their ids and their values in a column."""
         by, counts, positions = self.by, Counter[Hashable](), []
-        values = column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
+        if isinstance(by, DerivedKey):
+            values: Iterable[Any] = map(by.value_of, column(by.column))
+        else:
+            values = (
+                column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
+            )
         for position, value in enumerate(values):
             # Python takes True for 1, but they are different values in a store.
             key = value if isinstance(value, Hashable) and not isinstance(value, bool) else (repr(value),)

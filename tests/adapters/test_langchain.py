@@ -2,26 +2,18 @@
 
 import asyncio
 
-import chromadb
 import numpy as np
 import pytest
 from langchain_chroma import Chroma
-from langchain_community.vectorstores import FAISS, LanceDB
+from langchain_community.vectorstores import LanceDB
 from langchain_core.documents import Document
-from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import InMemoryVectorStore
 
 from lpmt_adapters.langchain import LPMTCompressor, LPMTRetriever
 from lpmt_plugin import Index, InputError, QuerySettings
+from tests.adapters.frameworks import LangChain
+from tests.adapters.frameworks import LangChainModel as LookedUp
 from tests.texts import LATER, QUERY, TEXTS, embedded
-
-
-class LookedUp(Embeddings):
-    def embed_query(self, text):
-        return embedded(text)
-
-    def embed_documents(self, texts):
-        return [embedded(text) for text in texts]
 
 
 def documents(texts, first=0):
@@ -31,20 +23,9 @@ def documents(texts, first=0):
     ]
 
 
-def empty_store(kind, folder, **options):
-    if kind == "lancedb":
-        return LanceDB(embedding=LookedUp(), uri=str(folder / "db"), **{"mode": "append", **options})
-    if kind == "chroma":
-        client = chromadb.PersistentClient(folder / "db", chromadb.Settings(anonymized_telemetry=False))
-        return Chroma("rows", LookedUp(), client=client)
-    store = FAISS.from_documents(documents(TEXTS[:1]), LookedUp(), **options)
-    store.delete(["d0"])
-    return store
-
-
 @pytest.fixture(params=["lancedb", "chroma", "faiss"])
 def store(request, tmp_path):
-    (store := empty_store(request.param, tmp_path)).add_documents(documents(TEXTS))
+    (store := LangChain.empty_store(request.param, tmp_path)).add_documents(documents(TEXTS))
     return store
 
 
@@ -105,7 +86,9 @@ def test_writes_through_langchain_are_seen(store, tmp_path):
 
 @pytest.mark.parametrize("kind", ["lancedb", "chroma", "faiss"])
 def test_a_store_that_is_filled_later(kind, tmp_path):
-    retriever = LPMTRetriever.from_vectorstore(store := empty_store(kind, tmp_path), tmp_path / "index")
+    retriever = LPMTRetriever.from_vectorstore(
+        store := LangChain.empty_store(kind, tmp_path), tmp_path / "index"
+    )
     assert retriever.invoke(QUERY) == []
     for first, last in ((0, 2), (2, 300)):
         store.add_documents(documents(TEXTS[first:last], first))
@@ -114,7 +97,7 @@ def test_a_store_that_is_filled_later(kind, tmp_path):
 
 
 def test_a_table_that_langchain_overwrites_is_indexed_anew(tmp_path):
-    (store := empty_store("lancedb", tmp_path, mode="overwrite")).add_documents(documents(TEXTS))
+    (store := LangChain.empty_store("lancedb", tmp_path, mode="overwrite")).add_documents(documents(TEXTS))
     retriever = LPMTRetriever.from_vectorstore(store, tmp_path / "index", k=100)
     store.add_documents(documents(LATER, 600))
     assert sorted(rows(retriever.invoke(QUERY))) == list(range(600, 624))
@@ -124,7 +107,7 @@ def test_a_table_that_langchain_overwrites_is_indexed_anew(tmp_path):
 
 
 def test_faiss_normalises_the_query_if_langchain_does(tmp_path):
-    (store := empty_store("faiss", tmp_path, normalize_L2=True)).add_documents(documents(TEXTS))
+    (store := LangChain.empty_store("faiss", tmp_path, normalize_L2=True)).add_documents(documents(TEXTS))
     retriever = LPMTRetriever.from_vectorstore(store, tmp_path / "index")
     assert retriever.invoke(TEXTS[9])[0].metadata["relevance_score"] > 0.99
 

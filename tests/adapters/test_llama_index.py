@@ -2,32 +2,20 @@
 
 import asyncio
 
-import chromadb
-import faiss
 import numpy as np
 import pytest
-from llama_index.core import StorageContext, VectorStoreIndex
-from llama_index.core.embeddings import BaseEmbedding
+from llama_index.core import VectorStoreIndex
 from llama_index.core.schema import NodeRelationship, QueryBundle, RelatedNodeInfo, TextNode
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index.vector_stores.chroma import ChromaVectorStore
-from llama_index.vector_stores.faiss import FaissMapVectorStore, FaissVectorStore
+from llama_index.vector_stores.faiss import FaissVectorStore
 from llama_index.vector_stores.lancedb import LanceDBVectorStore
 
 from lpmt_adapters.llama_index import LPMTPostprocessor, LPMTRetriever
 from lpmt_plugin import Index, InputError
+from tests.adapters.frameworks import LlamaIndex
+from tests.adapters.frameworks import LlamaIndexModel as LookedUp
 from tests.texts import LATER, QUERY, TEXTS, embedded
-
-
-class LookedUp(BaseEmbedding):
-    def _get_query_embedding(self, query):
-        return embedded(query)
-
-    async def _aget_query_embedding(self, query):
-        return embedded(query)
-
-    def _get_text_embedding(self, text):
-        return embedded(text)
 
 
 def nodes(texts, first=0):
@@ -44,19 +32,8 @@ def nodes(texts, first=0):
 
 @pytest.fixture(params=["lancedb", "chroma", "faiss", "faiss with a map"])
 def built(request, tmp_path):
-    store = {
-        "lancedb": lambda: LanceDBVectorStore(str(tmp_path / "db")),
-        "chroma": lambda: ChromaVectorStore(
-            chromadb.PersistentClient(
-                tmp_path / "db", chromadb.Settings(anonymized_telemetry=False)
-            ).create_collection("rows")
-        ),
-        "faiss": lambda: FaissVectorStore(faiss.IndexFlatL2(16)),
-        "faiss with a map": lambda: FaissMapVectorStore(faiss.IndexIDMap2(faiss.IndexFlatL2(16))),
-    }[request.param]()
-    return VectorStoreIndex(
-        nodes(TEXTS), storage_context=StorageContext.from_defaults(vector_store=store), embed_model=LookedUp()
-    )
+    (built := LlamaIndex.empty_store(request.param, tmp_path)).insert_nodes(nodes(TEXTS))
+    return built
 
 
 def rows(found):

@@ -4,8 +4,9 @@ import json
 from abc import abstractmethod
 from typing import Any, TypeVar
 
-from lpmt_adapters.frameworks.retrieval import Backend
+from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_plugin import Hit
+from lpmt_plugin.extension import GroupBy
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
@@ -22,7 +23,13 @@ class ChromaBackend(Backend[T]):
 
         return ChromaStore(self._given._collection) if self._given._collection.count() else None
 
-    def group_by(self, key: str) -> str:
+    def where(self, store: Store, given: Restrictions) -> Any:
+        from lpmt_adapters.chroma import ChromaFilter
+
+        ids = None if given.ids is None else frozenset(map(str, given.ids))
+        return ChromaFilter(given.filter, given.where_document, ids)
+
+    def group_by(self, store: Store, key: str) -> GroupBy:
         return key
 
     def result(self, hit: Hit) -> T:

@@ -1,14 +1,13 @@
 """Keeps a searcher for a framework's vector store, and builds its index when there is none."""
 
 import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from lpmt_plugin import BusyError, Hit, Index, InputError, QuerySettings, Searcher, reindex
-from lpmt_plugin.extension import ForeignIndexError, GroupBy, NoIndexError, ReindexReport, StrPath
+from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_plugin import BusyError, Index, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin.extension import ForeignIndexError, NoIndexError, ReindexReport, StrPath, as_ids
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
@@ -17,51 +16,19 @@ _NOT_PASSED_ON = {
     "where": "Use filter in LangChain, or filters in LlamaIndex.",
     "columns": "Every result has its text and all its metadata.",
     "explain": "Use a Searcher for explanations.",
+    "alpha": "A hybrid search fuses its two rankings by reciprocal rank, with equal weights.",
     "codec": 'It is a setting of the index: call retriever.reindex(settings={"codec": "int8"}).',
-    "score_threshold": "A score orders one query's results, and is no similarity.",
+    "score_threshold": "In LangChain, it needs search_type='similarity_score_threshold'.",
 }
 
 
-class Backend(ABC, Generic[T]):
-    """One kind of a framework's vector store, whose results are of type ``T``."""
+class Found(NamedTuple, Generic[T]):
+    """One of the framework's own results."""
 
-    columns: tuple[str, ...] = ()
-    """Those that ``result`` needs."""
-
-    is_unlocked = False
-    """Whether the framework's writes could crash a read on another thread, as with FAISS."""
-
-    @abstractmethod
-    def open(self) -> Store | None:
-        """The store as it is now; None if it has no rows yet."""
-
-    @abstractmethod
-    def where(self, store: Store, given: Any) -> Any:
-        """The store's filter for one of the framework's."""
-
-    @abstractmethod
-    def group_by(self, key: str) -> GroupBy:
-        """What gives a row's value for a key of its metadata."""
-
-    @abstractmethod
-    def result(self, hit: Hit) -> T: ...
-
-    def query(self, vector: Any) -> Any:
-        """What the framework would search with, given the model's vector."""
-        return vector
-
-
-def pick_backend(
-    vectorstore: object, package: str, backends: Mapping[str, Callable[[], Backend[T]]]
-) -> Backend[T]:
-    """By the names of the object's classes, so that no store's package need be installed but its own."""
-    for kind in type(vectorstore).__mro__:
-        if kind.__module__.startswith(package) and kind.__name__ in backends:
-            return backends[kind.__name__]()
-    raise InputError(
-        f"LPMTRetriever cannot wrap {type(vectorstore).__name__}. It supports LanceDB, Chroma and FAISS. For another "
-        "store, build an Index of its vectors, and rerank its results with LPMTCompressor or LPMTPostprocessor."
-    )
+    result: T
+    relevance: float
+    id: int | str
+    plain_distance: float
 
 
 def relevance(score: float) -> float:
@@ -75,10 +42,20 @@ class Retrieval(Generic[T]):
     def __init__(
         self, backend: Backend[T], path: StrPath, settings: QuerySettings | None, rebuild: bool
     ) -> None:
-        self._backend, self._path, self._settings = backend, path, settings
-        self._opening, self._rebuild = threading.RLock(), rebuild
+        self._backend = backend
+        self._path = path
+        self._settings = settings
+        self._rebuild = rebuild
+        self._opening = threading.RLock()
         self._searcher: Searcher | None = None
         self.searcher()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy opens a searcher of its own, for the copy of the store, at its first query."""
+        return {**vars(self), "_opening": None, "_searcher": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _opening=threading.RLock())
 
     def searcher(self) -> Searcher | None:
         """None until the store has had rows."""
@@ -89,6 +66,7 @@ class Retrieval(Generic[T]):
                         # If another process is building the index, plain search serves until it has.
                         with suppress(BusyError):
                             reindex(store, self._path, rebuild=self._rebuild)
+                    self._rebuild = False
                     self._follow(store)
         return self._searcher
 
@@ -130,22 +108,39 @@ class Retrieval(Generic[T]):
             return report
 
     def search(
-        self, query: Any, k: int, given_filter: Any, group_by: str | None, **options: Any
-    ) -> list[tuple[T, float]]:
-        """The framework's own results with their relevance, best first. ``options`` are a searcher's, or a goal."""
+        self, text: str, vector: Any, k: int, restrictions: Restrictions, **options: Any
+    ) -> list[Found[T]]:
+        """The best k results. ``options`` are a searcher's, a ``goal``, or those that the backend knows.
+
+        ``vector`` is the embedded text, or the text itself if the store embeds it.
+        """
         if refused := [name for name in options if name in _NOT_PASSED_ON]:
             raise InputError(f"The retriever takes no {refused[0]!r}. {_NOT_PASSED_ON[refused[0]]}")
         if (searcher := self.searcher()) is None:
             return []
         backend = self._backend
+        store = self._caught_up(searcher).store
+        assert isinstance(store, Store)
+        options = backend.options(store, options)
         if (goal := options.pop("goal", None)) is not None:
             options["settings"] = replace(options.get("settings") or searcher.index.query_settings, goal=goal)
-        hits = self._caught_up(searcher).search(
-            query if isinstance(query, str) else backend.query(query),
-            k,
-            backend.where(searcher.store, given_filter) if given_filter else None,  # type: ignore[arg-type]
-            columns=backend.columns,
-            group_by=None if group_by is None else backend.group_by(group_by),
-            **options,
-        )
-        return [(backend.result(hit), relevance(hit.distance)) for hit in hits]
+        if isinstance(key := options.get("group_by"), str):
+            options["group_by"] = backend.group_by(store, key)
+        if options.get("query_type") == "hybrid":
+            options.setdefault("text", text)
+        where = None if restrictions.allow_everything else backend.where(store, restrictions)
+        query = vector if isinstance(vector, str) else backend.query(vector)
+        hits = searcher.search(query, k, where, columns=backend.columns, **options)
+        return [
+            Found(backend.result(hit), relevance(hit.distance), hit.id, hit.plain_distance) for hit in hits
+        ]
+
+    def with_vectors(self, found: list[Found[T]]) -> tuple[list[Found[T]], list[list[float]]]:
+        """Those of the results that the store still holds, and their vectors."""
+        if not found or (searcher := self.searcher()) is None:
+            return [], []
+        rows = searcher.store.fetch(as_ids([each.id for each in found]), vectors=True)
+        assert rows.vectors is not None
+        vectors = dict(zip(rows.ids.tolist(), rows.vectors.tolist(), strict=True))
+        held = [each for each in found if each.id in vectors]
+        return held, [vectors[each.id] for each in held]

@@ -1,117 +1,150 @@
 """How each of LangChain's vector stores keeps its documents, and what its filters mean."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from langchain_core.documents import Document
 
+from lpmt_adapters.frameworks.backend import Backend, Restrictions, pick_backend
 from lpmt_adapters.frameworks.chroma import ChromaBackend
-from lpmt_adapters.frameworks.retrieval import Backend, pick_backend
+from lpmt_adapters.frameworks.faiss import FaissBackend, Test
+from lpmt_adapters.frameworks.lancedb import LanceDBBackend, fields_of
 from lpmt_plugin import Hit, InputError
-from lpmt_plugin.extension import GroupBy
+from lpmt_plugin.extension import as_ids
 from lpmt_plugin.store import Condition, Store
 
 
-class Filters(NamedTuple):
-    """The two arguments by which LangChain's stores filter."""
-
-    filter: Any
-    where_document: Any
-
-    def alone(self) -> Any:
-        if self.where_document:
-            raise InputError("Only Chroma takes where_document. Use filter.")
-        return self.filter
+def backend_for(vectorstore: Any, metric: str | None) -> Backend[Document]:
+    """``metric`` is the argument ``metrics`` of a LanceDB search."""
+    backends: dict[str, Any] = {
+        "LanceDB": partial(_LanceDB, vectorstore, metric),
+        "Chroma": partial(_Chroma, vectorstore),
+        "FAISS": partial(_Faiss, vectorstore),
+    }
+    return pick_backend(vectorstore, "langchain", backends)
 
 
-def backend_for(vectorstore: Any) -> Backend[Document]:
-    kinds: dict[str, Any] = {"LanceDB": _LanceDB, "Chroma": _Chroma, "FAISS": _Faiss}
-    return pick_backend(
-        vectorstore, "langchain", {name: partial(kind, vectorstore) for name, kind in kinds.items()}
-    )
+class _LanceDB(LanceDBBackend[Document]):
+    def __init__(self, vectorstore: Any, metric: str | None) -> None:
+        columns = vectorstore._id_key, vectorstore._vector_key, vectorstore._text_key
+        super().__init__(vectorstore, *columns, metric and metric.lower())
 
+    def table(self) -> Any:
+        """LangChain opens the table anew for each call, unless it was handed one from another connection."""
+        table = self._given.get_table()
+        return self._given._table if table is None else table
 
-def scored(document: Document, relevance: float) -> Document:
-    """A copy with ``relevance_score`` in its metadata, where LangChain's own rerankers put it."""
-    return document.model_copy(update={"metadata": {**document.metadata, "relevance_score": relevance}})
+    def tests(self, store: Store, given: Restrictions) -> Sequence[Any]:
+        if isinstance(given.filter, dict):
+            return [
+                store.compile_filter([_equality(store, key, value)]) for key, value in given.filter.items()
+            ]
+        return [] if given.filter is None else [given.filter]
 
-
-class _LanceDB(Backend[Document]):
-    def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
-
-    def open(self) -> Store | None:
-        from lpmt_adapters.lancedb import LanceDBStore
-
-        given = self._given
-        # LangChain opens the table anew for each call, unless it was handed one from another connection.
-        if (table := given.get_table()) is None and (table := given._table) is None:
-            return None
-        self._names = table.schema.names
-        self.columns = (given._text_key, *["metadata"] * ("metadata" in self._names))
-        return LanceDBStore(table, given._id_key, given._vector_key)
-
-    def where(self, store: Store, given: Filters) -> Any:
-        if not isinstance(tests := given.alone(), dict):
-            return tests
-        return store.compile_filter(
-            [Condition(self.group_by(key), "=", value) for key, value in tests.items()]
-        )
-
-    def group_by(self, key: str) -> str:
-        return key if key.partition(".")[0] in self._names else f"metadata.{key}"
+    def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
+        options = dict(given)
+        if (metric := options.pop("metrics", None)) and metric.lower() != store.metric:
+            raise InputError(
+                f"The index was built for the metric {store.metric}, not {metric}. "
+                f"Pass metrics={metric!r} and rebuild=True to from_vectorstore."
+            )
+        return super().options(store, options)
 
     def result(self, hit: Hit) -> Document:
         cells = hit.columns or {}
         return Document(cells[self.columns[0]] or "", id=str(hit.id), metadata=cells.get("metadata") or {})
 
 
+def _equality(store: Store, key: str, value: Any) -> Condition:
+    """As in LangChain's own filter, a key names one of the table's columns first, and 5 also matches the text "5"."""
+    import pyarrow as pa
+
+    fields = fields_of(store)
+    column = key if key in fields or key.startswith("metadata.") else f"metadata.{key}"
+    if value is None:
+        return Condition(column, "is null")
+    is_text = column in fields and fields[column].type in (pa.string(), pa.large_string())
+    return Condition(column, "=", str(value) if is_text and isinstance(value, int | float) else value)
+
+
 class _Chroma(ChromaBackend[Document]):
-    def where(self, store: Store, given: Filters) -> Any:
-        from lpmt_adapters.chroma import ChromaFilter
-
-        return ChromaFilter(*given)
-
     def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> Document:
         return Document(text or "", id=str(hit.id), metadata=metadata)
 
 
-class _Faiss(Backend[Document]):
-    is_unlocked = True
+class _Faiss(FaissBackend[Document]):
+    """The docstore's keys may be numbers, or anything else. Rows are named by their text, as documents are."""
 
     def __init__(self, vectorstore: Any) -> None:
-        self._given, self._names, self._deletions = vectorstore, vectorstore.index_to_docstore_id, 0
+        self._given = vectorstore
+        self._mapping = vectorstore.index_to_docstore_id
+        self._deletions = 0
+        self._keys: dict[str, Any] = {}
 
     def open(self) -> Store | None:
         from lpmt_adapters.faiss.named import NamedFaissStore
 
-        given = self._given
-        if given.index.ntotal == 0:
+        if self._given.index.ntotal == 0:
             return None
-        return NamedFaissStore(given.index, lambda: given.index_to_docstore_id, self._stamp)
+        return NamedFaissStore(self._given.index, self._names, self._stamp)
+
+    def _names(self) -> dict[int, str]:
+        mapping = self._given.index_to_docstore_id
+        self._keys = {str(key): key for key in mapping.values() if not isinstance(key, str)}
+        return {label: str(key) for label, key in mapping.items()}
 
     def _stamp(self) -> tuple[int, int]:
         """LangChain extends its mapping when it adds, and replaces it when it deletes."""
-        if (names := self._given.index_to_docstore_id) is not self._names:
-            self._names, self._deletions = names, self._deletions + 1
-        return self._deletions, len(names)
+        if (mapping := self._given.index_to_docstore_id) is not self._mapping:
+            self._mapping = mapping
+            self._deletions += 1
+        return self._deletions, len(mapping)
 
     def _document(self, id_: Any) -> Document:
-        return self._given.docstore.search(id_)
+        document = self._given.docstore.search(self._keys.get(id_, id_))
+        if not isinstance(document, Document):
+            raise InputError(
+                f"The FAISS index has a row for the id {id_!r}, but its docstore has no such document."
+            )
+        return document
 
-    def where(self, store: Store, given: Filters) -> Any:
+    def ids(self) -> Iterable[str]:
+        return map(str, self._given.index_to_docstore_id.values())
+
+    def metadata(self, id_: Any) -> Mapping[str, Any]:
+        return self._document(id_).metadata
+
+    def test(self, given: Restrictions) -> Test:
+        return self._test(given.filter)
+
+    def _test(self, given: Any) -> Test:
+        """LangChain's own test, but a row that lacks a key fails only the comparison with that key."""
+        if isinstance(given, dict):
+            for operator, combine in (("$and", all), ("$or", any)):
+                if operator in given:
+                    return partial(_combined, combine, [self._test(each) for each in given[operator]])
+            if "$not" in given:
+                inner = self._test(given["$not"])
+                return lambda metadata: not inner(metadata)
         try:
-            passes = self._given._create_filter_func(tests := given.alone())
+            own = self._given._create_filter_func(given)
         except ValueError as error:
             raise InputError(f"FAISS cannot use the filter: {error}") from error
-        return (lambda id_: passes(self._document(id_).metadata)) if tests else None
-
-    def group_by(self, key: str) -> GroupBy:
-        return lambda id_: self._document(id_).metadata.get(key)
+        return self.lenient(own)
 
     def query(self, vector: Any) -> Any:
         return np.asarray(vector) / (np.linalg.norm(vector) or 1) if self._given._normalize_L2 else vector
 
+    def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("exclude") is None:
+            return given
+        return given | {"exclude": [str(id_) for id_ in as_ids(given["exclude"]).tolist()]}
+
     def result(self, hit: Hit) -> Document:
         return self._document(hit.id)
+
+
+def _combined(combine: Any, tests: list[Test], metadata: Mapping[str, Any]) -> bool:
+    return combine(test(metadata) for test in tests)

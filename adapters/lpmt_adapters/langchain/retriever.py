@@ -5,24 +5,25 @@ from typing import Any, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
 from langchain_core.documents import Document
-from langchain_core.retrievers import BaseRetriever
+from langchain_core.vectorstores import VectorStoreRetriever
 from pydantic import Field
 
 from lpmt_adapters.frameworks.retrieval import Retrieval
-from lpmt_adapters.langchain.backends import Filters, backend_for, scored
+from lpmt_adapters.langchain.backends import backend_for
+from lpmt_adapters.langchain.scores import scored
+from lpmt_adapters.langchain.search_types import default_k, search_as
 from lpmt_plugin import QuerySettings
 from lpmt_plugin.extension import ReindexReport, StrPath
 
 
-class LPMTRetriever(BaseRetriever):
+class LPMTRetriever(VectorStoreRetriever):
     """Reranked search over a LanceDB, Chroma or FAISS vector store. Make one with ``from_vectorstore``.
 
     Each document has a ``relevance_score`` from 0 to 1 in its metadata. ``invoke`` takes ``k``, ``filter`` and the
     other ``search_kwargs`` for one call.
     """
 
-    vectorstore: Any
-    search_kwargs: dict[str, Any] = Field(default_factory=dict)
+    vectorstore: Any = Field(frozen=True)
     retrieval: Any = Field(exclude=True, repr=False)
 
     @classmethod
@@ -30,24 +31,35 @@ class LPMTRetriever(BaseRetriever):
         cls,
         vectorstore: Any,
         path: StrPath,
-        k: int = 4,
+        k: int | None = None,
         *,
         settings: QuerySettings | None = None,
         rebuild: bool = False,
+        search_type: str = "similarity",
         search_kwargs: dict[str, Any] | None = None,
         **options: Any,
     ) -> Self:
         """Wrap the store, and build the index at ``path`` if there is none.
 
         Args:
+            k: how many documents to return; as many as the store's own retriever does by default.
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
-            search_kwargs, options: ``filter`` and ``where_document`` as the store's ``similarity_search`` takes
-                them; ``goal``; ``group_by``, a key of the metadata; and the other options of ``Searcher.search``.
+            search_type: as in ``as_retriever``.
+            search_kwargs, options: what the store's own search takes, such as ``filter``; ``goal``; ``group_by``, a
+                key of the metadata; and the other options of ``Searcher.search``. The options ``name``, ``tags``
+                and ``metadata`` describe the retriever to LangChain's callbacks.
         """
-        retrieval = Retrieval(backend_for(vectorstore), path, settings, rebuild)
-        search_kwargs = {"k": k, **options, **(search_kwargs or {})}
-        return cls(vectorstore=vectorstore, search_kwargs=search_kwargs, retrieval=retrieval)
+        described = {name: options.pop(name) for name in ("name", "tags", "metadata") if name in options}
+        search_kwargs = {"k": default_k(vectorstore) if k is None else k, **options, **(search_kwargs or {})}
+        backend = backend_for(vectorstore, search_kwargs.get("metrics"))
+        return cls(
+            vectorstore=vectorstore,
+            search_type=search_type,
+            search_kwargs=search_kwargs,
+            retrieval=Retrieval(backend, path, settings, rebuild),
+            **described,
+        )
 
     def reindex(self, **options: Any) -> ReindexReport:
         """Bring the saved index up to date. It takes the options of ``lpmt_plugin.reindex``."""
@@ -73,12 +85,5 @@ class LPMTRetriever(BaseRetriever):
 
     def _search(self, text: str, vector: Any, changes: dict[str, Any]) -> list[Document]:
         options = self.search_kwargs | changes
-        for name in ("fetch_k", "prefilter", "verbose"):  # a filter always applies before the limit
-            options.pop(name, None)
-        filters = Filters(options.pop("filter", None), options.pop("where_document", None))
-        options |= {"text": text} if options.get("query_type") == "hybrid" else {}
-        k, group_by = options.pop("k", 4), options.pop("group_by", None)
-        return [
-            scored(*each)
-            for each in self.retrieval.search(vector, k, any(filters) and filters, group_by, **options)
-        ]
+        found = search_as(self.search_type, self.vectorstore, self.retrieval, text, vector, options)
+        return [scored(each.result, each.relevance) for each in found]

@@ -1,16 +1,26 @@
 """``LPMTRetriever`` for LlamaIndex."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any, Self
 
 from llama_index.core import Settings, VectorStoreIndex
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, NodeWithScore, ObjectType, QueryBundle
+from llama_index.core.storage.docstore import BaseDocumentStore
 
-from lpmt_adapters.frameworks.retrieval import Retrieval
+from lpmt_adapters.frameworks.backend import Restrictions
+from lpmt_adapters.frameworks.retrieval import Found, Retrieval
 from lpmt_adapters.llama_index.backends import backend_for
-from lpmt_plugin import QuerySettings
+from lpmt_plugin import InputError, QuerySettings
 from lpmt_plugin.extension import ReindexReport, StrPath
+
+_MODES = ("default", "hybrid", "mmr")
+
+_MMR_PREFETCH_FACTOR = 4
+"""LlamaIndex's own default."""
 
 
 def query_vector(query: QueryBundle, embed_model: Any) -> list[float]:
@@ -20,18 +30,52 @@ def query_vector(query: QueryBundle, embed_model: Any) -> list[float]:
     return (embed_model or Settings.embed_model).get_agg_embedding_from_queries(query.embedding_strs)
 
 
+def _alias(name: str) -> Any:
+    """A further name for an attribute."""
+    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
 class LPMTRetriever(BaseRetriever):
     """Reranked search over a LanceDB, Chroma or FAISS vector store. Make one with ``from_vectorstore``.
 
-    Scores run from 0 to 1. ``k`` and ``filters`` may be changed between queries.
+    Scores run from 0 to 1. ``similarity_top_k`` (or ``k``), ``filters``, ``node_ids`` and ``doc_ids`` may be changed
+    between queries.
     """
 
+    # LlamaIndex's own retriever has no public names for some of these, so programs set its private ones.
+    k = _alias("similarity_top_k")
+    _similarity_top_k = _alias("similarity_top_k")
+    _filters = _alias("filters")
+    _node_ids = _alias("node_ids")
+    _doc_ids = _alias("doc_ids")
+
     def __init__(
-        self, retrieval: Retrieval[BaseNode], k: int, filters: Any, embed_model: Any, options: dict[str, Any]
+        self,
+        retrieval: Retrieval[BaseNode],
+        k: int,
+        restrictions: Restrictions,
+        embed_model: Any,
+        docstore: BaseDocumentStore | None,
+        mode: str,
+        options: dict[str, Any],
+        **base_options: Any,
     ) -> None:
-        super().__init__(callback_manager=Settings.callback_manager)
-        self.k, self.filters = k, filters
-        self._retrieval, self._embed_model, self._options = retrieval, embed_model, options
+        if mode not in _MODES:
+            raise InputError(
+                f"vector_store_query_mode must be one of {', '.join(_MODES)}; got {mode!r}. For another mode, use "
+                "LlamaIndex's own retriever, and rerank its results with LPMTPostprocessor."
+            )
+        super().__init__(**base_options)
+        self.similarity_top_k = k
+        self.filters = restrictions.filter
+        self.node_ids = restrictions.ids
+        self.doc_ids = restrictions.document_ids
+        self._where_document = restrictions.where_document
+        self._retrieval = retrieval
+        self._embed_model = embed_model
+        self._docstore = docstore
+        self._mode = mode
+        self._options = options
 
     @classmethod
     def from_vectorstore(
@@ -45,12 +89,22 @@ class LPMTRetriever(BaseRetriever):
         similarity_top_k: int | None = None,
         settings: QuerySettings | None = None,
         rebuild: bool = False,
+        node_ids: Sequence[str] | None = None,
+        doc_ids: Sequence[str] | None = None,
+        vector_store_query_mode: str = "default",
+        vector_store_kwargs: dict[str, Any] | None = None,
+        object_map: dict[str, Any] | None = None,
+        callback_manager: CallbackManager | None = None,
+        verbose: bool = False,
         **options: Any,
     ) -> Self:
         """Wrap the store, and build the index at ``path`` if there is none.
 
+        The arguments that are not described here are those of LlamaIndex's ``VectorIndexRetriever``.
+
         Args:
-            vectorstore: a vector store, or the ``VectorStoreIndex`` that uses it. FAISS needs the latter.
+            vectorstore: a vector store, or the ``VectorStoreIndex`` that uses it. FAISS needs the latter, and so
+                does an index of objects.
             filters: ``MetadataFilters``, or a filter in the store's own form.
             embed_model: that of the ``VectorStoreIndex``, or of LlamaIndex's ``Settings``, by default.
             similarity_top_k: LlamaIndex's name for ``k``.
@@ -60,10 +114,28 @@ class LPMTRetriever(BaseRetriever):
         """
         index = vectorstore if isinstance(vectorstore, VectorStoreIndex) else None
         if index is not None:
-            vectorstore, embed_model = index.vector_store, embed_model or index._embed_model
-        retrieval = Retrieval(backend_for(vectorstore, index), path, settings, rebuild)
+            vectorstore = index.vector_store
+            embed_model = embed_model or index._embed_model
+            callback_manager = callback_manager or index._callback_manager
+            object_map = index._object_map if object_map is None else object_map
+
+        own = dict(vector_store_kwargs or {})
+        if filters is not None and "where" in own:
+            raise InputError("Give either filters or vector_store_kwargs['where'], not both.")
+        restrictions = Restrictions(
+            own.pop("where", filters), own.pop("where_document", None), node_ids, doc_ids
+        )
         return cls(
-            retrieval, k if similarity_top_k is None else similarity_top_k, filters, embed_model, options
+            Retrieval(backend_for(vectorstore, index), path, settings, rebuild),
+            k if similarity_top_k is None else similarity_top_k,
+            restrictions,
+            embed_model,
+            None if index is None else index.docstore,
+            vector_store_query_mode,
+            {name: value for name, value in (own | options).items() if value is not None},
+            callback_manager=callback_manager or Settings.callback_manager,
+            object_map=object_map,
+            verbose=verbose,
         )
 
     def reindex(self, **options: Any) -> ReindexReport:
@@ -80,6 +152,31 @@ class LPMTRetriever(BaseRetriever):
         return await asyncio.to_thread(self._search, query_bundle.query_str, vector)
 
     def _search(self, text: str, vector: list[float]) -> list[NodeWithScore]:
-        options = self._options | ({"text": text} if self._options.get("query_type") == "hybrid" else {})
-        found = self._retrieval.search(vector, self.k, self.filters, options.pop("group_by", None), **options)
-        return [NodeWithScore(node=node, score=score) for node, score in found]
+        if self._mode == "mmr":
+            found = self._diverse(text, vector)
+        else:
+            found = self._best(text, vector, self.similarity_top_k, self._options)
+        return [NodeWithScore(node=self._whole(each.result), score=each.relevance) for each in found]
+
+    def _best(self, text: str, vector: list[float], k: int, options: dict[str, Any]) -> list[Found[BaseNode]]:
+        restrictions = Restrictions(self.filters, self._where_document, self.node_ids, self.doc_ids)
+        if self._mode == "hybrid":
+            options = {"query_type": "hybrid", **options}
+        return self._retrieval.search(text, vector, k, restrictions, **options)
+
+    def _diverse(self, text: str, vector: list[float]) -> list[Found[BaseNode]]:
+        """LlamaIndex's maximal marginal relevance picks among the best rows."""
+        k = self.similarity_top_k
+        options = dict(self._options)
+        weight = options.pop("mmr_threshold", None)
+        factor = options.pop("mmr_prefetch_factor", _MMR_PREFETCH_FACTOR)
+        depth = max(k, int(options.pop("mmr_prefetch_k", k * factor)))
+        best, vectors = self._retrieval.with_vectors(self._best(text, vector, depth, options))
+        picked = get_top_k_mmr_embeddings(vector, vectors, similarity_top_k=k, mmr_threshold=weight)[1]
+        return [best[place] for place in picked]
+
+    def _whole(self, node: BaseNode) -> BaseNode:
+        """A vector store holds only a part of an image's or an object's node, and the docstore holds all of it."""
+        if self._docstore is None or node.get_type() == ObjectType.TEXT:
+            return node
+        return self._docstore.get_document(node.node_id, raise_error=False) or node

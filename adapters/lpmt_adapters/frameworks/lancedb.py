@@ -1,0 +1,96 @@
+"""What the frameworks' LanceDB stores have in common. Both keep the user's keys in the struct ``metadata``."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_plugin import InputError
+from lpmt_plugin.extension import GroupBy
+from lpmt_plugin.store import Condition, Store
+
+if TYPE_CHECKING:
+    from lpmt_adapters.support.columns import Field
+
+T = TypeVar("T")
+
+
+def fields_of(store: Any) -> "Mapping[str, Field]":
+    """The columns that a ``LanceDBStore`` has now, with the fields of its structs."""
+    return store.view().handle.fields
+
+
+def metadata_column(store: Store, key: str) -> str:
+    """The key of the metadata, or else the table's own column of that name."""
+    fields = fields_of(store)
+    nested = f"metadata.{key}"
+    return key if nested not in fields and (key in fields or "metadata" not in fields) else nested
+
+
+def sql_of(test: Any) -> str:
+    """The text of a LanceDB filter."""
+    from lancedb.expr import Expr
+
+    if not isinstance(test, str | Expr):
+        raise InputError(f"LanceDB cannot use a filter of type {type(test).__name__}.")
+    return test if isinstance(test, str) else test.to_sql()
+
+
+class LanceDBBackend(Backend[T]):
+    def __init__(
+        self,
+        vectorstore: Any,
+        id_column: str,
+        vector_column: str,
+        text_column: str,
+        metric: str | None = None,
+    ) -> None:
+        self._given = vectorstore
+        self._id_column = id_column
+        self._vector_column = vector_column
+        self._text_column = text_column
+        self._metric = metric
+
+    @abstractmethod
+    def table(self) -> Any:
+        """The framework's table; None if it has made none yet."""
+
+    @abstractmethod
+    def tests(self, store: Store, given: Restrictions) -> Sequence[Any]:
+        """LanceDB's filters for all that is given but the ids."""
+
+    def open(self) -> Store | None:
+        from lpmt_adapters.lancedb import LanceDBStore
+
+        if (table := self.table()) is None:
+            return None
+        has_metadata = "metadata" in table.schema.names
+        self.columns = (self._text_column, "metadata") if has_metadata else (self._text_column,)
+        return LanceDBStore(table, self._id_column, self._vector_column, self._metric)
+
+    def where(self, store: Store, given: Restrictions) -> Any:
+        given.refuse_where_document()
+        tests = list(self.tests(store, given))
+        if given.ids is not None:
+            tests.append(store.compile_filter([Condition(self._id_column, "in", list(given.ids))]))
+        # The line break ends a comment in the user's SQL.
+        return tests[0] if len(tests) == 1 else " AND ".join(f"({sql_of(test)}\n)" for test in tests)
+
+    def group_by(self, store: Store, key: str) -> GroupBy:
+        return metadata_column(store, key)
+
+    def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
+        """As the frameworks do, a hybrid search first gives the table a full-text index."""
+        from lancedb.index import FTS
+
+        if given.get("query_type") != "hybrid":
+            return given
+        if self._given._reranker is not None:
+            raise InputError(
+                "LPMTRetriever fuses a hybrid search by reciprocal rank, and cannot use the store's reranker. "
+                "Make the store without one."
+            )
+        table = self.table()
+        if not any(each.index_type == "FTS" for each in table.list_indices()):
+            table.create_index(self._text_column, config=FTS())
+        return given

@@ -5,6 +5,8 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,10 +27,24 @@ from lpmt_plugin.inputs.tables import (
 from lpmt_plugin.inputs.tags import Tags, as_tags
 
 TAG_COLUMNS = ("tags", "labels", "tag", "label", "class", "category")
-_TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0, "none": 0}
-_NULL_WORDS = ("#N/A", "NULL", "null", "NaN", "nan", "\\N")
+_TRUTH = {"1": 1, "true": 1, "0": 0, "false": 0, "": 0, "none": 0}
+_FLOAT = re.compile(r"-?[0-9]{1,40}\.[0-9]+(?:[eE][-+][0-9]{1,2})?|-?[0-9][eE]\+0[0-9]")
+_NULL_WORDS = (
+    "#N/A",
+    "NULL",
+    "null",
+    "NaN",
+    "nan",
+    "\\N",
+    "#DIV/0!",
+    "#NAME?",
+    "#NULL!",
+    "#NUM!",
+    "#REF!",
+    "#VALUE!",
+)
 _MINUS_ONE = re.compile(r"[-−–]0*1(?:[.,]0+)?(?:[eE]\+?0+)?")
-_UNCLEAR_WORDS = ("NA", "N/A", "None")
+_UNCLEAR_WORDS = ("NA", "N/A", "n/a", "None")
 
 
 class KeyedTags(NamedTuple):
@@ -79,18 +95,30 @@ def read_labels(
 
 def _tags_in(columns: Columns, path: Path, separator: str | None) -> Tags:
     """The tags in the only column, in one with a usual name, or in 0/1 columns."""
-    if len(columns) > 1 and all(str(cell).lower() in _TRUTH for cells in columns.values() for cell in cells):
-        matrix = np.array(
-            [[_TRUTH[str(cell).lower()] for cell in cells] for cells in columns.values()], np.float32
-        )
+    if len(columns) > 1 and all(
+        _truth(str(cell)) is not None for cells in columns.values() for cell in cells
+    ):
+        matrix = np.array([[_truth(str(cell)) for cell in cells] for cells in columns.values()], np.float32)
         return Tags(sparse.csr_array(matrix.T), list(columns))
     found = next(iter(columns)) if len(columns) == 1 else find_column(columns, TAG_COLUMNS)
     if found is None:
         raise InputError(
             f"Cannot tell which column of {path} holds the labels; beside the id it has: "
-            f"{', '.join(columns) or 'nothing'}. Name that column 'tags'."
+            f"{', '.join(columns) or 'nothing'}. Name that column 'tags'. With a column for each tag, "
+            "keep only those columns, and only 0 and 1 in them."
         )
     return tags_of_cells(columns[found], path, separator)
+
+
+@lru_cache(maxsize=64)
+def _truth(cell: str) -> int | None:
+    return _TRUTH.get(_plain_name(cell).lower())
+
+
+def _plain_name(name: str) -> str:
+    if _FLOAT.fullmatch(name) and (number := Decimal(name)) == int(number):
+        return str(int(number))
+    return unicodedata.normalize("NFC", name)
 
 
 def tags_of_cells(cells: list[Any], path: Path | None, separator: str | None) -> Tags:
@@ -101,8 +129,8 @@ def tags_of_cells(cells: list[Any], path: Path | None, separator: str | None) ->
 
 
 def with_plain_names(tags: Tags) -> Tags:
-    """One tag for all spellings of a name: 3 and 3.0, or accents that are composed and those that are not."""
-    spelled = [re.sub(r"^(-?[0-9]+)\.0+$", r"\1", unicodedata.normalize("NFC", name)) for name in tags.names]
+    """One tag for all spellings of a name: 3, 3.0 and 3.0e+00, or accents that are composed and those that are not."""
+    spelled = [_plain_name(name) for name in tags.names]
     if spelled == tags.names:
         return tags
     return tags._replace(names=spelled).among(list(dict.fromkeys(spelled)))

@@ -12,6 +12,8 @@ _AFTER_MARK = re.compile(r"(\d+)\s*[:;,|](?!\d)(.+)")
 _AFTER_SPACE = re.compile(r"(\d+)[.)]?\s(.+)")
 _FEWEST_NUMBERED = 3
 """One or two queries may well begin with a number, such as a year."""
+_LONGEST_NAME = 2
+"""The most words in a column's name, as in "query text"."""
 
 
 def columns_of_lines(lines: list[str], path: Path) -> Columns:
@@ -48,7 +50,7 @@ def _are_numbered(lines: list[str], form: re.Pattern[str]) -> bool:
 def _split(lines: list[str], form: re.Pattern[str]) -> Columns:
     matches = [match for line in lines if (match := form.fullmatch(line))]
     numbered = [match for match in matches if re.search(r"\d", match[1])]
-    if numbered and numbered == matches[1:]:
+    if numbered and numbered == matches[1:] and len(matches[0][2].split()) <= _LONGEST_NAME:
         matches = numbered  # the first line is a header with names of its own
     values = [_unquoted(match[2].strip()) for match in matches]
     name = "vector" if all(map(_NUMBERS.fullmatch, values)) else "text"

@@ -33,6 +33,8 @@ def saved(tmp_path):
         'Product tags, December\n,\n Id , Tags \n\n007,"red,café"\n,\n8,NULL\n9,red\n\n',
         "sep=;\nid;note;label\n007;x;['red', 'café']\n8;y;[]\n9;z;['red']\n",
         "id,café,red\n007,TRUE,1\n8,0,\n9,FALSE,1\n",
+        "id,café,red\n007,1.000e+00,1.0\n8,0.000e+00,0.0\n9,0E+00,1E+00\n",
+        "id,tags\n007,red|café\n8,#REF!\n9,red\n",
     ],
 )
 def test_labels(saved, content):
@@ -56,6 +58,7 @@ def test_labels(saved, content):
         ("id,colour,size\n1,a,b\n", "Cannot tell which column"),
         ("id,tags\n,a\n", "no id"),
         ("id,tags\n1,NA\n", "may be a label"),
+        ("id,tags\n1,n/a\n", "may be a label"),
     ],
 )
 def test_labels_that_cannot_be_read_rightly(saved, content, message):
@@ -184,6 +187,10 @@ def test_queries_as_texts_as_ids_and_as_bare_numbers(saved):
 def test_topics_keep_their_ids_apart_from_their_texts(saved, content, name):
     queries = as_query_set(saved(content, name), 2)
     assert (queries.ids, queries.texts) == (["301", "302", "7"], ["where is shelf 4, text", "query", "hats"])
+
+
+def test_a_first_topic_whose_id_has_no_digit_is_not_taken_for_a_header(saved):
+    assert as_query_set(saved("intro\twhere is the shop\nq2\thats\n", "topics.txt"), 2).ids == ["intro", "q2"]
 
 
 def test_topics_with_a_colon_and_texts_that_begin_with_a_number(saved):

@@ -3,12 +3,15 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from typing import Literal, TypeAlias
 
 from lpmt_plugin.evaluation.results import TITLES, MethodResult, best_method
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 _TUNE = "let `lpmt tune` look for a setting that helps"
+_Model: TypeAlias = Literal["kept", "fitted", "dropped"]
+"""What the advised job does with an ILIA model."""
 
 
 def advise(
@@ -36,11 +39,10 @@ def advise(
         return _to_judge_more(methods[on_trial], query_settings, indexed)
     if best != "plain":
         wanted = replace(query_settings, plain_weight=1) if best == "ilia" else query_settings
-        options = _options(settings, wanted, indexed, learned="ilia" in best)
-        if "ilia" in best and fitted:
-            blend = f"--set plain_weight={wanted.plain_weight:g}"  # a fit would otherwise choose its own
-            command = _command("reindex", list(dict.fromkeys([*options, blend])))
-            return f"Use {TITLES[best]}: give the same labels to {command}."
+        model: _Model = "dropped" if best == "lpmt" else "fitted" if fitted else "kept"
+        options = _options(settings, wanted, indexed, model)
+        if model == "fitted":
+            return f"Use {TITLES[best]}: give the same labels to {_command('reindex', options)}."
         if options:
             return f"Use {TITLES[best]}: run {_command('reindex', options)}."
         return f"Use {TITLES[best]}, as the index already does."
@@ -51,7 +53,7 @@ def advise(
         return f"Keep the index's own settings, or {_TUNE}."
     if methods[in_use].outcome == "no clear difference":
         return f"The index can stay as it is. Add queries to settle it, or {_TUNE}."
-    options = _options(settings, replace(own, plain_weight=1), indexed, learned=False)
+    options = _options(settings, replace(own, plain_weight=1), indexed, "dropped")
     return f"Go back to plain search with {_command('reindex', options)}, or {_TUNE}."
 
 
@@ -76,15 +78,17 @@ def _to_judge_more(method: MethodResult, query_settings: QuerySettings, indexed:
 
 
 def _options(
-    settings: BuildSettings, query_settings: QuerySettings, indexed: Contents | None, learned: bool
+    settings: BuildSettings, query_settings: QuerySettings, indexed: Contents | None, model: _Model
 ) -> list[str]:
     """Those of ``reindex`` that lead from the index, or from the defaults, to these settings."""
-    wanted = asdict(settings) | asdict(query_settings)
-    if indexed is None:
-        # There may be an index that was not named, and its reranking may be off.
-        return _changes(wanted, asdict(BuildSettings()) | asdict(QuerySettings()) | {"plain_weight": None})
-    options = _changes(wanted, asdict(indexed.settings) | asdict(indexed.query_settings))
-    return ["--drop-model", *options] if indexed.learned and not learned else options
+    start = (indexed.settings, indexed.query_settings) if indexed else (BuildSettings(), QuerySettings())
+    held = asdict(start[0]) | asdict(start[1])
+    drops_model = model == "dropped" and indexed is not None and indexed.learned is not None
+    # A job that fits or drops a model changes the blend, and an index that was not named may have reranking off.
+    if model == "fitted" or drops_model or indexed is None:
+        held["plain_weight"] = None
+    options = _changes(asdict(settings) | asdict(query_settings), held)
+    return ["--drop-model", *options] if drops_model else options
 
 
 def _changes(wanted: Mapping[str, object], held: Mapping[str, object]) -> list[str]:

@@ -27,7 +27,8 @@ from lpmt_plugin.store import Store, StoreView, VectorStore
 from lpmt_plugin.stores.first_protocol import as_store
 from lpmt_plugin.trials.pooling import with_pool_depth
 from lpmt_plugin.trials.running import Field, Ranker, run
-from lpmt_plugin.trials.trial import Trial
+from lpmt_plugin.trials.trial import Notes, Trial
+from lpmt_plugin.trials.vetting import objection_to_coverage
 
 _TIMED_QUERIES, _TIMED_CANDIDATES = 50, 40
 
@@ -106,14 +107,8 @@ def evaluate(
 
     own_encoder = indexed.learned.encoder if indexed and indexed.learned else None
     encoders: dict[tuple[str, str], SearchEncoder | None] = {("plain", "lpmt"): None}
-    if learn and trial.tags is not None:
-        try:
-            parameters = indexed.learned.parameters if indexed and indexed.learned else {}
-            encoders["ilia", "ilia+lpmt"] = fit_encoder(trial.gallery, trial.tags, parameters, executor)
-        except InputError as error:
-            notes.append(f"ILIA was left out. {error}")
-    elif learn and own_encoder:
-        encoders["ilia", "ilia+lpmt"] = own_encoder
+    if learn and (encoder := own_encoder if trial.tags is None else _fitted(trial, indexed, executor, notes)):
+        encoders["ilia", "ilia+lpmt"] = encoder
 
     rankers: dict[str, Ranker] = {}
     walkers: dict[str, tuple[Walker, QuerySettings] | None] = {}
@@ -157,6 +152,20 @@ def evaluate(
     cards = reader.read([id_ for query in shown for id_, _ in query.first])
     asked = [query.id for query in shown]
     return replace(result, cards=cards, query_cards=reader.read_queries(asked, query_texts, query_rows))
+
+
+def _fitted(trial: Trial, indexed: Contents | None, executor: Executor, notes: Notes) -> SearchEncoder | None:
+    """ILIA on the trial's labels, with the index's parameters; or None, with the reason in the notes."""
+    assert trial.tags is not None
+    if objection := objection_to_coverage(trial.gallery, trial.tags):
+        notes.append(f"ILIA was left out, since `reindex` would not use these labels. {objection}")
+        return None
+    parameters = indexed.learned.parameters if indexed and indexed.learned else {}
+    try:
+        return fit_encoder(trial.gallery, trial.tags, parameters, executor)
+    except InputError as error:
+        notes.append(f"ILIA was left out. {error}")
+        return None
 
 
 def _exact_field(

@@ -31,7 +31,8 @@ class QueryFilters:
 
     def applied(self, trial: Trial) -> Trial:
         """The trial in which a row that fails a query's filter is neither ranked nor missed."""
-        gallery, view = trial.gallery, self._store.view()
+        gallery = trial.gallery
+        view = self._store.view()
 
         @cache
         def failing(text: str) -> Array:

@@ -4,7 +4,6 @@ import json
 from typing import Any, NamedTuple
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.query_filters import QueryFilters
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import whole_number
@@ -46,10 +45,7 @@ class PageColumns(NamedTuple):
 def _as_text(cell: Any) -> str:
     if is_null(cell):
         return ""
-    try:
-        return cell if isinstance(cell, str) else json.dumps(cell)
-    except TypeError as error:
-        raise InputError(f"The queries' column 'filter' holds {cell!r:.60}, which is no filter.") from error
+    return cell if isinstance(cell, str) else json.dumps(cell, default=str)
 
 
 class Replay:
@@ -70,14 +66,16 @@ class Replay:
     ) -> None:
         assert given.vectors is not None
         vectors = dict[int | str, Array](zip(given.ids, given.vectors, strict=True))
-        self._store, self._gallery = store, trial.gallery
+        self._store = store
+        self._gallery = trial.gallery
         self._vectors = [vectors[id_] for id_ in trial.query_ids]
         self._filters = [filters.of(id_) for id_ in trial.query_ids]
         self._excluded = [[own_rows[id_]] if id_ in own_rows else [] for id_ in trial.query_ids]
         self._searchers: dict[Walker, Searcher] = {}
 
     def plain(self, query: int, k: int) -> Array:
-        excluded, vector = self._excluded[query], self._gallery.space.for_store(self._vectors[query])
+        excluded = self._excluded[query]
+        vector = self._gallery.space.for_store(self._vectors[query])
         ids = self._store.view().search(vector, k + len(excluded), self._filters[query]).rows.ids
         return self._rows(ids[[id_ not in excluded for id_ in ids.tolist()]])[:k]
 

@@ -65,7 +65,8 @@ class Gain(NamedTuple):
     @staticmethod
     def of(differences: Array) -> "Gain":
         """From the difference on each of at least two queries."""
-        mean, count = float(differences.mean()), len(differences)
+        mean = float(differences.mean())
+        count = len(differences)
         margin = float(stats.t.ppf(0.975, count - 1) * differences.std(ddof=1) / np.sqrt(count))
         return Gain(mean, mean - margin, mean + margin)
 

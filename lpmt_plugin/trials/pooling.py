@@ -47,7 +47,7 @@ def with_pool_depth(
     if depth is None:
         return trial
     notes.append(
-        f"The judgements lie within the top {depth} of one side or both, as those of a click log or a shallow pool "
+        f"The judgements stop near rank {depth} of one side or both, as those of a click log or a shallow pool "
         "do. So an unjudged row may be relevant, and only what holds either way is concluded."
     )
     return trial._replace(judged_depth=min(depth, PAGE))

@@ -39,12 +39,7 @@ def objection_to_learning(
     """Why ``ILIA(**parameters)`` would not improve search, in a sentence; or None if it would."""
     check_labels(tags)
     executor.progress("trying the labels", 0, 1)
-    if (share := coverage(collection, tags)) < LEAST_COVERAGE:
-        objection: str | None = (
-            f"They cover only about {share:.0%} of the collection: the labelled rows lie close together, as clicked "
-            "rows do, and a model of them would harm the search elsewhere. Label a random sample of the rows."
-        )
-    else:
+    if (objection := objection_to_coverage(collection, tags)) is None:
         labelled = tags.labelled()
         for size in sorted({min(size, len(labelled)) for size in _SAMPLE_SIZES}):
             rows = np.sort(sample(labelled, size))
@@ -53,6 +48,16 @@ def objection_to_learning(
                 break
     executor.progress("trying the labels", 1, 1)
     return objection
+
+
+def objection_to_coverage(collection: Collection, tags: Tags) -> str | None:
+    """A sentence, if the labels cover too little of the collection for held-out rows to vouch for their model."""
+    if (share := coverage(collection, tags)) >= LEAST_COVERAGE:
+        return None
+    return (
+        f"They cover only about {share:.0%} of the collection: the labelled rows lie close together, as clicked "
+        "rows do, and a model of them would harm the search elsewhere. Label a random sample of the rows."
+    )
 
 
 def coverage(collection: Collection, tags: Tags) -> float:

@@ -9,7 +9,7 @@ import pytest
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, evaluate, reindex
 from lpmt_plugin.cli import app
-from tests.support import clusters, quietly_tagged
+from tests.support import clusters, cosine_order, quietly_tagged
 
 
 def follow(result, vectors, index, *more):
@@ -56,3 +56,23 @@ def test_advice_for_ilia_fits_it_with_the_blend_that_was_measured(tmp_path):
     blends = {"ilia": 1, "ilia+lpmt": QuerySettings().plain_weight}
     assert followed.query_settings.plain_weight == blends[result.best]
     assert followed.encode(vectors[:1]).shape[0] == 1
+
+
+def test_advice_that_drops_a_model_keeps_the_blend_that_was_measured(tmp_path):
+    vectors, tags, queries = quietly_tagged(300)
+    store = ArrayStore(vectors)
+    reindex(store, index := tmp_path / "index", labels=tags, query_settings={"plain_weight": 1})
+    # These judgements follow the axes that the model learned to ignore.
+    qrels = {number: cosine_order(vectors, query)[:10] for number, query in enumerate(queries)}
+    result = evaluate(store, queries=queries, qrels=qrels, complete_qrels=True, index=index)
+    assert (result.methods["ilia"].outcome, result.best) == ("hurts", "plain")
+    assert follow(result, vectors, index).query_settings.plain_weight == 1
+    assert not reindex(store, index).uses_ilia
+
+
+def test_ilia_is_not_advised_for_labels_that_the_job_would_not_use():
+    vectors = np.random.default_rng(0).normal(size=(1000, 8))
+    clicks = {int(row): query for query in range(8) for row in cosine_order(vectors, vectors[query])[:10]}
+    result = evaluate(ArrayStore(vectors), labels=clicks)
+    assert list(result.methods) == ["plain", "lpmt"]
+    assert "`reindex` would not use these labels" in result.notes[-1]

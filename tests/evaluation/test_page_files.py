@@ -13,7 +13,7 @@ from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import InputError, QuerySettings, compare, evaluate, reindex, tune
 from lpmt_plugin.store import Condition
-from tests.support import clusters
+from tests.support import clusters, quietly_tagged
 
 DATA = clusters(spread=1.2, queries=60)
 STORE = ArrayStore(DATA.vectors)
@@ -72,6 +72,19 @@ def test_the_verdict_is_the_pages(path, tmp_path, k, count, where, queries):
         result = evaluate(STORE, index=index, **files)
         assert_the_pages_verdict(result.methods["lpmt"], gains, k)
         assert (result.depth, "mAP" in result.verdict) == (k, False)
+
+
+def test_the_verdict_is_the_pages_with_an_ilia_model_and_rows_written_since_the_job(tmp_path):
+    vectors, tags, _ = quietly_tagged(600)
+    reindex(
+        ArrayStore(vectors[:560]),
+        path := tmp_path / "index",
+        labels=tags[:560],
+        query_settings=QuerySettings(),
+    )
+    store = ArrayStore(vectors[10:], range(10, 600))
+    files, gains = judge(compare(store, path, max_queries=15, where=[Condition("id", ">", 200)]), tmp_path)
+    assert_the_pages_verdict(evaluate(store, index=path, **files).methods["ilia+lpmt"], gains, 5)
 
 
 def test_too_few_queries_or_other_settings_get_no_verdict(path, tmp_path):

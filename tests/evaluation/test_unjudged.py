@@ -27,7 +27,7 @@ def clicks(shown, chance=1.0):
 
 
 def evaluated(qrels, **options):
-    return evaluate(STORE, queries=DATA.queries, qrels=qrels, threads=1, **options)
+    return evaluate(STORE, queries=DATA.queries, qrels=qrels, depth=100, threads=1, **options)
 
 
 @given(st.permutations(range(6)), st.lists(st.sampled_from([0, 1, None]), min_size=6, max_size=6))

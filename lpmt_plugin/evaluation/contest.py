@@ -85,8 +85,10 @@ class Contest:
             chosen = self.usual if self.is_on else None
             verdict = (
                 f"The judgements are too few to change a setting, so reranking stays {'on' if chosen else 'off'}. "
-                f"{figures} Judge more with `lpmt compare`, or add `--complete-qrels` if they list every relevant row."
+                f"{figures} Judge more with `lpmt compare`."
             )
+            if usual.unjudged:
+                verdict += " If the qrels do list every relevant row, say so with `--complete-qrels`."
         elif helps:
             chosen = self.usual
             verdict = f"Reranking is on, and no other setting proved better. {figures}"

@@ -4,6 +4,7 @@ from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks, smallest
 from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph, record_type
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError, needs_extra
+from lpmt_plugin.forking import DELAY_FORKS, ForkDelay, ForkSafeLock, ProcessBound, after_fork
 from lpmt_plugin.indexing.job import ReindexReport
 from lpmt_plugin.inputs.columns import arrow_numbers, loose_table, take_rows
 from lpmt_plugin.inputs.ids import (
@@ -25,20 +26,25 @@ from lpmt_plugin.result_order import ResultOrder
 from lpmt_plugin.storage.addresses import StrPath
 
 __all__ = [
+    "DELAY_FORKS",
     "MAX_K",
     "NO_IDS",
     "Array",
     "DerivedKey",
     "ForeignIndexError",
+    "ForkDelay",
+    "ForkSafeLock",
     "GroupBy",
     "Grouping",
     "HnswCopy",
     "IdTable",
     "NoIndexError",
+    "ProcessBound",
     "ProximityGraph",
     "ReindexReport",
     "ResultOrder",
     "StrPath",
+    "after_fork",
     "arrow_numbers",
     "arrow_width",
     "as_ids",

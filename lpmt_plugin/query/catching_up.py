@@ -12,6 +12,7 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.building.delta import apply_difference, delta_limit
 from lpmt_plugin.building.difference import find_difference
 from lpmt_plugin.errors import LPMTError
+from lpmt_plugin.forking import DELAY_FORKS, ForkSafeLock
 from lpmt_plugin.inputs.ids import NO_IDS
 from lpmt_plugin.model.id_table import duplicate_ids
 from lpmt_plugin.query.repeated_ids import repeated_ids, with_last_rows
@@ -58,7 +59,7 @@ class LiveIndex:
 
     def __init__(self, store: Store, walker: Walker, version: str | None) -> None:
         self._store, self.snapshot = store, Snapshot(walker, version)
-        self._starting, self._running = threading.Lock(), threading.Lock()
+        self._starting, self._running = ForkSafeLock(), ForkSafeLock()
         self._thread: threading.Thread | None = None
         self._started = self._allowed_from = -np.inf
         self._needs_scan, self.follows_writes = False, True
@@ -113,7 +114,7 @@ class LiveIndex:
 
     def catch_up(self, scan_share: float) -> None:
         """Take up the store's latest version, however long that takes."""
-        with self._running:
+        with self._running, DELAY_FORKS:
             started = time.monotonic()
             view = self._store.view()
             walker, version, repeated_before = self.snapshot
@@ -136,7 +137,7 @@ class LiveIndex:
                 if changes is not None and view.durable and view.count() - skipped - len(contents) > room:
                     self._give_up()  # the count shows it, so the rows need not be read
                     return
-                batches = _until_exit(view.scan() if changes is None else changes.written)
+                batches = _in_steps(view.scan() if changes is None else changes.written)
                 source = batches if changes is None else changes._replace(written=batches)
                 difference = find_difference(contents, source, room)
                 saved = 0 if view.version is None else _SAVED_SECONDS
@@ -145,7 +146,7 @@ class LiveIndex:
                 if difference.ids is None:
                     self._give_up()
                     return
-                updated = apply_difference(contents, difference, lambda *_: _stop_if_exiting())
+                updated = apply_difference(contents, difference, lambda *_: _between_steps())
             except _StoppedError:
                 return
             walker = walker if updated is contents else Walker(updated, walker)
@@ -166,14 +167,19 @@ class LiveIndex:
         )
 
 
-def _stop_if_exiting() -> None:
+def _between_steps() -> None:
+    """Let the process fork, or end."""
+    DELAY_FORKS.let_forks_pass()
+    # In a forked child, the main thread is the one that forked, and that may have been a daemon.
+    if threading.main_thread().is_alive():
+        return
     if all(each.daemon or each.name == _THREAD or not each.is_alive() for each in threading.enumerate()):
         raise _StoppedError
 
 
-def _until_exit(batches: Iterable[Rows]) -> Iterator[Rows]:
+def _in_steps(batches: Iterable[Rows]) -> Iterator[Rows]:
     for batch in batches:
-        _stop_if_exiting()
+        _between_steps()
         yield batch
 
 

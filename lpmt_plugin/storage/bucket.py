@@ -21,6 +21,7 @@ from obstore import exceptions
 
 from lpmt_plugin._util.environment import number_from_environment
 from lpmt_plugin.errors import BusyError, IndexDeniedError, IndexFileError, IndexUnavailableError, InputError
+from lpmt_plugin.forking import ProcessBound
 from lpmt_plugin.storage.file_cache import FileCache
 from lpmt_plugin.storage.location import Location, Writer
 from lpmt_plugin.storage.manifest import (
@@ -33,6 +34,7 @@ from lpmt_plugin.storage.manifest import (
     folders_of,
     generation_name,
 )
+from lpmt_plugin.storage.relay import RelayedStore
 
 _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=30)}
 _RANGE_BYTES = 32 * 2**20
@@ -42,6 +44,8 @@ _WRONG_CREDENTIALS = re.compile(
     "InvalidAccessKeyId|SignatureDoesNotMatch|RequestTimeTooSkewed|AuthenticationFailed"
 )
 """Error codes that also come with status 403, but say nothing of the index."""
+
+_RUNTIME = ProcessBound()
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -60,9 +64,14 @@ class Bucket(Location):
             )
         self.cache = FileCache(self._address)
         try:
-            self.objects = obstore.store.from_url(self._address, retry_config=_RETRIES)
+            self._objects = obstore.store.from_url(self._address, retry_config=_RETRIES)
         except (exceptions.BaseError, ValueError) as error:
             raise InputError(f"Cannot use the address {self}: {_first_line(error)}") from error
+
+    @property
+    def objects(self) -> Any:
+        """obstore's client for the address."""
+        return self._objects if _RUNTIME.claim() else RelayedStore(self._address, retry_config=_RETRIES)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Bucket, self._arguments

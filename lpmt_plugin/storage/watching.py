@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import threading
 import time
 import weakref
@@ -11,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from lpmt_plugin._util.environment import number_from_environment
 from lpmt_plugin.errors import IndexUnavailableError, LPMTError, NoIndexError, StoreUnavailableError
+from lpmt_plugin.forking import ForkSafeLock, after_fork
 from lpmt_plugin.model.contents import Contents, Integrity
 from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.location import Location
@@ -37,7 +37,7 @@ class GenerationWatcher(Generic[T]):
     def __init__(
         self, location: Location, adopt: Callable[[Contents], T], stand_in: Callable[[], T] | None = None
     ) -> None:
-        self.location, self._adopt, self._opening = location, adopt, threading.Lock()
+        self.location, self._adopt, self._opening = location, adopt, ForkSafeLock()
         self.manifest: Manifest | None = None
         self.problem: Exception | None = None
         """Why the newest generation is not known to be the one in use, if it is not."""
@@ -61,6 +61,7 @@ class GenerationWatcher(Generic[T]):
             self._interval = number_from_environment("LPMT_POLL_SECONDS", _POLL_SECONDS)
             self._start_polling()
             _polled.add(self)
+            after_fork(self._start_polling)
 
     def current(self) -> T:
         if not self.location.is_remote:
@@ -100,7 +101,6 @@ class GenerationWatcher(Generic[T]):
         self.problem = error.with_traceback(None)
 
     def _start_polling(self) -> None:
-        self._opening = threading.Lock()
         arguments = weakref.ref(self), self._interval
         self._thread = threading.Thread(target=_poll, args=arguments, name="lpmt-poll", daemon=True)
         self._thread.start()
@@ -143,12 +143,3 @@ def _stop_polling() -> None:
     _exiting.set()
     for watcher in list(_polled):
         watcher._thread.join(2)
-
-
-def _resume_polling() -> None:
-    for watcher in list(_polled):
-        watcher._start_polling()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_resume_polling)

@@ -8,6 +8,7 @@ import chromadb
 import httpx
 from chromadb.errors import ChromaError, InvalidArgumentError, NotFoundError
 
+from lpmt_adapters.chroma.forks import check_client
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
 
 
@@ -18,6 +19,7 @@ class NamedCollection:
         self.latest = collection
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        check_client(self.latest)
         with own_errors():
             try:
                 return getattr(self.latest, method)(*arguments, **options)

@@ -10,6 +10,7 @@ import httpx
 
 from lpmt_adapters.chroma.calls import NamedCollection, own_errors, space_of
 from lpmt_adapters.chroma.embedding import Embedder
+from lpmt_adapters.chroma.forks import claim_the_embedded_engine
 from lpmt_adapters.chroma.view import ChromaView
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
 from lpmt_plugin.extension import check_dimension
@@ -71,6 +72,7 @@ def open_store(address: str, options: StoreOptions) -> Store:
                     url.host, url.port or (443 if secure else 8000), secure, headers, settings
                 )
             else:
+                claim_the_embedded_engine()
                 client = chromadb.PersistentClient(address, settings)
             names = [each.name for each in client.list_collections()]
     except (LPMTError, httpx.InvalidURL) as error:

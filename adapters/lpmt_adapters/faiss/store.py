@@ -23,6 +23,7 @@ from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import (
     Array,
     IdTable,
+    after_fork,
     as_queries,
     check_dimension,
     ids_for,
@@ -78,6 +79,11 @@ class FaissStore(Store):
         self._counter = count_writes(index, _WRITES)
         self._originals = self._keyed(vectors, ids)
         self._known = self._read_catalogue()
+        after_fork(self._use_one_thread)
+
+    def _use_one_thread(self) -> None:
+        """In a forked child, OpenMP would wait for ever for the threads that it had in the parent."""
+        faiss.omp_set_num_threads(1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (

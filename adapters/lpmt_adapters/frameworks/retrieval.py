@@ -1,13 +1,19 @@
 """Keeps a searcher for a framework's vector store, and builds its index when there is none."""
 
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_plugin import BusyError, Index, InputError, QuerySettings, Searcher, reindex
-from lpmt_plugin.extension import ForeignIndexError, NoIndexError, ReindexReport, StrPath, as_ids
+from lpmt_plugin.extension import (
+    ForeignIndexError,
+    ForkSafeLock,
+    NoIndexError,
+    ReindexReport,
+    StrPath,
+    as_ids,
+)
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
@@ -46,7 +52,7 @@ class Retrieval(Generic[T]):
         self._path = path
         self._settings = settings
         self._rebuild = rebuild
-        self._opening = threading.RLock()
+        self._opening = ForkSafeLock()
         self._searcher: Searcher | None = None
         self.searcher()
 
@@ -55,7 +61,7 @@ class Retrieval(Generic[T]):
         return {**vars(self), "_opening": None, "_searcher": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _opening=threading.RLock())
+        vars(self).update(state, _opening=ForkSafeLock())
 
     def searcher(self) -> Searcher | None:
         """None until the store has had rows."""

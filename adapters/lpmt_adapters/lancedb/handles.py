@@ -1,7 +1,6 @@
 """Keeps a handle on a table's latest version, without the cost of asking LanceDB on every query."""
 
 import os
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import lancedb
 from lpmt_adapters.lancedb.fragments import Manifest
 from lpmt_adapters.support.columns import Field, arrow_fields
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import ForkSafeLock
 
 
 class Handle(NamedTuple):
@@ -81,7 +81,7 @@ class LocalTable:
 
     def __init__(self, folder: Path) -> None:
         self._connection, self._folder = lancedb.connect(folder.parent), folder
-        self.versions, self._opening = folder / "_versions", threading.Lock()
+        self.versions, self._opening = folder / "_versions", ForkSafeLock()
         self._latest: tuple[Handle | None, tuple[str, ...], object] = (None, (), None)
 
     def current(self) -> Handle:

@@ -4,6 +4,7 @@ Each statement runs in a read-only transaction of its own that is rolled back, a
 repeat the address, since it may hold a password.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool
 
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import after_fork
 
 _WAIT_SECONDS = 3
 _MOST_CONNECTIONS = 8
@@ -39,16 +41,12 @@ def _parsed(address: str) -> dict[str, Any]:
     return {"connect_timeout": _WAIT_SECONDS, **fields}
 
 
-class Database:
-    """A pool that reconnects by itself. Placeholders are ``$1``, so a ``%`` in a user's filter stays as it is."""
+class _Pool(ConnectionPool[psycopg.Connection[Any]]):
+    """A pool that a forked child can drop. Its connections, threads and locks belong to the parent."""
 
-    def __init__(self, address: str) -> None:
-        fields = _parsed(address)
-        try:
-            psycopg.connect(**fields).close()  # the pool would only report a timeout
-        except psycopg.Error as error:
-            raise StoreUnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
-        self._pool = ConnectionPool(
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.process = os.getpid()
+        super().__init__(
             kwargs={
                 **fields,
                 "autocommit": True,
@@ -59,18 +57,43 @@ class Database:
             max_size=_MOST_CONNECTIONS,
             timeout=_WAIT_SECONDS,
             reconnect_timeout=_WAIT_SECONDS,
-            open=True,
+            open=False,
         )
+
+    def __del__(self) -> None:
+        if self.process == os.getpid():
+            super().__del__()
+
+
+class Database:
+    """A pool that reconnects by itself. Placeholders are ``$1``, so a ``%`` in a user's filter stays as it is."""
+
+    def __init__(self, address: str) -> None:
+        fields = _parsed(address)
+        try:
+            psycopg.connect(**fields).close()  # the pool would only report a timeout
+        except psycopg.Error as error:
+            raise StoreUnavailableError(f"Cannot connect to PostgreSQL: {error}") from None
+        self._fields = fields
+        self._renew_pool()
+        after_fork(self._renew_pool)
+
+    def _renew_pool(self) -> None:
+        """It is opened on first use, so a child that never searches makes no connection."""
+        self._pool = _Pool(self._fields)
 
     @contextmanager
     def _connection(self) -> Iterator[psycopg.Connection[Any]]:
+        pool = self._pool
         try:
-            with self._pool.connection() as connection:
-                try:
-                    yield connection
-                finally:
-                    if connection.info.transaction_status in _OPEN:
-                        connection.execute("ROLLBACK")
+            pool.open()
+            connection = pool.getconn()
+            try:
+                yield connection
+            finally:
+                # A child that was forked during a scan must not end its parent's transaction.
+                if pool.process == os.getpid():
+                    _give_back(pool, connection)
         except psycopg.OperationalError as error:
             if not self._pool.closed:
                 self._pool.check()  # after a restart, the idle connections are all dead too
@@ -107,3 +130,11 @@ class Database:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _give_back(pool: _Pool, connection: psycopg.Connection[Any]) -> None:
+    try:
+        if connection.info.transaction_status in _OPEN:
+            connection.execute("ROLLBACK")
+    finally:
+        pool.putconn(connection)

@@ -8,6 +8,7 @@ from typing import Any
 from qdrant_client import QdrantClient
 
 from lpmt_adapters.qdrant.calls import call
+from lpmt_adapters.qdrant.forks import check_client
 from lpmt_adapters.qdrant.view import QdrantView
 from lpmt_adapters.support.columns import pick_vector_column
 from lpmt_plugin import InputError, LPMTError
@@ -35,6 +36,7 @@ class QdrantStore(Store):
     ) -> None:
         if not isinstance(client, QdrantClient):
             raise InputError(f"Expected a QdrantClient; got {type(client).__name__}.")
+        check_client(client)
         self.client, self.collection, holder = client, collection, f"the collection {collection}"
         if not call(client.collection_exists, collection):
             names = ", ".join(each.name for each in call(client.get_collections).collections) or "none"
@@ -64,6 +66,7 @@ class QdrantStore(Store):
         )
 
     def view(self) -> StoreView:
+        check_client(self.client)
         return self._view
 
     def close(self) -> None:

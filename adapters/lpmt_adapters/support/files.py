@@ -1,7 +1,6 @@
 """A store that is read whole from files, and read again when they change."""
 
 import copy
-import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import ForkSafeLock
 from lpmt_plugin.store import Store, StoreView
 
 _CLOCK_TICK_NS = 20_000_000
@@ -28,17 +28,14 @@ class FileStore(Store):
         for path in self._paths():
             if not path.is_file():
                 raise InputError(f"There is no file at {path}. Check the path.")
-        self._load, self._loading = load, threading.Lock()
+        self._load, self._loading = load, ForkSafeLock()
         stamp, store = self._stamp(), load()
         self.metric, self.dimension, self.convention = store.metric, store.dimension, store.convention
         self.options = {**store.options, **options}
         self._loaded = stamp, self._view_of(store, stamp)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loading": None, "_loaded": (None, None)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loading=threading.Lock())
+        return {**vars(self), "_loaded": (None, None)}
 
     def _stamp(self) -> list[tuple[int, int, int]]:
         return [(each.st_ino, each.st_size, each.st_ctime_ns) for each in map(Path.stat, self._paths())]

@@ -9,25 +9,30 @@ from uuid import UUID
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.limits import MAX_ROWS
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import from_tensor, is_arrow
 
 NO_IDS = np.empty(0, np.int64)
 
 
-def as_ids(values: Any) -> Array:
-    """A one-dimensional array of all integers or all strings."""
+def as_ids(
+    values: Any, limit: int = MAX_ROWS, refusal: str = "There are more ids than the limit of {limit}."
+) -> Array:
+    """A one-dimensional array of all integers or all strings. More than ``limit`` are refused, as by ``at_most``."""
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise InputError(f"Expected a list of ids; got {type(values).__name__}.")
+    values = at_most(values, limit, refusal)
     if is_arrow(values):
         if values.null_count:
             raise InputError("An id is null. Give every row an id.")
         values = values.chunk(0) if getattr(values, "num_chunks", 0) == 1 else values
         values = values.to_numpy(zero_copy_only=False)
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise InputError(f"Expected a list of ids; got {type(values).__name__}.")
     if hasattr(values, "__array__"):
         array = np.asarray(from_tensor(values))
         if array.ndim == 2 and len(array) == 1:
-            array = array[0]
+            array = at_most(array[0], limit, refusal)
         if array.ndim != 1:
             raise InputError(f"Expected a flat list of ids; got shape {array.shape}.")
         if array.dtype.kind in "iu":
@@ -38,7 +43,9 @@ def as_ids(values: Any) -> Array:
 
 def ids_for(values: Any, rows: int) -> Array:
     """One id for each of ``rows`` vectors; 0…rows−1 if none are given."""
-    ids = np.arange(rows) if values is None else as_ids(values)
+    if values is None:
+        return np.arange(rows)
+    ids = as_ids(values, rows, "There are more ids than the {limit} vectors. Give one id a vector.")
     if len(ids) != rows:
         raise InputError(f"There are {len(ids):,} ids for {rows:,} vectors. Give one id a vector.")
     return ids

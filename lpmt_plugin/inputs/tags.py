@@ -1,12 +1,12 @@
 """Labels as people keep them, turned into one sparse 0/1 matrix."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.limits import MAX_TAGS
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.nulls import is_null
@@ -61,17 +61,35 @@ def as_tags(labels: Any, separator: str | None = None) -> Tags:
     if hasattr(labels, "__array__"):
         array = np.asarray(labels)
         if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "fiub":
+            _check_tag_count(array.shape[1])
             return _from_matrix(sparse.csr_array(array.astype(np.float32)), getattr(labels, "columns", None))
-        labels = array.tolist()
+        labels = _rows_of(array) if array.ndim else array.item()
     if isinstance(labels, str | bytes) or not isinstance(labels, Iterable):
         raise InputError(
             f"Labels must have one entry a row, or be a 0/1 matrix; got {type(labels).__name__}."
         )
-    cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in labels]
+    cells = _listed(labels)
     if width := _indicator_width(cells):
         rows = [[0] * width if is_null(cell) else cell for cell in cells]
         return _from_matrix(sparse.csr_array(np.array(rows, np.float32)), None)
     return _from_cells(cells, _detect_separator(cells) if separator is None else separator)
+
+
+def _rows_of(array: Array) -> Iterator[Any]:
+    for start, stop in row_blocks(len(array), MAX_TAGS):
+        yield from array[start:stop].tolist()
+
+
+def _listed(labels: Iterable[Any]) -> list[Any]:
+    """Numbered classes are counted on the way, so that a range or a column of ids is refused before it is all read."""
+    cells = []
+    classes: set[int] = set()
+    for cell in labels:
+        cells.append(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+        if isinstance(cell, int):
+            classes.add(cell)
+            _check_tag_count(len(classes))
+    return cells
 
 
 def tags_for_rows(labels: Any, rows: int) -> Tags:

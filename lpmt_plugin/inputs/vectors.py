@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_DIMENSION
+from lpmt_plugin._util.limits import MAX_DIMENSION, MAX_ROWS
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.lengths import length_of
 from lpmt_plugin.inputs.nulls import is_null
 
 
@@ -32,11 +33,22 @@ def check_dimension(dimension: int) -> int:
     return dimension
 
 
+def _check_lengths(values: Any, what: str) -> None:
+    """Refuse too many rows, or too long a row, before any is converted."""
+    if (rows := length_of(values)) > MAX_ROWS:
+        raise InputError(f"The {what} have {rows:,} rows; the limit is {MAX_ROWS:,}.")
+    if isinstance(values, range) and rows:
+        raise InputError(f"The {what} must have shape (rows, dimensions); got ({rows},).")
+    if isinstance(values, list | tuple) and (longest := max(map(length_of, values), default=0)):
+        check_dimension(longest)
+
+
 def as_matrix(values: Any, dimension: int | None = None, what: str = "vectors") -> tuple[Array, Array | None]:
     """An (n, d) matrix, not copied where possible, and a mask of the null rows, or None if there are none.
 
     A null row keeps its place as zeros, so that rows stay aligned with their ids.
     """
+    _check_lengths(values, what)
     matrix, nulls = (
         _from_arrow(values, dimension, what) if is_arrow(values) else _from_python(values, dimension, what)
     )
@@ -57,6 +69,9 @@ def as_vector(value: Any, dimension: int | None) -> Array:
         return value[None]
     if isinstance(value, str):
         raise InputError("The query must be a vector, not text. Embed it with the model that made the rows.")
+    is_wrapped = isinstance(value, list | tuple) and len(value) == 1
+    if length := length_of(value[0] if is_wrapped else value):
+        check_dimension(length)
     try:
         vector = np.asarray(value.as_py() if hasattr(value, "as_py") else from_tensor(value))
         vector = vector.astype(np.float64) if vector.dtype.kind in "OV" else vector

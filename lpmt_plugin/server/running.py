@@ -16,6 +16,7 @@ import uvicorn
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.server.app import create_app
 from lpmt_plugin.server.connections import TimedProtocol
+from lpmt_plugin.server.draining import DrainingServer
 from lpmt_plugin.server.records import Records
 from lpmt_plugin.server.service import OpenStore, Service
 from lpmt_plugin.server.workers import supervise
@@ -85,7 +86,7 @@ class Server:
                 access_log=False,
                 timeout_graceful_shutdown=_GRACE_SECONDS,
             )
-            server = uvicorn.Server(config)
+            server = DrainingServer(config)
             # uvicorn raises the signal again once it has stopped, which would end the process before its clean-up.
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, server.handle_exit)

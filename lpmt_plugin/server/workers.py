@@ -25,7 +25,7 @@ def supervise(serve: Serve, listener: socket.socket, count: int, ready: Callable
     stopping, workers = threading.Event(), []
 
     def start() -> None:
-        # LanceDB may deadlock in a forked process.
+        # Some stores' libraries do not survive a fork.
         context = multiprocessing.get_context("spawn")
         report, theirs = context.Pipe(duplex=False)
         with theirs:
@@ -52,6 +52,8 @@ def supervise(serve: Serve, listener: socket.socket, count: int, ready: Callable
                     workers.remove(worker)
                     start()
         finally:
+            # While this copy is open, the system goes on queueing connections that no worker will answer.
+            listener.close()
             for process, _ in workers:
                 process.terminate()
             for process, _ in workers:

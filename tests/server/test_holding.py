@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
+import httpx
 import lancedb
 import numpy as np
 import psutil
@@ -147,6 +148,26 @@ def test_workers_share_the_index_the_metrics_and_the_log(rows, tmp_path):
         assert (api.process.wait(30), second.is_running()) == (0, False)
     lines = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
     assert [line["status"] for line in lines if line["path"] == "/v1/search"] == [200] * 40
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_at_sigterm_each_request_is_answered_or_its_connection_is_refused(rows, workers):
+    with client_of(*rows, "--workers", workers) as api, ThreadPoolExecutor(6) as pool:
+        statuses = []
+
+        def search_until_refused(connection):
+            with httpx.Client(base_url=api.base_url, trust_env=False) as client:
+                while True:
+                    answer = client.post(
+                        "/v1/search", json={"vector": VECTOR}, headers={"connection": connection}
+                    )
+                    statuses.append(answer.status_code)
+
+        clients = [pool.submit(search_until_refused, kind) for kind in ["keep-alive", "close"] * 3]
+        assert eventually(lambda: len(statuses) > 50)
+        api.process.terminate()
+        assert {type(client.exception(30)) for client in clients} == {httpx.ConnectError}
+        assert (set(statuses), api.process.wait(30), api.process.stderr.read()) == ({200}, 0, "")
 
 
 def test_it_serves_plain_search_and_then_an_index_from_object_storage(s3, data, tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, needs_extra
+from lpmt_plugin.forking import DELAY_FORKS
 from lpmt_plugin.inputs.columns import arrow_numbers
 from lpmt_plugin.inputs.ids import positions_in
 
@@ -124,6 +125,11 @@ class Hits:
         """The store stays behind, since it may hold connections, a password or the whole collection."""
         return Hits, (self.ids, self.distances, self.plain_distances, self.explanations, None, self._columns)
 
+    @property
+    def column_bytes(self) -> int:
+        """The size of the columns that the search asked for."""
+        return 0 if self._columns is None else self._columns.nbytes
+
     def _column(self, name: str) -> list[Any]:
         assert self._columns is not None
         return self._columns[name].to_pylist()
@@ -157,7 +163,8 @@ class Hits:
 
         hits, table = self, self._columns
         if table is None and self._store is not None:
-            rows = self._store.view().fetch(self.ids, columns=None)
+            with DELAY_FORKS:
+                rows = self._store.view().fetch(self.ids, columns=None)
             if len(rows.ids) > len(set(rows.ids.tolist())):
                 repeated = Counter(rows.ids.tolist()).most_common(1)[0][0]
                 raise InputError(

@@ -3,25 +3,24 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Executor
-from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
-from lpmt_plugin.inputs.ids import as_ids, ids_for
+from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.query.candidates import in_plain_order, match
-from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
+from lpmt_plugin.query.reranking import Reranking, refuse_unknown, rerank
+from lpmt_plugin.query.walker import Query, Walker
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 from lpmt_plugin.storage import format as index_format
 from lpmt_plugin.storage.addresses import StrPath, index_location
-from lpmt_plugin.store import Metric, Rows, checked_metric, default_convention
+from lpmt_plugin.store import Metric, checked_metric, default_convention
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
@@ -172,7 +171,7 @@ class Index:
             candidate_ids: ids in any order. A repeated id counts once.
             k: how many rows to return; as many as there are candidates by default.
             expand: also return rows that the walk reaches. These come from the index, which does not know
-                whether the store still holds them; ``Searcher`` does.
+                whether the store still holds them; ``Searcher.rerank`` does.
             candidate_vectors: a vector for each candidate. A candidate that is new or has changed needs one, and
                 then keeps the place that its plain distance gives it.
             settings: replaces the index's own query settings for this call.
@@ -195,8 +194,11 @@ class Index:
     ) -> list[Hits]:
         """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
         prepared = self._walker.prepare(as_queries(queries, self.dimension))
-        count, id_lists = len(prepared), list(candidate_ids)
-        vector_lists = [None] * count if candidate_vectors is None else list(candidate_vectors)
+        count = len(prepared)
+        id_lists = list(islice(candidate_ids, count + 1))
+        vector_lists = (
+            [None] * count if candidate_vectors is None else list(islice(candidate_vectors, count + 1))
+        )
         if not len(id_lists) == len(vector_lists) == count:
             raise InputError(
                 f"There are {count:,} queries, so give {count:,} lists of candidates, one for each."
@@ -220,48 +222,10 @@ class Index:
         settings: QuerySettings | None,
         explain: bool,
     ) -> Hits:
-        check_kinds(None, settings)
-        ids = as_ids(ids)
-        checked_count("The number of candidates", len(ids), 0, MAX_CANDIDATES)
-        matrix, nulls = (
-            (None, None) if vectors is None else as_matrix(vectors, self.dimension, "candidate vectors")
-        )
-        if matrix is not None and len(matrix) != len(ids):
-            raise InputError(
-                f"There are {len(matrix):,} candidate vectors for {len(ids):,} ids. Give one for each."
-            )
-        if matrix is None and len(unknown := ids[self._contents.rows_of(ids) < 0]):
-            raise InputError(
-                f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(set(unknown)):,} unknown in all). "
-                "Give the candidates' vectors (candidate_vectors), or reindex."
-            )
-        k = None if k is None else checked_count("k", k, 1, max(MAX_K, len(self)))
-        return self._rank(query, Rows(ids, matrix, nulls), k, settings, expand, explain, strict=True)
-
-    def _rank(
-        self,
-        query: Query,
-        given: Rows,
-        k: int | None,
-        settings: QuerySettings | None,
-        expand: bool = False,
-        explain: bool = False,
-        strict: bool = False,
-    ) -> Hits:
-        """Rank checked rows. Without vectors they must be in plain order, for the sake of the unindexed ones."""
-        contents = self._contents
-        candidates = in_plain_order(contents, query, given, match(contents, query, given, strict))
-        expand = expand and len(given.ids) > 0
-        # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
-        starts = (
-            NO_STARTS
-            if expand and self.uses_ilia
-            else contents.nodes_of(candidates.rows[candidates.rows >= 0])
-        )
-        changed = contents.rows_of(candidates.ids[candidates.rows < 0])
-        scope = Scope(candidates, not expand, excluded_rows=changed[changed >= 0])
-        k = len(candidates.ids) if k is None else k
-        return rank(self._walker, query, k, settings or self.query_settings, scope, starts, explain)
+        request = Reranking.checked(self._contents, ids, vectors, k, settings, expand, explain)
+        if (given := request.given).vectors is None:
+            refuse_unknown(given.ids[self._contents.rows_of(given.ids) < 0])
+        return rerank(self._walker, query, request)
 
 
 def _unpickled(description: dict[str, Any], arrays: dict[str, Array]) -> Index:

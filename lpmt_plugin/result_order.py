@@ -13,6 +13,7 @@ from lpmt_plugin.inputs.ids import parse_ids, positions_in
 from lpmt_plugin.inputs.vectors import as_matrix, as_vector
 from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.reranking import Reranking, rerank
 from lpmt_plugin.query.verification import source_distances
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.addresses import StrPath, index_location
@@ -128,7 +129,8 @@ class ResultOrder:
         if (index := self._current()) is None or len(places) == 0:
             order = np.arange(count)[:k]
             return order, order.astype(np.float32) + 1
-        hits = index._rank(index._walker.prepare(as_vector(query, index.dimension))[0], results, k, settings)
+        prepared = index._walker.prepare(as_vector(query, index.dimension))[0]
+        hits = rerank(index._walker, prepared, Reranking(results, k, settings or index.query_settings))
         ranks = positions_in(hits.ids, results.ids)
         ranks[ranks < 0] = len(hits)
         order = ranks.argsort(kind="stable")[:k]

@@ -8,10 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import row_blocks
+from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin._util.executor import Executor
 from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
-from lpmt_plugin.errors import InputError
+from lpmt_plugin.building.delta import delta_bytes
+from lpmt_plugin.errors import InputError, StoreUnavailableError
+from lpmt_plugin.forking import DELAY_FORKS
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
@@ -21,6 +23,7 @@ from lpmt_plugin.model.id_table import duplicate_ids
 from lpmt_plugin.query.answering import Search, answer
 from lpmt_plugin.query.catching_up import LiveIndex, warm_up
 from lpmt_plugin.query.collapsing import GroupBy, Grouping
+from lpmt_plugin.query.reranking import Reranking, rerank_with_store
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.storage.watching import GenerationWatcher
@@ -31,6 +34,21 @@ from lpmt_plugin.stores.identity import check_same_space, check_sample
 QueryType: TypeAlias = Literal["vector", "hybrid"]
 
 _NOTHING: Set[int | str] = frozenset()
+
+
+class Status(NamedTuple):
+    """The state of a ``Searcher``, for monitoring."""
+
+    generation: int | None
+    """The generation in use. None for an ``Index`` that was given, and while there is no index."""
+    rows: int
+    """The rows in the index, with the writes that have been taken up since the last job."""
+    delta_rows: int
+    """The rows that the delta adds or deletes, saved or not."""
+    delta_bytes: int
+    """The size of the delta's arrays."""
+    problem: Exception | None
+    """Why the newest generation is not the one in use, if it is not."""
 
 
 class _Bound(NamedTuple):
@@ -75,7 +93,9 @@ class Searcher:
             self._watcher = GenerationWatcher(self._given, bind, stand_in if missing_ok else None)
             self._current = self._watcher.current
         opened, own, live = self._current()
-        warm_up(opened._walker, view := own.view())
+        with DELAY_FORKS:
+            view = own.view()
+            warm_up(opened._walker, view)
         live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,10 +109,28 @@ class Searcher:
         """The generation in use, as it was saved."""
         return self._current().opened
 
-    def _problem(self) -> Exception | None:
-        """Why the newest generation is not the one in use, if it is not."""
-        self._current()
-        return None if self._watcher is None else self._watcher.problem
+    def status(self) -> Status:
+        """What the searcher holds now. It does not ask the store for new writes."""
+        contents = self._current().live.snapshot.walker.contents
+        manifest = None if self._watcher is None else self._watcher.manifest
+        return Status(
+            generation=manifest["generation"] if manifest else None,
+            rows=len(contents),
+            delta_rows=len(contents.delta),
+            delta_bytes=delta_bytes(contents),
+            problem=None if self._watcher is None else self._watcher.problem,
+        )
+
+    def check_health(self) -> None:
+        """Read one row, and raise ``StoreUnavailableError`` unless it is of the kind that the index holds."""
+        bound = self._current()
+        collection = bound.live.snapshot.walker.contents.collection
+        first = collection.ids.take(np.arange(min(len(collection), 1)))
+        try:
+            with DELAY_FORKS:
+                bound.store.view().fetch(first, vectors=True)
+        except InputError as error:
+            raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
 
     def catch_up(self) -> None:
         """Wait until every write so far has joined the index, as after a bulk load. Queries never need this."""
@@ -136,10 +174,13 @@ class Searcher:
         text = _full_text(query, query_type, text, explain)
         query = self._current().store.embed(query) if isinstance(query, str) else query
         grouping = Grouping.checked(group_by, group_size)
-        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping, store_options)
-        vectors = as_vector(query, search.store.dimension)
-        search = search if text is None else search._replace(text=text)
-        return answer(search, vectors[0], search.walker.prepare(vectors)[0])
+        with DELAY_FORKS:
+            search = self._begin(
+                k, offset, where, columns, exclude, settings, explain, grouping, store_options
+            )
+            vectors = as_vector(query, search.store.dimension)
+            search = search if text is None else search._replace(text=text)
+            return answer(search, vectors[0], search.walker.prepare(vectors)[0])
 
     async def asearch(self, query: Any, k: int = 10, where: Any = None, **options: Any) -> Hits:
         """``search`` on a worker thread, so that the event loop goes on meanwhile."""
@@ -166,15 +207,20 @@ class Searcher:
         texts = listed_texts(queries)
         queries = [self._current().store.embed(each) for each in texts] if texts else queries
         grouping = Grouping.checked(group_by, group_size)
-        search = self._begin(k, offset, where, columns, exclude, settings, explain, grouping, store_options)
-        vectors, executor = as_queries(queries, search.store.dimension), Executor(threads)
+        executor = Executor(threads)
+        with DELAY_FORKS:
+            search = self._begin(
+                k, offset, where, columns, exclude, settings, explain, grouping, store_options
+            )
+            vectors = as_queries(queries, search.store.dimension)
+            prepared = search.walker.prepare(vectors)
         searches = [
             search._replace(text=_full_text(each, query_type, None, explain)) for each in texts or vectors
         ]
-        prepared = search.walker.prepare(vectors)
 
         def block(start: int, stop: int) -> list[Hits]:
-            return [answer(searches[i], vectors[i], prepared[i]) for i in range(start, stop)]
+            with DELAY_FORKS:
+                return [answer(searches[i], vectors[i], prepared[i]) for i in range(start, stop)]
 
         blocks = row_blocks(len(vectors), min(64, len(vectors) // executor.threads) or 1)
         return [hits for part in executor.map("", block, blocks) for hits in part]
@@ -183,13 +229,46 @@ class Searcher:
         self, id: int | str, k: int = 10, where: Any = None, *, exclude: Any = None, **options: Any
     ) -> Hits:
         """The best k rows for a stored row, other than that row. Takes the options of ``search``."""
-        row = self._current().store.view().fetch(as_ids([id]), vectors=True)
+        with DELAY_FORKS:
+            row = self._current().store.view().fetch(as_ids([id]), vectors=True)
         if row.vectors is None or len(row.ids) == 0 or (row.nulls is not None and row.nulls[0]):
             raise InputError(f"The store has no row with the id {id!r} and a vector.")
         if len(row.ids) > 1:
             raise duplicate_ids(row.ids[1:])
-        others = [] if exclude is None else as_ids(exclude).tolist()
+        others = [] if exclude is None else _excluded_ids(exclude).tolist()
         return self.search(row.vectors[0], k, where, exclude=[*row.ids.tolist(), *others], **options)
+
+    def rerank(
+        self,
+        query: Any,
+        candidate_ids: Any,
+        k: int | None = None,
+        *,
+        expand: bool = False,
+        candidate_vectors: Any = None,
+        settings: QuerySettings | None = None,
+        explain: bool = False,
+    ) -> Hits:
+        """``Index.rerank``, checked against the store.
+
+        A row that the store has deleted is never returned, nor named in an explanation. A candidate that is new or
+        has changed is ranked by the store's vector, unless ``candidate_vectors`` gives one.
+        """
+        bound = self._current()
+        request = Reranking.checked(
+            bound.live.snapshot.walker.contents,
+            candidate_ids,
+            candidate_vectors,
+            k,
+            settings,
+            expand,
+            explain,
+        )
+        vectors = as_vector(query, bound.store.dimension)
+        with DELAY_FORKS:
+            view = bound.store.view()
+            walker, current = bound.live.at(view, request.settings.scan_share)
+            return rerank_with_store(walker, walker.prepare(vectors)[0], request, view, current)
 
     def _begin(
         self,
@@ -220,13 +299,16 @@ class Searcher:
         walker, current = bound.live.at(view, settings.scan_share)
         ids, rows = _NOTHING, NO_IDS
         if exclude is not None:
-            excluded = as_ids(exclude)
-            checked_count("The number of excluded ids", len(excluded), 0, MAX_CANDIDATES)
+            excluded = _excluded_ids(exclude)
             excluded = join_ids(uuid_spellings(excluded)) if bound.store.uuid_ids else excluded
             rows = walker.contents.rows_of(excluded)
             ids, rows = frozenset(excluded.tolist()), rows[rows >= 0]
         arguments = k, offset, settings, where, columns, ids, rows, explain, grouping
         return Search(view, walker, current, *arguments, bound.store, bound.live)
+
+
+def _excluded_ids(exclude: Any) -> Array:
+    return as_ids(exclude, MAX_CANDIDATES, "There are more excluded ids than the limit of {limit}.")
 
 
 def _full_text(query: Any, query_type: str, text: Any, explain: bool) -> Any:
@@ -251,13 +333,14 @@ def _full_text(query: Any, query_type: str, text: Any, explain: bool) -> Any:
 def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: Contents) -> _Bound:
     store, collection = as_store(given), contents.collection
     check_same_space(contents, store)
-    view, version = store.view(), None
-    if view.durable and contents.source.options == dict(store.options):
-        version = contents.source.version
-    if version is not None and version == view.version:
-        version = view.version  # equal, but a wrapped store's also carries its token
-    else:
-        check_sample(contents, view)
+    with DELAY_FORKS:
+        view, version = store.view(), None
+        if view.durable and contents.source.options == dict(store.options):
+            version = contents.source.version
+        if version is not None and version == view.version:
+            version = view.version  # equal, but a wrapped store's also carries its token
+        else:
+            check_sample(contents, view)
     collection = replace(collection, space=replace(collection.space, convention=store.convention))
     index = Index(
         replace(contents, collection=collection, query_settings=settings or contents.query_settings)

@@ -30,6 +30,17 @@ def delta_limit(contents: Contents) -> int:
     return min(MAX_DELTA_ROWS, MAX_DELTA_BYTES // row_bytes)
 
 
+def delta_bytes(contents: Contents) -> int:
+    """The size of the delta's arrays. A text id counts as its length in UTF-8."""
+    delta = contents.delta
+    arrays = [*delta.graph, delta.row_nodes, delta.deleted]
+    if contents.learned is not None:
+        arrays.append(delta.vectors)
+    is_text = delta.ids.dtype == object
+    id_bytes = len("".join(delta.ids).encode(errors="replace")) if is_text else delta.ids.nbytes
+    return id_bytes + sum(array.nbytes for array in arrays)
+
+
 @reports_damage
 def apply_difference(contents: Contents, difference: Difference, progress: Progress) -> Contents:
     """The same base, with a delta that also holds the difference. The given contents are not changed."""

@@ -58,10 +58,13 @@ def create_app(service: Service, token: str | None, records: Records, timeout: f
     }
 
     async def answer(
-        http: Request, results: Callable[[], Iterable[Hits]], is_batch: bool = False
+        http: Request,
+        options: schemas.RankingOptions,
+        results: Callable[[], Iterable[Hits]],
+        is_batch: bool = False,
     ) -> Response:
         """Encoded on the request's thread; FastAPI would validate and encode a returned value on the loop."""
-        body = await scheduler.run(lambda: encoded(results(), is_batch), http.receive)
+        body = await scheduler.run(lambda: encoded(results(), is_batch, options.ids_as_text), http.receive)
         return Response(body, media_type="application/json")
 
     @app.post("/v1/search", response_model=schemas.Results, **described)
@@ -69,24 +72,24 @@ def create_app(service: Service, token: str | None, records: Records, timeout: f
         """The best k rows of the store for a vector, or for a stored row other than that row."""
         by_id = request.id is not None
         return await answer(
-            http, lambda: service.search([request.id if by_id else request.vector], request, by_id)
+            http, request, lambda: service.search([request.id if by_id else request.vector], request, by_id)
         )
 
     @app.post("/v1/search/batch", response_model=schemas.BatchResults, **described)
     async def search_batch(request: schemas.SearchBatchRequest, http: Request) -> Response:
         """The same for several vectors or ids, under one filter."""
         queries, by_id = request.ids or request.vectors or [], request.ids is not None
-        return await answer(http, lambda: service.search(queries, request, by_id), is_batch=True)
+        return await answer(http, request, lambda: service.search(queries, request, by_id), is_batch=True)
 
     @app.post("/v1/rerank", response_model=schemas.Results, **described)
     async def rerank(request: schemas.RerankRequest, http: Request) -> Response:
-        """Reorder candidates that any engine found. No store is asked."""
-        return await answer(http, lambda: service.rerank([request], request))
+        """Reorder candidates that any engine found. A server that has a store leaves out deleted rows."""
+        return await answer(http, request, lambda: service.rerank([request], request))
 
     @app.post("/v1/rerank/batch", response_model=schemas.BatchResults, **described)
     async def rerank_batch(request: schemas.RerankBatchRequest, http: Request) -> Response:
         """The same for several queries, each with its own candidates."""
-        return await answer(http, lambda: service.rerank(request.queries, request), is_batch=True)
+        return await answer(http, request, lambda: service.rerank(request.queries, request), is_batch=True)
 
     @app.get("/v1/info", **described)
     def info() -> dict[str, Any]:

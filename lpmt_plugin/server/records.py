@@ -26,7 +26,7 @@ _GAUGES = {
     "rows": "The rows in that generation.",
     "age_seconds": "The time since that generation was published.",
     "delta_rows": "The rows that the delta adds or deletes, with those written since the last job.",
-    "delta_bytes": "The size of the saved delta.",
+    "delta_bytes": "The size of the delta, with the rows written since the last job.",
     "stale": "1 if the newest generation could not be checked for or opened.",
 }
 

@@ -88,6 +88,11 @@ class RankingOptions(_Request):
         description="'answer' for one right row, 'similar' for many, or 'balanced'. The index's own by default.",
     )
     explain: bool = False
+    ids_as_text: bool = Field(
+        False,
+        description="Return ids as text, and so also any integer in a column that is beyond 2^53. "
+        "JavaScript would round such numbers. A request may always give an integer id as text.",
+    )
 
 
 class SearchOptions(RankingOptions):

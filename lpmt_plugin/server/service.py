@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from lpmt_plugin.errors import InputError, LPMTError, NoIndexError, StoreUnavailableError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.searcher import Searcher
+from lpmt_plugin.server.ids import read_ids, write_ids_as_text
 from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
 from lpmt_plugin.settings import QuerySettings, updated
 from lpmt_plugin.storage import format as index_format
@@ -26,7 +27,6 @@ from lpmt_plugin.warmup import run_queries
 OpenStore: TypeAlias = Callable[[], AbstractContextManager[Store | VectorStore]]
 
 _REOPENING_SECONDS = 1
-_FIRST_ROW = np.zeros(1, np.int64)
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -62,7 +62,7 @@ class Service:
         """A sound generation that does not fit the store may fit it once it is opened anew, as after re-embedding."""
         if self._searcher is None or self._open_store is None:
             raise InputError("This server was started without a store, so it cannot search. Use /v1/rerank.")
-        misfits = isinstance(self._searcher._problem(), InputError | StoreUnavailableError)
+        misfits = isinstance(self._searcher.status().problem, InputError | StoreUnavailableError)
         if misfits and self._reopening.acquire(blocking=False):
             try:
                 self._watcher.current()
@@ -77,14 +77,23 @@ class Service:
 
     def search(self, queries: Sequence[Any], options: SearchOptions, by_id: bool = False) -> Iterator[Hits]:
         searcher = self._current_searcher()
-        conditions = [Condition(each.column, each.operator, each.value) for each in options.filter]
+        read = partial(read_ids, has_integer_ids=partial(_has_integer_ids, searcher))
+        id_column = searcher.store.options.get("id_column", "id")
+        conditions = [
+            Condition(
+                each.column, each.operator, read(each.value) if each.column == id_column else each.value
+            )
+            for each in options.filter
+        ]
         shared: dict[str, Any] = {
             **options.model_dump(include={"k", "offset", "columns", "explain", "group_by", "group_size"}),
             "where": searcher.store.compile_filter(conditions) if conditions else None,
-            "exclude": options.exclude or None,
+            "exclude": read(options.exclude) or None,
             "settings": _settings(searcher.index, options),
         }
-        return ((searcher.search_by_id if by_id else searcher.search)(query, **shared) for query in queries)
+        if by_id:
+            return (searcher.search_by_id(id_, **shared) for id_ in read(list(queries)))
+        return (searcher.search(vector, **shared) for vector in queries)
 
     def rerank(self, queries: Sequence[RerankQuery], options: RerankOptions) -> Iterator[Hits]:
         if (index := self._watcher.current()) is None:
@@ -92,23 +101,25 @@ class Service:
         shared: dict[str, Any] = options.model_dump(include={"k", "expand", "explain"}) | {
             "settings": _settings(index, options)
         }
-        return (
-            index.rerank(each.vector, each.candidate_ids, candidate_vectors=each.candidate_vectors, **shared)
-            for each in queries
-        )
+        ranker: Index | Searcher = index if self._searcher is None else self._current_searcher()
+        for each in queries:
+            arguments = each.vector, read_ids(each.candidate_ids, lambda: index.id_type != "utf8")
+            try:
+                yield ranker.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
+            except StoreUnavailableError:
+                # The index can stand in for the store only if the answer names no row but the client's own.
+                if options.expand or options.explain:
+                    raise
+                ranker = index
+                yield index.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
 
     def health(self) -> dict[str, str]:
         """Raises unless a row of the store can be read, and is of the kind that the index holds."""
         index, problem = self._watcher.current(), self._watcher.problem
         if self._searcher is not None:
             searcher = self._current_searcher()
-            contents, problem = searcher.index._contents, problem or searcher._problem()
-            try:
-                searcher.store.fetch(
-                    contents.collection.ids.take(_FIRST_ROW[: len(contents.collection)]), vectors=True
-                )
-            except InputError as error:
-                raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
+            problem = problem or searcher.status().problem
+            searcher.check_health()
         elif index is None:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
         self._watcher.check_files()
@@ -125,20 +136,27 @@ class Service:
     def gauges(self) -> dict[str, float]:
         if (info := self.info())["generation"] is None:
             return {"generation": 0}
-        changes, stale = info["delta"]["rows"] + info["delta"]["deleted"], self._watcher.problem
-        if (searcher := self._searcher) is not None:
-            changes, stale = (
-                len(searcher._current().live.snapshot.walker.contents.delta),
-                stale or searcher._problem(),
-            )
-        return {
+        gauges = {
             "generation": info["generation"],
             "rows": info["rows"],
             "age_seconds": time.time() - datetime.fromisoformat(info["created"]).timestamp(),
-            "delta_rows": changes,
+            "delta_rows": info["delta"]["rows"] + info["delta"]["deleted"],
             "delta_bytes": info["delta"]["bytes"],
-            "stale": stale is not None,
+            "stale": self._watcher.problem is not None,
         }
+        if self._searcher is not None:
+            status = self._searcher.status()
+            gauges["delta_rows"] = status.delta_rows
+            gauges["delta_bytes"] = status.delta_bytes
+            gauges["stale"] |= status.problem is not None
+        return gauges
+
+
+def _has_integer_ids(searcher: Searcher) -> bool:
+    """Only the store can tell while the index has no rows."""
+    if len(index := searcher.index):
+        return index.id_type != "utf8"
+    return any(batch.ids.dtype != object for batch in islice(searcher.store.scan(), 1))
 
 
 def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
@@ -147,14 +165,18 @@ def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
     return updated(index.query_settings, changes) if changes else None
 
 
-def encoded(results: Iterable[Hits], is_batch: bool) -> Iterator[bytes]:
+def encoded(results: Iterable[Hits], is_batch: bool, ids_as_text: bool) -> Iterator[bytes]:
     """The JSON of an answer, in a piece for each query."""
     size = 0
     yield b'{"results":' + b"[" * is_batch
     for number, hits in enumerate(results):
         # Columns are measured first, since as Python objects they are several times larger.
-        _check_size(size + (0 if hits._columns is None else hits._columns.nbytes))
-        piece = b"," * (number > 0) + json.dumps(hits.to_list(), separators=(",", ":")).encode()
+        _check_size(size + hits.column_bytes)
+        rows = hits.to_list()
+        if ids_as_text:
+            for row in rows:
+                write_ids_as_text(row)
+        piece = b"," * (number > 0) + json.dumps(rows, separators=(",", ":")).encode()
         _check_size(size := size + len(piece))
         yield piece
     yield b"]" * is_batch + b"}"

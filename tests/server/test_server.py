@@ -6,18 +6,19 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import lancedb
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.stores import lance_table
+from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, QuerySettings, Searcher, reindex
 from lpmt_plugin.server.running import resolve
 from lpmt_plugin.store import StoreOptions
 from lpmt_plugin.stores.registry import opened
 from tests.server.clients import VECTOR, client_of
-from tests.support import LPMT, run
+from tests.support import LPMT, eventually, run
 
 JSON = {"content-type": "application/json"}
 
@@ -199,6 +200,7 @@ def test_an_index_alone_reranks_behind_a_token(shop):
         assert "without a store" in api.post("/v1/search", json={"vector": VECTOR}).json()["detail"]
         taken = run(*LPMT, "serve", "--index", shop.path, "--port", api.base_url.port)
         assert (taken.returncode, "another --port" in taken.stderr) == (1, True)
+        api.close()
         api.process.send_signal(signal.SIGINT)
         assert (api.process.wait(20), api.process.stderr.read()) == (0, "")
 
@@ -222,8 +224,57 @@ def test_it_follows_generations_and_outlives_its_store(shop):
         moved = shop.address.rename(shop.address.with_name("away"))
         assert (search(), api.get("/healthz").status_code) == (503, 503)
         assert api.post("/v1/rerank", json={"vector": VECTOR, "candidate_ids": [50]}).status_code == 200
+        expanded = api.post("/v1/rerank", json={"vector": VECTOR, "candidate_ids": [50], "expand": True})
+        assert expanded.status_code == 503
         moved.rename(shop.address)
         assert (search(), api.get("/healthz").status_code) == (200, 200)
+
+
+def test_no_route_names_a_deleted_row_and_the_metrics_count_the_delta(shop):
+    candidates = Searcher(shop.store, shop.path).search(VECTOR, 30).ids.tolist()
+    gone = set(candidates[:3])
+    query = {"vector": VECTOR, "candidate_ids": candidates[2:]}
+    with client_of(shop.address, "--index", shop.path) as api:
+        assert "lpmt_index_delta_bytes 0.0" in api.get("/metrics").text
+        shop.table.delete(f"id IN {tuple(gone)}")
+        for options in ({"k": 10}, {"k": 10, "expand": True, "explain": True}):
+            rows = api.post("/v1/rerank", json={**query, **options}).json()["results"]
+            batch = api.post("/v1/rerank/batch", json={"queries": [query], **options}).json()["results"]
+            hops = [hop for row in rows for hop in row.get("explanation", {}).get("hops", ())]
+            assert (len(rows), len(batch[0])) == (10, 10)
+            assert gone.isdisjoint(each["id"] for each in rows + batch[0] + hops)
+        assert eventually(
+            lambda: (
+                api.post("/v1/search", json={"id": candidates[5]}).is_success
+                and "lpmt_index_delta_bytes 12.0" in api.get("/metrics").text
+            )
+        )
+
+
+def test_large_integer_ids_travel_as_text(data, tmp_path):
+    ids = [2**53 + row for row in range(100)]
+    rows = arrow_rows(data.vectors[:100], ids, parent=ids[::-1], price=range(100))
+    reindex(store := LanceDBStore(lancedb.connect(tmp_path).create_table("rows", rows)), tmp_path / "index")
+    expected = Searcher(store, tmp_path / "index").search_by_id(ids[1], 3, exclude=[ids[3]]).ids.tolist()
+    texts = list(map(str, expected))
+    with client_of(tmp_path / "rows.lance", "--index", tmp_path / "index") as api:
+
+        def results(route, **body):
+            return api.post(f"/v1/{route}", json=body).json()["results"]
+
+        assert [
+            row["id"] for row in results("search", id=str(ids[1]), k=3, exclude=[str(ids[3])])
+        ] == expected
+        assert [
+            row["id"] for row in results("search/batch", ids=[ids[0], str(ids[1])], exclude=[ids[3]], k=3)[1]
+        ] == expected
+        only = {"column": "id", "operator": "in", "value": [str(ids[5])]}
+        (row,) = results("search", vector=VECTOR, filter=only, columns=["parent", "price"], ids_as_text=True)
+        assert (row["id"], row["columns"]) == (str(ids[5]), {"parent": str(ids[94]), "price": 5})
+        vector = data.vectors[1].tolist()
+        reranked = results("rerank", vector=vector, candidate_ids=texts, explain=True, ids_as_text=True)
+        assert {row["id"] for row in reranked} == set(texts)
+        assert {type(hop["id"]) for row in reranked for hop in row["explanation"]["hops"]} == {str}
 
 
 def test_every_kind_of_store_is_served_and_stops_cleanly(address, data, tmp_path):
@@ -249,5 +300,6 @@ def test_every_kind_of_store_is_served_and_stops_cleanly(address, data, tmp_path
                 400,
                 422,
             )
+        api.close()
         api.process.terminate()
         assert (api.process.wait(20), api.process.stderr.read()) == (0, "")

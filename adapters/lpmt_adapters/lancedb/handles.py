@@ -1,6 +1,8 @@
 """Keeps a handle on a table's latest version, without the cost of asking LanceDB on every query."""
 
+import copy
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ import lancedb
 from lpmt_adapters.lancedb.fragments import Manifest
 from lpmt_adapters.support.columns import Field, arrow_fields
 from lpmt_plugin import InputError, StoreUnavailableError
-from lpmt_plugin.extension import ForkSafeLock
+from lpmt_plugin.extension import ForkSafeLock, after_fork
 
 
 class Handle(NamedTuple):
@@ -43,7 +45,28 @@ class RemoteTable:
     """A table in object storage or on a server, or one that is checked out at a version or on a branch."""
 
     def __init__(self, table: Any) -> None:
-        self._table = table
+        self._opened = table
+        self._is_inherited = False
+        if isinstance(table, lancedb.table.LanceTable) and re.match(
+            r"(?!file:|memory:)[\w+-]+://", table.uri
+        ):
+            after_fork(self._mark_as_inherited)
+
+    def _mark_as_inherited(self) -> None:
+        self._is_inherited = True
+
+    @property
+    def _table(self) -> Any:
+        """A forked child needs a copy, since a request on one of its parent's connections is never answered."""
+        if self._is_inherited:
+            try:
+                self._opened = copy.deepcopy(self._opened)
+            except TypeError as error:
+                raise StoreUnavailableError(
+                    f"A forked process cannot open this LanceDB table again. Open it after the fork. {error}"
+                ) from error
+            self._is_inherited = False
+        return self._opened
 
     def current(self) -> Handle:
         """A handle in object storage would miss a table that is dropped and made again, so it is opened anew."""

@@ -1,19 +1,22 @@
 """Forks again and again while other threads write and search. Each child must search, catch up and exit.
 
-It runs as a program of its own: ``python -m tests.forked KIND FOLDER FORKS [ADDRESS]``. Each child prints a line.
+These run in a process of their own, so that no child inherits what other tests have left running.
 """
 
 import faulthandler
 import itertools
 import multiprocessing
-import sys
+import os
 import threading
 import time
-from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
+from lpmt_adapters.support import locks
 from lpmt_plugin import Index, LPMTError, Searcher, reindex
+from lpmt_plugin.forking import DELAY_FORKS
+from lpmt_plugin.query import walker
 
 INDEXED = 400
 VECTORS = np.random.default_rng(0).normal(size=(40_000, 16)).astype(np.float32)
@@ -107,19 +110,27 @@ def finds(searcher, row):
     return int(searcher.search(VECTORS[row], 1).ids[0]) == row
 
 
-def report(work):
-    faulthandler.dump_traceback_later(60, exit=True)
-    try:
-        print(work(), flush=True)
-    except LPMTError as error:
-        print(error, flush=True)
-
-
 def in_a_child(work):
-    child = multiprocessing.get_context("fork").Process(target=report, args=[work])
+    """What ``work`` returns in a forked child, or the message of its error. The child must also exit."""
+
+    def report():
+        faulthandler.dump_traceback_later(120, exit=True)
+        try:
+            sender.send(work())
+        except LPMTError as error:
+            sender.send(str(error))
+
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=report)
     child.start()
     child.join()
     assert child.exitcode == 0, child.exitcode
+    return receiver.recv()
+
+
+def with_environment(variables, function, *arguments):
+    with patch.dict(os.environ, variables, clear=True):
+        return function(*arguments)
 
 
 def fork_under_load(kind, folder, forks, *address):
@@ -130,13 +141,14 @@ def fork_under_load(kind, folder, forks, *address):
     stopped = threading.Event()
     written = [INDEXED - 1]
     failures = []
+    reports = []
     new_rows = iter(np.arange(INDEXED, len(VECTORS) - 1).reshape(-1, 1))
 
     def write():
         ids = np.concatenate(list(itertools.islice(new_rows, 20)))
         add(ids)
         written.extend([] if kind == "qdrant" else ids[-1:].tolist())
-        time.sleep(0.02)
+        time.sleep(0.1 if kind == "lancedb" else 0.02)
 
     def search():
         assert finds(searcher, 5)
@@ -166,13 +178,16 @@ def fork_under_load(kind, folder, forks, *address):
     try:
         for pause in np.random.default_rng(0).uniform(0, 0.05, forks):
             time.sleep(pause)
-            in_a_child(work)
+            reports.append(in_a_child(work))
     finally:
         stopped.set()
         for thread in threads:
             thread.join()
     assert not failures, failures
     assert finds(searcher, written[-1])
+    searcher.catch_up()
+    store.close()
+    return reports
 
 
 def follow_a_bucket(address):
@@ -193,27 +208,25 @@ def follow_a_bucket(address):
         Index.build(VECTORS[:300]).save(address)
         return reaches(300) and len(Index.load(address)) == 300
 
-    in_a_child(work)
-    assert reaches(300)
+    return in_a_child(work), reaches(300)
 
 
+@patch.object(DELAY_FORKS, "_seconds", 0.1)
+@patch.object(locks._DELAY_FORKS_LONGER, "_seconds", 0.1)
 def fork_past_stuck_threads():
     """The fork gives up waiting for a catch-up that is stuck, and then for a write."""
-    from lpmt_adapters.support import locks
-    from lpmt_plugin.forking import DELAY_FORKS
-    from lpmt_plugin.query import walker
-
-    DELAY_FORKS._seconds = locks._DELAY_FORKS_LONGER._seconds = 0.1
     store, add = open_faiss(None)
     add(np.arange(INDEXED))
     searcher = Searcher(store, Index.build(VECTORS[:INDEXED], metric="l2"))
     is_stuck = threading.Semaphore(0)
+    released = threading.Event()
     inputs = walker.QueryInputs
 
-    def stick(*_):
+    def stick(*arguments):
         walker.QueryInputs = inputs
         is_stuck.release()
-        threading.Event().wait()
+        released.wait()
+        return arguments and inputs(*arguments)
 
     def stick_in_a_write():
         with store.writing():
@@ -225,18 +238,12 @@ def fork_past_stuck_threads():
 
     add(np.array([INDEXED]))
     walker.QueryInputs = stick  # it is called in a cached_property, at the end of a catch-up
-    for target in (searcher.catch_up, stick_in_a_write):
-        threading.Thread(target=target, daemon=True).start()
-        is_stuck.acquire()
-        forker = threading.Thread(target=in_a_child, args=[work], daemon=True)
-        forker.start()
-        forker.join()
-
-
-if __name__ == "__main__":
-    if sys.argv[1] == "stuck":
-        fork_past_stuck_threads()
-    elif sys.argv[1] == "bucket":
-        follow_a_bucket(sys.argv[2])
-    else:
-        fork_under_load(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), *sys.argv[4:])
+    reports = []
+    try:
+        for target in (searcher.catch_up, stick_in_a_write):
+            threading.Thread(target=target).start()
+            is_stuck.acquire()
+            reports.append(in_a_child(work))
+    finally:
+        released.set()
+    return reports

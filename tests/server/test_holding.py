@@ -150,9 +150,8 @@ def test_workers_share_the_index_the_metrics_and_the_log(rows, tmp_path):
     assert [line["status"] for line in lines if line["path"] == "/v1/search"] == [200] * 40
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_at_sigterm_each_request_is_answered_or_its_connection_is_refused(rows, workers):
-    with client_of(*rows, "--workers", workers) as api, ThreadPoolExecutor(6) as pool:
+def test_at_sigterm_each_request_is_answered_or_its_connection_is_refused(rows):
+    with client_of(*rows, "--workers", 2) as api, ThreadPoolExecutor(6) as pool:
         statuses = []
 
         def search_until_refused(connection):

@@ -20,6 +20,7 @@ from lpmt_plugin.stores.registry import opened
 from tests.server.clients import VECTOR, client_of
 from tests.support import LPMT, eventually, run
 
+FIRST_ID = 2**53
 JSON = {"content-type": "application/json"}
 
 
@@ -230,51 +231,56 @@ def test_it_follows_generations_and_outlives_its_store(shop):
         assert (search(), api.get("/healthz").status_code) == (200, 200)
 
 
-def test_no_route_names_a_deleted_row_and_the_metrics_count_the_delta(shop):
-    candidates = Searcher(shop.store, shop.path).search(VECTOR, 30).ids.tolist()
+@pytest.fixture(scope="module")
+def large_ids(tmp_path_factory, data):
+    """A server for a table whose ids JavaScript would round. Tests may delete rows."""
+    folder = tmp_path_factory.mktemp("large_ids")
+    ids = [FIRST_ID + row for row in range(600)]
+    table = lancedb.connect(folder).create_table(
+        "rows", arrow_rows(data.vectors, ids, parent=[FIRST_ID + 1] * 600, price=[5] * 600)
+    )
+    reindex(store := LanceDBStore(table), folder / "index")
+    with client_of(folder / "rows.lance", "--index", folder / "index") as client:
+        client.table = table
+        client.searcher = Searcher(store, folder / "index")
+        client.results = lambda route, **body: client.post(f"/v1/{route}", json=body).json()["results"]
+        yield client
+
+
+def test_large_integer_ids_travel_as_text(large_ids):
+    results = large_ids.results
+    first, second, *others = large_ids.searcher.search(VECTOR).ids.tolist()
+    expected = large_ids.searcher.search_by_id(first, exclude=[second]).to_list()
+    assert results("search", id=str(first), exclude=[str(second)]) == expected
+    assert results("search/batch", ids=[second, str(first)], exclude=[second])[1] == expected
+    only = {"column": "id", "operator": "in", "value": [str(second)]}
+    (row,) = results("search", vector=VECTOR, filter=only, columns=["parent", "price"], ids_as_text=True)
+    assert (row["id"], row["columns"]) == (str(second), {"parent": "9007199254740993", "price": 5})
+    texts = list(map(str, others))
+    reranked = results("rerank", vector=VECTOR, candidate_ids=texts, explain=True, ids_as_text=True)
+    assert {row["id"] for row in reranked} == set(texts)
+    assert {type(hop["id"]) for row in reranked for hop in row["explanation"]["hops"]} == {str}
+
+
+def test_no_route_names_a_deleted_row_and_the_metrics_count_the_delta(large_ids):
+    results = large_ids.results
+    candidates = large_ids.searcher.search(VECTOR, 30).ids.tolist()
     gone = set(candidates[:3])
     query = {"vector": VECTOR, "candidate_ids": candidates[2:]}
-    with client_of(shop.address, "--index", shop.path) as api:
-        assert "lpmt_index_delta_bytes 0.0" in api.get("/metrics").text
-        shop.table.delete(f"id IN {tuple(gone)}")
-        for options in ({"k": 10}, {"k": 10, "expand": True, "explain": True}):
-            rows = api.post("/v1/rerank", json={**query, **options}).json()["results"]
-            batch = api.post("/v1/rerank/batch", json={"queries": [query], **options}).json()["results"]
-            hops = [hop for row in rows for hop in row.get("explanation", {}).get("hops", ())]
-            assert (len(rows), len(batch[0])) == (10, 10)
-            assert gone.isdisjoint(each["id"] for each in rows + batch[0] + hops)
-        assert eventually(
-            lambda: (
-                api.post("/v1/search", json={"id": candidates[5]}).is_success
-                and "lpmt_index_delta_bytes 12.0" in api.get("/metrics").text
-            )
+    assert "lpmt_index_delta_bytes 0.0" in large_ids.get("/metrics").text
+    large_ids.table.delete(f"id IN {tuple(gone)}")
+    for options in ({"k": 10}, {"k": 10, "expand": True, "explain": True}):
+        rows = results("rerank", **query, **options)
+        (batch,) = results("rerank/batch", queries=[query], **options)
+        hops = [hop for row in rows for hop in row.get("explanation", {}).get("hops", ())]
+        assert (len(rows), len(batch)) == (10, 10)
+        assert gone.isdisjoint(each["id"] for each in rows + batch + hops)
+    assert eventually(
+        lambda: (
+            results("search", vector=VECTOR)
+            and "lpmt_index_delta_bytes 12.0" in large_ids.get("/metrics").text
         )
-
-
-def test_large_integer_ids_travel_as_text(data, tmp_path):
-    ids = [2**53 + row for row in range(100)]
-    rows = arrow_rows(data.vectors[:100], ids, parent=ids[::-1], price=range(100))
-    reindex(store := LanceDBStore(lancedb.connect(tmp_path).create_table("rows", rows)), tmp_path / "index")
-    expected = Searcher(store, tmp_path / "index").search_by_id(ids[1], 3, exclude=[ids[3]]).ids.tolist()
-    texts = list(map(str, expected))
-    with client_of(tmp_path / "rows.lance", "--index", tmp_path / "index") as api:
-
-        def results(route, **body):
-            return api.post(f"/v1/{route}", json=body).json()["results"]
-
-        assert [
-            row["id"] for row in results("search", id=str(ids[1]), k=3, exclude=[str(ids[3])])
-        ] == expected
-        assert [
-            row["id"] for row in results("search/batch", ids=[ids[0], str(ids[1])], exclude=[ids[3]], k=3)[1]
-        ] == expected
-        only = {"column": "id", "operator": "in", "value": [str(ids[5])]}
-        (row,) = results("search", vector=VECTOR, filter=only, columns=["parent", "price"], ids_as_text=True)
-        assert (row["id"], row["columns"]) == (str(ids[5]), {"parent": str(ids[94]), "price": 5})
-        vector = data.vectors[1].tolist()
-        reranked = results("rerank", vector=vector, candidate_ids=texts, explain=True, ids_as_text=True)
-        assert {row["id"] for row in reranked} == set(texts)
-        assert {type(hop["id"]) for row in reranked for hop in row["explanation"]["hops"]} == {str}
+    )
 
 
 def test_every_kind_of_store_is_served_and_stops_cleanly(address, data, tmp_path):

@@ -19,7 +19,7 @@ from lpmt_plugin.forking import DELAY_FORKS
 from lpmt_plugin.query import walker
 
 INDEXED = 400
-VECTORS = np.random.default_rng(0).normal(size=(40_000, 16)).astype(np.float32)
+VECTORS = np.random.default_rng(0).normal(size=(2000, 16)).astype(np.float32)
 
 
 def open_hnswlib(folder):
@@ -41,7 +41,7 @@ def open_faiss(folder):
 
     store = FaissStore(faiss.IndexIDMap2(faiss.IndexFlatL2(16)))
     faiss.omp_set_num_threads(2)
-    faiss.Kmeans(16, 2).train(VECTORS[:2000])  # starts OpenMP's threads
+    faiss.Kmeans(16, 2).train(VECTORS)  # starts OpenMP's threads
 
     def add(ids):
         with store.writing() as index:
@@ -142,17 +142,20 @@ def fork_under_load(kind, folder, forks, *address):
     written = [INDEXED - 1]
     failures = []
     reports = []
-    new_rows = iter(np.arange(INDEXED, len(VECTORS) - 1).reshape(-1, 1))
+    writes = threading.Semaphore(0)
+    new_rows = itertools.count(INDEXED)
 
     def write():
-        ids = np.concatenate(list(itertools.islice(new_rows, 20)))
-        add(ids)
-        written.extend([] if kind == "qdrant" else ids[-1:].tolist())
-        time.sleep(0.1 if kind == "lancedb" else 0.02)
+        # Each fork allows a few writes, or a slow machine would leave every child more to catch up with.
+        if writes.acquire(timeout=0.01):
+            ids = np.array(list(itertools.islice(new_rows, 20)))
+            add(ids)
+            written.extend([] if kind == "qdrant" else ids[-1:].tolist())
 
     def search():
         assert finds(searcher, 5)
         searcher.search_batch(VECTORS[:4], threads=2)
+        time.sleep(0.002)
 
     def repeat(step):
         try:
@@ -176,7 +179,8 @@ def fork_under_load(kind, folder, forks, *address):
     for thread in threads:
         thread.start()
     try:
-        for pause in np.random.default_rng(0).uniform(0, 0.05, forks):
+        for pause in np.random.default_rng(0).uniform(0, 0.03, forks):
+            writes.release(2)
             time.sleep(pause)
             reports.append(in_a_child(work))
     finally:

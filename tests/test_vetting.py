@@ -41,7 +41,7 @@ def precision(path):
 )
 def test_harmful_labels_leave_search_as_it_was(labels, reason, tmp_path, monkeypatch, caplog):
     report = reindex(STORE, tmp_path / "tried", labels=labels, query_settings=PLAIN)
-    assert (report.uses_ilia, report.labelled_rows) == (False, 0)
+    assert (report.uses_ilia, report.labels_used, report.labelled_rows) == (False, False, len(labels))
     assert reason in report.notes[0]
     assert report.notes[0] in caplog.text
     monkeypatch.setattr(Plan, "objection_to", lambda *arguments: None)

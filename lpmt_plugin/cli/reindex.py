@@ -80,12 +80,12 @@ def reindex(
     if as_json:
         print_json(asdict(report))
     else:
-        print(_describe(report, printable(index), opened.metric, labels is not None))
+        print(_describe(report, printable(index), opened.metric))
     if report.estimate is not None:
         report.estimate.require()
 
 
-def _describe(report: "ReindexReport", index: str, metric: str, has_labels: bool) -> str:
+def _describe(report: "ReindexReport", index: str, metric: str) -> str:
     if (needs := report.estimate) is not None:
         return (
             f"{report.rows:,} rows need about {decimal(needs.memory)} of memory ({decimal(needs.free_memory)} free) "
@@ -109,12 +109,12 @@ def _describe(report: "ReindexReport", index: str, metric: str, has_labels: bool
         )
     if report.null_vectors or report.zero_vectors:
         lines.append(f"Skipped {report.null_vectors:,} null and {report.zero_vectors:,} zero vectors.")
-    if report.labelled_rows and report.query_settings:
+    if report.labels_used and report.query_settings:
         weight = report.query_settings.plain_weight
         lines.append(
             f"ILIA has {report.labelled_rows:,} labelled rows. The blend is plain_weight={weight:g}."
         )
-    elif has_labels:
+    elif report.labelled_rows:
         lines.append("The labels were not used, since their model would not improve search.")
     elif report.uses_ilia and report.action == "built":
         lines.append("The ILIA model was kept.")

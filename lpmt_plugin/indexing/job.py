@@ -45,7 +45,8 @@ class ReindexReport:
     """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``.
 
     ``delta_rows`` is the number of rows that the delta now adds or deletes. It is 0 after a compaction.
-    ``notes`` say what was done otherwise than might be expected, such as that the labels were not used.
+    ``labels_used`` says whether the model follows the ``labelled_rows`` that were read, and ``uses_ilia`` whether the
+    index has a model at all. ``notes`` explain what may be unexpected, such as why the labels were not used.
     """
 
     action: Literal["built", "refreshed", "unchanged", "planned"]
@@ -59,6 +60,7 @@ class ReindexReport:
     zero_vectors: int = 0
     labelled_rows: int = 0
     unmatched_labels: int = 0
+    labels_used: bool = False
     uses_ilia: bool = False
     notes: tuple[str, ...] = ()
     query_settings: QuerySettings | None = None
@@ -295,9 +297,14 @@ class _Job:
                 writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
         report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
         report = replace(report, notes=tuple(notes if objection is None else [objection]))
-        if tags is None or plan.labels is None or objection is not None:
+        if tags is None or plan.labels is None:
             return report
-        return replace(report, labelled_rows=len(tags.labelled()), unmatched_labels=plan.labels.unmatched)
+        return replace(
+            report,
+            labelled_rows=len(tags.labelled()),
+            unmatched_labels=plan.labels.unmatched,
+            labels_used=objection is None,
+        )
 
     def _tags_to_fit(
         self, tags: Tags | None, collection: Collection, changes: ChangeCounts | None, executor: Executor

@@ -27,13 +27,14 @@ class Embedder:
     def __init__(self, collection: NamedCollection) -> None:
         self._collection = collection
         self._checked: object = None
-        """The id of the collection whose rows the default model is known to have made."""
+        """The id of the collection whose embedding function is known to be safe to call."""
 
     def embed(self, text: str) -> Any:
         collection = self._collection.latest
         try:
-            if self._checked != collection.id and _uses_the_default_model(collection):
-                self._check_the_default_model()
+            if self._checked != collection.id:
+                if _uses_the_default_model(collection):
+                    self._check_the_default_model()
                 self._checked = collection.id
             return collection._embed(input=[text], is_query=True)[0]
         except ValueError as error:
@@ -58,9 +59,11 @@ class Embedder:
 
 
 def _uses_the_default_model(collection: Any) -> bool:
-    """Chroma takes the function that the handle was given, then the collection's own, and then its default."""
+    """Chroma takes the handle's function, then the configuration's, then the schema's, and then its default."""
     given = collection._embedding_function
     if given is not None and not isinstance(given, DefaultEmbeddingFunction):
         return False
-    name = (collection.configuration_json.get("embedding_function") or {}).get("name")
-    return name in ("default", ONNXMiniLM_L6_V2.name()) or (name is None and given is not None)
+    own = collection.configuration.get("embedding_function")
+    if own is None and (vectors := collection.schema.keys.get("#embedding")) is not None:
+        own = vectors.float_list.vector_index.config.embedding_function
+    return own is None or isinstance(own, DefaultEmbeddingFunction | ONNXMiniLM_L6_V2)

@@ -185,8 +185,10 @@ class Hits:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """``to_arrow()`` as a data frame."""
+        from lpmt_plugin.inputs.mixed_values import data_frame
+
         with needs_extra("pandas"):
-            return self.to_arrow().to_pandas()
+            return data_frame(self.to_arrow())
 
 
 def _json_value(value: Any) -> Any:

@@ -1,9 +1,12 @@
 """An Arrow type for a column whose values have several types, as a key of a store with no schema may."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class MixedValues(pa.ExtensionType):
@@ -34,3 +37,14 @@ class _MixedValue(pa.ExtensionScalar):
 def mixed_array(values: list[Any]) -> pa.Array:
     texts = [None if value is None else json.dumps(value, default=str) for value in values]
     return pa.ExtensionArray.from_storage(MixedValues(), pa.array(texts, pa.string()))
+
+
+def data_frame(table: pa.Table) -> "pandas.DataFrame":
+    """``table.to_pandas()``, in which mixed values are themselves and not their JSON text."""
+    import pandas
+
+    frame = table.to_pandas()
+    for field in table.schema:
+        if isinstance(field.type, MixedValues):
+            frame[field.name] = pandas.Series(table[field.name].to_pylist(), dtype=object)
+    return frame

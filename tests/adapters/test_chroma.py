@@ -7,10 +7,12 @@ import sys
 from contextlib import contextmanager, suppress
 from datetime import date
 from decimal import Decimal
+from operator import itemgetter
 from pathlib import Path
 from uuid import uuid4
 
 import chromadb
+import numpy as np
 import pytest
 from chromadb.api.types import DefaultEmbeddingFunction
 from chromadb.utils.embedding_functions import ONNXMiniLM_L6_V2
@@ -199,12 +201,67 @@ def test_the_default_model_embeds_a_text_only_if_it_made_the_rows(data, tmp_path
     for name, vectors in (("own", None), ("foreign", data.vectors[5:9])):
         client.create_collection(name).add(list("abcd"), vectors, documents=TEXTS[:4])
     unnamed = filled(client, "abcd", data.vectors[:4], documents=TEXTS[:4])
-    for name in ("own", unnamed.name):
+    for collection in (client.get_collection("own"), client.get_collection(unnamed.name), unnamed):
         with pytest.raises(InputError, match="not on this machine"):
-            ChromaStore(client.get_collection(name)).embed(QUERY)
+            ChromaStore(collection).embed(QUERY)
     (tmp_path / "model" / "onnx").mkdir(parents=True)
     for name in MODEL_FILES:
         (tmp_path / "model" / "onnx" / name).touch()
     assert list(ChromaStore(client.get_collection("own")).embed(QUERY)) == embedded(QUERY)
     with pytest.raises(InputError, match="did not make these rows"):
         ChromaStore(client.get_collection("foreign")).embed(QUERY)
+
+
+def test_a_collection_that_is_made_again_is_followed(data, tmp_path):
+    client = chromadb.PersistentClient(tmp_path, QUIET.model_copy())
+
+    def made(rows, space):
+        with suppress(chromadb.errors.NotFoundError):
+            client.delete_collection("rows")
+        collection = client.create_collection(
+            "rows", configuration={"hnsw": {"space": space}}, embedding_function=None
+        )
+        collection.add(list(map(str, range(rows))), data.vectors[:rows])
+        return collection
+
+    store = ChromaStore(made(20, "l2"))
+    made(30, "l2")
+    assert (store.count(), store.search(data.vectors[25:26], 1)[0].tolist()) == (30, ["25"])
+    made(30, "cosine")
+    with pytest.raises(StoreUnavailableError, match="made again with the space cosine"):
+        store.count()
+
+
+def test_no_call_reads_the_values_of_more_rows_than_sqlite_allows(data, tmp_path, monkeypatch):
+    store = ChromaStore(with_documents(chromadb.PersistentClient(tmp_path, QUIET.model_copy()), data))
+    sizes, get, query = [], store.collection.get, store.collection.query
+
+    def noted(answer, field):
+        sizes.append(len(field(answer["metadatas"])) if answer["metadatas"] else 0)
+        return answer
+
+    monkeypatch.setattr("lpmt_adapters.chroma.view._PAGE", 100)
+    monkeypatch.setattr(store.collection, "get", lambda *given, **named: noted(get(*given, **named), list))
+    monkeypatch.setattr(
+        store.collection, "query", lambda *given, **named: noted(query(*given, **named), itemgetter(0))
+    )
+    rows = store.view().search(data.queries[0], 450, columns=["price"]).rows
+    assert rows.columns["price"].to_pylist() == rows.ids.astype(np.int64).tolist()
+    assert (len(rows.ids), max(sizes)) == (450, 100)
+
+
+def test_a_row_that_is_deleted_during_a_query_is_left_out(data, tmp_path, monkeypatch):
+    store = ChromaStore(with_documents(chromadb.PersistentClient(tmp_path, QUIET.model_copy()), data))
+    query = store.collection.query
+
+    def overtaken(*given, **named):
+        """What Chroma answers when a delete falls between its search and its reading of the metadata."""
+        answer = query(*given, **named)
+        store.collection.delete(answer["ids"][0][:1])
+        answer["metadatas"][0][0] = None
+        return answer
+
+    monkeypatch.setattr(store.collection, "query", overtaken)
+    rows = store.view().search(data.vectors[7], 5, columns=["price"]).rows
+    assert rows.columns["price"].to_pylist() == rows.ids.astype(np.int64).tolist()
+    assert (len(rows.ids), "7" in rows.ids) == (4, False)

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.stores import arrow_rows
-from lpmt_plugin import InputError, Searcher, evaluate, reindex
+from lpmt_plugin import InputError, Searcher, StoreUnavailableError, evaluate, reindex
 from lpmt_plugin.store import Condition, StoreOptions
 from lpmt_plugin.stores.registry import opened
 
@@ -82,3 +82,21 @@ def test_ann_benchmarks_gives_its_rows_its_metric_and_its_queries(data, tmp_path
     file.write_bytes(file.read_bytes()[:3000])
     with pytest.raises(InputError, match="as HDF5"):
         vectors_of(file)
+
+
+@pytest.mark.parametrize("suffix", ["npy", "fvecs"])
+def test_a_file_that_is_saved_again_under_a_reader_does_not_crash_it(data, tmp_path, suffix):
+    file = tmp_path / f"rows.{suffix}"
+
+    def save(vectors):
+        np.save(file, vectors) if suffix == "npy" else file.write_bytes(fvecs(vectors))
+
+    save(data.vectors)
+    with opened(str(file), StoreOptions()) as store:
+        view = store.view()
+        rows = view.fetch(np.array([599, 3, 4, 0]), vectors=True)
+        assert np.array_equal(rows.vectors, data.vectors[rows.ids])
+        save(data.queries)
+        with pytest.raises(StoreUnavailableError, match="written while it was being read"):
+            view.search(data.queries[0], 5)
+        assert store.search(data.queries[3:4], 1)[0].tolist() == [3]

@@ -146,3 +146,13 @@ def test_a_flat_index_that_renumbers_its_rows(data, tmp_path, announced, patient
         store.index.add(-data.vectors[300:301])
     assert searcher.search(data.vectors[300]).ids.tolist() == (before - 1).tolist()
     assert reindex(store, tmp_path).changed == 600
+
+
+def test_a_write_that_keeps_the_count_and_the_last_row_is_seen(data, tmp_path, patient_queries):
+    index = faiss_index("IVF4,Flat", data.vectors)
+    index.make_direct_map()
+    reindex(store := FaissStore(index), tmp_path)
+    searcher = Searcher(store, tmp_path)
+    index.update_vectors(np.array([5]), data.queries[:1])
+    hit = searcher.search(data.queries[0])[0]
+    assert (hit.id, hit.plain_distance) == (5, 0)

@@ -163,3 +163,25 @@ def test_the_hook_is_copied_and_pickled_like_the_index_it_stands_for(data, tmp_p
         assert (copied.ef, copied.max_elements) == (own.ef, own.max_elements)
         twin.mark_deleted(3)
         assert (twin.knn_query(data.vectors[3])[0] != 3) & (hook.knn_query(data.vectors[3])[0] == 3)
+
+
+def test_a_files_space_is_taken_only_from_its_graph(data, tmp_path):
+    file = str(tmp_path / "rows.hnsw")
+    hnsw_index(data.vectors, space="ip").save_index(file)
+    for metric in (None, "l2"):
+        with pytest.raises(InputError, match="built for the inner product"):
+            open_store(file, StoreOptions(metric=metric))
+    hnsw_index(data.vectors[:3], space="l2").save_index(file)
+    with pytest.raises(InputError, match="give --metric l2"):
+        open_store(file, StoreOptions())
+    assert open_store(file, StoreOptions(metric="l2")).metric == "l2"
+
+
+def test_writes_on_the_index_itself_are_seen(data, index, patient_queries):
+    own = hnsw_index(data.vectors)
+    searcher = Searcher(HnswlibStore(own), index)
+    assert searcher.search(data.vectors[3]).ids[0] == 3
+    own.mark_deleted(3)
+    assert 3 not in searcher.search(data.vectors[3]).ids
+    own.add_items(data.queries[0], 4)
+    assert searcher.search(data.queries[0]).ids[0] == 4

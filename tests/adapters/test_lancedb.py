@@ -242,3 +242,18 @@ def test_a_lossy_index_costs_a_filtered_query_none_of_its_rows(tmp_path):
         pages = [searcher.search(query, 20, "id % 2 = 0", offset=offset).ids for offset in range(0, 100, 20)]
         everything = searcher.search(query, 400).ids
         assert np.concatenate(pages).tolist() == everything[everything % 2 == 0][:100].tolist()
+
+
+@pytest.mark.parametrize(("metric", "codec"), [("cosine", "float32"), ("l2", "int8")])
+def test_a_vector_column_that_is_cast_is_the_same_collection(tmp_path, metric, codec):
+    vectors = clusters(100, dimension=512).vectors
+    table = lance_table(tmp_path, vectors)
+    reindex(LanceDBStore(table, metric=metric), tmp_path / "index", settings={"codec": codec})
+    table.alter_columns({"path": "vector", "data_type": pa.list_(pa.float16(), 512)})
+    store = LanceDBStore(table, metric=metric)
+    assert Searcher(store, tmp_path / "index").search(vectors[5]).ids[0] == 5
+    report = reindex(store, tmp_path / "index")
+    assert (report.rows, report.added, report.changed > 0) == (100, 0, True)
+    other = lance_table(tmp_path / "other", clusters(100, dimension=512, seed=1).vectors)
+    with pytest.raises(InputError, match="another collection"):
+        reindex(LanceDBStore(other, metric=metric), tmp_path / "index")

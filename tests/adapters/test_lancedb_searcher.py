@@ -8,6 +8,7 @@ import pytest
 from lancedb.embeddings import TextEmbeddingFunction, get_registry, register
 from lancedb.index import FTS, IvfFlat
 from lancedb.pydantic import LanceModel, Vector
+from lancedb.query import MatchQuery, PhraseQuery
 from scipy.spatial.distance import cdist
 
 from benchmarks.stores import arrow_rows, lance_table
@@ -131,3 +132,28 @@ def test_search_options_reach_the_stores_own_search(tmp_path):
     )
     assert ours(nprobes=64, refine_factor=2, ef=5) == ours(bypass_vector_index=True) == exact
     assert ours(maximum_nprobes=1) == ours(nprobes=1)
+    for options in ({"settings": PLAIN}, {"where": "id % 100 = 0"}):
+        whole = searcher.search(queries[0], 3000, nprobes=1, **options).ids.tolist()
+        assert len(set(whole)) == (30 if "where" in options else 3000)
+        assert searcher.search(queries[0], 10, offset=15, nprobes=1, **options).ids.tolist() == whole[15:25]
+
+
+@pytest.mark.parametrize("with_position", [False, True])
+def test_a_quoted_text_is_a_phrase_where_the_index_allows_it(data, index, tmp_path, with_position):
+    texts = ["filler"] * 598 + ["arrived card", "card arrived"]
+    table = lance_table(tmp_path, data.vectors, text=texts)
+    table.create_index("text", config=FTS(with_position=with_position))
+    searcher = Searcher(LanceDBStore(table, metric="cosine"), index)
+    near = set(searcher.search(data.vectors[0]).ids.tolist())
+
+    def matched(text):
+        return set(searcher.search(data.vectors[0], query_type="hybrid", text=text).ids.tolist()) - near
+
+    assert matched('"card arrived"') == ({599} if with_position else {598, 599})
+    assert matched('"card" or "nothing"') == matched(MatchQuery("cart", "text", fuzziness=1)) == {598, 599}
+    assert matched('"') == matched('""') == set()
+    with pytest.raises(InputError, match="got int"):
+        matched(7)
+    if not with_position:
+        with pytest.raises(InputError, match="with_position=True"):
+            matched(PhraseQuery("card arrived", "text"))

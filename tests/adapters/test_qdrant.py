@@ -177,3 +177,18 @@ def test_uuids_named_vectors_payloads_and_filters(data, tmp_path):
     )
     with pytest.raises(InputError, match="orders numbers"):
         store.compile_filter([Condition("price", "<", "cheap")])
+
+
+def test_the_empty_name_is_the_unnamed_vector(data):
+    client = QdrantClient(":memory:")
+    described = models.VectorParams(size=16, distance="Euclid")
+    client.create_collection("rows", {"vector": described, "": described})
+    vectors = {"": data.vectors[:20].tolist(), "vector": data.vectors[20:40].tolist()}
+    client.upsert("rows", models.Batch(ids=list(range(20)), vectors=vectors))
+    store = QdrantStore(client, "rows", vector_name="")
+    assert store.options["vector_column"] == ""
+    assert store.search(data.vectors[3:4], 1)[0].tolist() == [3]
+    np.testing.assert_allclose(next(store.scan()).vectors, data.vectors[:20])
+    client.create_collection("single", described)
+    with pytest.raises(InputError, match="no vector 'text'"):
+        QdrantStore(client, "single", vector_name="text")

@@ -253,9 +253,12 @@ def test_no_call_reads_the_values_of_more_rows_than_sqlite_allows(data, tmp_path
 def test_a_row_that_is_deleted_during_a_query_is_left_out(data, tmp_path, monkeypatch):
     store = ChromaStore(with_documents(chromadb.PersistentClient(tmp_path, QUIET.model_copy()), data))
     query = store.collection.query
+    failures = [chromadb.errors.InternalError("Error finding id")]
 
     def overtaken(*given, **named):
-        """What Chroma answers when a delete falls between its search and its reading of the metadata."""
+        """Chroma's two answers when a delete falls between its search and its reading of the values."""
+        if failures:
+            raise failures.pop()
         answer = query(*given, **named)
         store.collection.delete(answer["ids"][0][:1])
         answer["metadatas"][0][0] = None

@@ -6,10 +6,12 @@ from typing import Any
 
 import chromadb
 import httpx
-from chromadb.errors import ChromaError, InvalidArgumentError, NotFoundError
+from chromadb.errors import ChromaError, InternalError, InvalidArgumentError, NotFoundError
 
 from lpmt_adapters.chroma.forks import check_client
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
+
+_MOST_RETRIES = 4
 
 
 class NamedCollection:
@@ -19,13 +21,17 @@ class NamedCollection:
         self.latest = collection
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """The result of one of the collection's reading methods."""
         check_client(self.latest)
         with own_errors():
-            try:
-                return getattr(self.latest, method)(*arguments, **options)
-            except NotFoundError:
-                self.latest = _opened_again(self.latest)
-                return getattr(self.latest, method)(*arguments, **options)
+            for _ in range(_MOST_RETRIES):
+                try:
+                    return getattr(self.latest, method)(*arguments, **options)
+                except NotFoundError:
+                    self.latest = _opened_again(self.latest)
+                except InternalError:
+                    continue  # Chroma fails a read now and then if one of its rows is deleted meanwhile
+            return getattr(self.latest, method)(*arguments, **options)
 
 
 def _opened_again(old: chromadb.Collection) -> chromadb.Collection:

@@ -194,6 +194,17 @@ def fork_under_load(kind, folder, forks, *address):
     return reports
 
 
+def use_grpc_in_a_child():
+    """The client makes no connection before its first call, so no server is needed."""
+    from qdrant_client import QdrantClient
+
+    from lpmt_adapters.qdrant.forks import check_client
+
+    client = QdrantClient("127.0.0.1", prefer_grpc=True, check_compatibility=False)
+    check_client(client)
+    return in_a_child(lambda: check_client(client))
+
+
 def follow_a_bucket(address):
     """The child publishes a generation and takes it up, and then so does the parent."""
     from lpmt_adapters.arrays import ArrayStore

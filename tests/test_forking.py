@@ -85,6 +85,10 @@ def test_embedded_chroma_is_refused_in_a_child(run, tmp_path):
     assert "embedded client does not work in a process that was forked" in report
 
 
+def test_qdrants_grpc_client_is_refused_in_a_child(run):
+    assert "gRPC client is not safe" in run(forked.use_grpc_in_a_child)
+
+
 def test_a_child_follows_and_publishes_an_index_in_a_bucket(run, bucket):
     assert run(forked.follow_a_bucket, f"{bucket}/rows.lpmt") == (True, True)
 

@@ -65,19 +65,34 @@ def add_unseen(shortlist: Shortlist, count: int, node: int) -> int:
 
 
 @inlined_kernel
-def admit(shortlist: Shortlist, width: int, count: int, offsets: Array, targets: Array) -> None:
-    """Offer the ``count`` fresh nodes at their distances, and start loading the links of those that are taken."""
-    keys = shortlist.keys[: _padded(width)]
+def admit(
+    shortlist: Shortlist, size: int, width: int, reach: float, count: int, offsets: Array, targets: Array
+) -> int:
+    """Add those of the ``count`` fresh nodes that lie within ``reach`` to the ``size`` listed ones.
+
+    Returns the new size, which is at most ``width``. The links of each added node start to load.
+    """
     for first in range(0, count, LANES):
-        too_far = load(shortlist.distances, first, count - first) > priority_of(keys[np.uintp(width - 1)])
+        too_far = load(shortlist.distances, first, count - first) > np.float32(reach)
         taken = ~too_far & ((1 << min(count - first, LANES)) - 1)
         while taken:
             place = np.uintp(first + first_lane(taken))
             node, taken = shortlist.fresh[place], taken & (taken - 1)
-            insert_sorted(keys, pack(shortlist.distances[place], 2 * np.int64(node)))
+            size = min(size + 1, width)
+            insert_sorted(
+                shortlist.keys[: _padded(size)], pack(shortlist.distances[place], 2 * np.int64(node))
+            )
             if node < len(offsets):
                 prefetch(targets, offsets[node])
                 prefetch(targets, offsets[node] + 15)
+    return size
+
+
+@inlined_kernel
+def distance_at(shortlist: Shortlist, place: int) -> np.float32:
+    """The distance of a listed node, or infinity for an empty place."""
+    key = shortlist.keys[np.uintp(place)]
+    return np.float32(np.inf) if key == EMPTY else priority_of(key)
 
 
 @inlined_kernel

@@ -21,6 +21,7 @@ from lpmt_plugin.ann.shortlist import (
     Shortlist,
     add_unseen,
     admit,
+    distance_at,
     first_unexpanded,
     node_at,
     restart,
@@ -68,7 +69,7 @@ def search_whitened(
         whitened_distances(
             points, fresh, target.vector, target.coordinates, shortlist.spare, shortlist.distances
         )
-        admit(shortlist, width, count, base.offsets, base.targets)
+        admit(shortlist, width, width, distance_at(shortlist, width - 1), count, base.offsets, base.targets)
         place, count = first_unexpanded(shortlist, min(breadth, width)), np.intp(0)
         if place >= min(breadth, width):
             break

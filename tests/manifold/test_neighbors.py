@@ -91,3 +91,16 @@ def test_mending_one_search_leads_no_other_astray(count):
 def test_a_graph_that_is_hard_to_search_is_not_trusted():
     assert narrowest_beam(NOISE, build_hnsw_graph(NOISE, 1, 32), LENT_BEAM_WIDTHS, Executor()) is None
     assert narrowest_beam(POINTS, build_hnsw_graph(POINTS, 1, 32), LENT_BEAM_WIDTHS, Executor()) == 24
+
+
+def test_the_beam_widens_for_queries_that_are_unlike_the_rows():
+    """Such a query lies at almost the same distance from many rows, so a narrow beam stops too soon."""
+    queries = frozen(2 * np.random.default_rng(1).standard_normal((100, 128), np.float32))
+    true = NearestNeighbors(n_neighbors=10).fit(NOISE).kneighbors(queries)[1]
+    search_graph = searched(NOISE, build_hnsw_graph(NOISE, 1, 64), 16)[1]
+
+    def found(graph):
+        return (true[:, :, None] == search_all(NOISE, graph, queries, 10)[:, None]).any(axis=2).mean()
+
+    assert found(search_graph._replace(slack=0.0)) < 0.7
+    assert found(search_graph) > 0.9

@@ -10,6 +10,8 @@ from pathlib import Path
 NAMES = (
     "quality",
     "routes",
+    "near_copies",
+    "recall",
     "ablation",
     "losses",
     "ilia_folds",

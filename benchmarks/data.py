@@ -10,6 +10,8 @@ from lpmt_plugin._util.arrays import Array, evenly_spaced
 
 NEURAL_SETS = ("squad_sent", "abtbuy", "multihop", "cisi", "stackoverflow", "clinc150")
 SEVEN_SETS = ("digits", "orl", "cranfield", "roxford5k", "coil20", "mpeg7", "banking77")
+TEXT_SETS = ("scifact", "nfcorpus", "cosqa", "toollens", "cranfield_e5")
+CHUNKED_SETS = ("scifact_chunks", "cranfield_chunks")
 
 
 def data_file(name: str) -> Path:
@@ -26,9 +28,10 @@ def unit(vectors: Array) -> Array:
 class RetrievalSet(NamedTuple):
     gallery: Array
     queries: Array
-    relevant: Array  # (queries, gallery) bool
+    relevant: Array  # (queries, gallery) bool; (queries, documents) for a set of chunks
     junk: Array  # likewise
     classes: Array | None  # of the gallery
+    documents: Array  # of the gallery; each row is its own, unless the rows are chunks
 
     def sampled(self, most: int) -> "RetrievalSet":
         """The same gallery, with at most this many evenly spaced queries."""
@@ -37,15 +40,19 @@ class RetrievalSet(NamedTuple):
 
 
 def retrieval_set(name: str) -> RetrievalSet:
-    stored = dict(np.load(data_file(f"retrieval/{name}.npz")))
-    relevant, junk = np.zeros((2, len(stored["qx"]), len(stored["x"])), np.bool_)
+    folder = "text" if name in TEXT_SETS + CHUNKED_SETS else "retrieval"
+    stored = dict(np.load(data_file(f"{folder}/{name}.npz")))
+    documents = stored.get("document", np.arange(len(stored["x"])))
+    relevant, junk = np.zeros((2, len(stored["qx"]), documents.max() + 1), np.bool_)
     if "qrels" in stored:
         relevant[stored["qrels"][:, 0], stored["qrels"][:, 1]] = True
     else:
         relevant = stored["qy"][:, None] == stored["y"]
     if "junk" in stored:
         junk[stored["junk"][:, 0], stored["junk"][:, 1]] = True
-    return RetrievalSet(unit(stored["x"]), unit(stored["qx"]), relevant & ~junk, junk, stored.get("y"))
+    return RetrievalSet(
+        unit(stored["x"]), unit(stored["qx"]), relevant & ~junk, junk, stored.get("y"), documents
+    )
 
 
 def multilabel_set(name: str) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import BuildSettings, Index, QuerySettings, Searcher, reindex
+from lpmt_plugin import BuildSettings, Index, InputError, QuerySettings, Searcher, reindex
 from lpmt_plugin._util.arrays import frozen
 from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.codes import Codec
@@ -44,7 +44,7 @@ def test_the_product_of_two_codes_compiles_to_integer_vector_instructions():
 
 def test_a_row_of_1536_dimensions_takes_at_most_2300_bytes(tmp_path):
     def size(rows):
-        store = ArrayStore(clusters(rows, 1536, 30).vectors)
+        store = ArrayStore(clusters(rows, 1536).vectors)
         estimate = reindex(store, tmp_path / "none", dry_run=True).estimate.index_disk_by_codec["int8"]
         reindex(store, tmp_path / str(rows), settings=INT8)
         return np.array(
@@ -74,8 +74,7 @@ def test_it_ranks_nearly_as_float32_does_and_keeps_the_invariants(data, metric, 
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_an_exact_copy_comes_before_rows_with_the_same_code(data, labelled, tmp_path):
-    # ILIA's own rounding confuses closer rows than these, whatever the codec.
-    noise = (1e-2 if labelled else 1e-4) * np.random.default_rng(0).standard_normal((40, 16), np.float32)
+    noise = 1e-4 * np.random.default_rng(0).standard_normal((40, 16), np.float32)
     vectors = np.concatenate([data.vectors, data.vectors[:40] + noise])
     labels = np.concatenate([data.classes, data.classes[:40]]) if labelled else None
     options = {"settings": INT8, "query_settings": QuerySettings()}
@@ -91,7 +90,7 @@ def test_writes_and_jobs_see_changes_smaller_than_a_step(data, tmp_path, patient
     store = LanceDBStore(rows := lance_table(tmp_path, data.vectors, shelf=np.arange(600) % 2), metric="l2")
     reindex(store, path := tmp_path / "index", settings=INT8)
     searcher = Searcher(store, path)
-    found = searcher.search(data.queries[0], 10, "shelf = 1")
+    found = searcher.search(data.queries[0], 10, "shelf = 1", settings=QuerySettings(plain_weight=1))
     true = cdist(data.queries[:1], data.vectors[found.ids], "sqeuclidean")[0]
     np.testing.assert_allclose(found.plain_distances, true, rtol=1e-5)  # the store gave these
     rows.add(arrow_rows(data.queries, 600 + np.arange(24), shelf=[0] * 24))
@@ -105,3 +104,13 @@ def test_a_change_of_codec_starts_from_the_stores_own_vectors(data, tmp_path, in
     reindex(store := ArrayStore(data.vectors), tmp_path, settings={"codec": "int8"})
     reindex(store, tmp_path, settings={"codec": "float32"})
     assert same_hits(*(each.rerank(data.queries[0], range(600)) for each in (Index.load(tmp_path), index)))
+
+
+@pytest.mark.parametrize("share", [0.05, 0.4])
+def test_codes_that_cannot_tell_neighbours_apart_are_refused(share):
+    vectors = clusters(1000, 32).vectors
+    vectors[: int(share * 1000), 0] = 1000
+    with pytest.raises(InputError, match="int8 codec is too coarse"):
+        Index.build(vectors, metric="l2", settings=INT8)
+    vectors[3:, 0] = 0
+    assert len(Index.build(vectors, metric="l2", settings=INT8)) == 1000

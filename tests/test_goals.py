@@ -34,6 +34,29 @@ def test_a_far_query_keeps_plain_order():
         assert searcher.search(query, 20).ids.tolist() == cosine_order(vectors, query)[:20].tolist()
 
 
+@pytest.mark.parametrize("goal", GOALS)
+def test_only_a_copy_has_the_best_score(goal):
+    vectors = clusters(spread=0.05).vectors
+    searcher = Searcher(ArrayStore(vectors), Index.build(vectors), settings=QuerySettings(goal=goal))
+    assert searcher.search(vectors[7]).distances[0] == 0
+    nearly = searcher.search(vectors[7] + 1e-3)
+    assert nearly.ids[0] == 7
+    assert 0 < nearly.distances[0] < 0.1 < nearly.distances[1]
+    for query in np.random.default_rng(1).normal(size=(5, 16)):
+        far = searcher.search(query, explain=True)
+        assert far.distances[0] > 2
+        assert (np.diff(far.distances) > 0).all()
+        assert {(each.reason, each.hops) for each in far.explanations} == {("distance", ())}
+
+
+def test_a_row_that_the_index_lacks_has_the_best_score_only_if_it_is_a_copy(data):
+    index, query = Index.build(data.vectors), data.queries[0]
+    for first, is_copy in ((query, True), (query + 0.1, False)):
+        given = np.vstack([first, data.vectors[:20]])
+        hits = index.rerank(query, [-1, *range(20)], candidate_vectors=given)
+        assert (hits.ids[0], hits.distances[0] == 0) == (-1, is_copy)
+
+
 def test_a_deleted_row_takes_no_chance_from_the_others(data, tmp_path):
     query, answer = data.queries[0], QuerySettings(goal="answer")
     reindex(

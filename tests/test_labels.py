@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks.stores import arrow_rows, lance_table
+from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Index, InputError, QuerySettings, Searcher, reindex
 from tests.support import files_of, quietly_tagged
@@ -133,3 +134,15 @@ def test_unusable_labels_are_named_and_nothing_is_lost(store, tmp_path, labels, 
 def test_ids_that_only_look_alike_are_told_apart():
     with pytest.raises(InputError, match=r"e\\u03010.*\\xe90.*Unicode form"):
         Index.build(VECTORS[:2], ["\xe90", "\xe91"], labels={"e\u03010": "a", "e\u03011": "b"})
+
+
+@pytest.mark.parametrize("codec", ["float32", "int8"])
+def test_a_copy_comes_before_the_near_duplicates_of_its_row(codec, tmp_path):
+    vectors = np.repeat(VECTORS[:200], 3, axis=0)
+    vectors += 1e-4 * np.random.default_rng(0).standard_normal(vectors.shape, np.float32)
+    labels = np.repeat(MATRIX[:200], 3, axis=0)
+    reindex(ArrayStore(vectors[:570]), tmp_path, labels=labels[:570], settings={"codec": codec})
+    searcher = Searcher(ArrayStore(vectors), tmp_path)
+    searcher.catch_up()
+    assert searcher.index.uses_ilia
+    assert [hits.ids[0] for hits in searcher.search_batch(vectors, 1)] == list(range(600))

@@ -10,7 +10,9 @@ from benchmarks.codec import codec_scores
 from benchmarks.data import NEURAL_SETS, SEVEN_SETS, retrieval_set
 from benchmarks.ilia_search import reuters_scores
 from benchmarks.losses import raw_vectors
+from benchmarks.near_copies import document_gains, with_copies
 from benchmarks.quality import NEURAL, RUN_HERE, SEVEN, quoted
+from benchmarks.recall import MIXTURES, recalls
 from benchmarks.routes import lancedb_scores, noisy_copy_gains
 from benchmarks.scoring import REPORTED, plain_order, reranked, score
 from lpmt_plugin import ILIA, Index, QuerySettings, evaluate
@@ -68,6 +70,17 @@ def test_int8_keeps_the_quality(name):
 @pytest.mark.parametrize("name", ["squad_sent", "digits"])
 def test_noisy_copies_find_their_rows_as_in_plain_search(name):
     assert min(noisy_copy_gains(name)) > -1
+
+
+@pytest.mark.parametrize(("name", "noise"), [("cisi", 0.35), ("toollens", 0.7)])
+def test_near_copies_do_not_cost_the_gain(name, noise):
+    assert min(document_gains(with_copies(retrieval_set(name), noise))) > 1
+
+
+def test_the_search_of_a_mixed_table_is_as_reliable_as_hnswlibs():
+    _, theirs, ours = recalls(MIXTURES["e5-small-v2"])
+    assert ours.mean() >= theirs.mean()
+    assert ours.min() >= 0.5
 
 
 def test_lancedb_and_the_hook_give_the_quality_of_the_whole_ranking(tmp_path):

@@ -61,7 +61,17 @@ class Codec(NamedTuple):
         """The float32 vectors (m, d) that stored ones stand for."""
         if self.centre is None:
             return stored
-        return stored[:, HEADER:] * stored[:, :4].copy().view(np.float32) + self.centre
+        return stored[:, HEADER:] * _scales(stored)[:, None] + self.centre
+
+    def rounding_errors(self, stored: Array) -> Array:
+        """About how far each stored vector lies from the one that it stands for: scale·√(d/12) for a code."""
+        if self.centre is None:
+            return np.zeros(len(stored), np.float32)
+        return _scales(stored) * np.sqrt(len(self.centre) / 12)
+
+
+def _scales(codes: Array) -> Array:
+    return codes[:, :4].copy().view(np.float32)[:, 0]
 
 
 def stored_layout(name: str, dimension: int) -> tuple[int, type]:

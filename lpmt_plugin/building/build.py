@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks, stack_rows
+from lpmt_plugin._util.arrays import Array, frozen, row_blocks, stack_rows
 from lpmt_plugin._util.executor import Executor, single_threaded_blas
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, SearchGraph
 from lpmt_plugin.ann.codes import Codec
@@ -24,6 +24,8 @@ from lpmt_plugin.ann.search_graph import (
     search_every_row,
     search_new_graph,
 )
+from lpmt_plugin.building.near_copies import merge_near_copies
+from lpmt_plugin.building.rounding import check_rounding
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import build_graph, with_codes
 from lpmt_plugin.manifold.whitening import Whitening
@@ -40,6 +42,10 @@ _EFFORT = Effort(EF_CONSTRUCTION, OWN_BEAM_WIDTHS)
 _SMALL_EFFORT = Effort(200, (128, 192))
 # A learned space packs rows with equal tags tightly together, so its graph is built and searched with more care.
 _LEARNED_EFFORT = Effort(100, (128,))
+
+
+def _no_graph() -> None:
+    return None
 
 
 def learn_vectors(
@@ -61,7 +67,7 @@ def build_contents(
     executor: Executor,
     *,
     learned: Learned | None = None,
-    lent_graph: LentGraph = lambda: None,
+    lent_graph: LentGraph = _no_graph,
     folder: Path | None = None,
     parts: int = 1,
 ) -> Contents:
@@ -73,10 +79,16 @@ def build_contents(
     vectors = learn_vectors(collection, learned.encoder, executor, folder) if learned else collection.vectors
     codec = Codec.fit(settings.codec, vectors)
     stored = codec.encode_all(vectors, folder)
+    count = settings.searched_neighbors
     # The lists are handed over with no reference kept, so that they are freed before the costliest stage.
-    search_graph, *lists = _search(
-        collection, vectors, stored, codec, settings.searched_neighbors, lent_graph, parts, executor
-    )
+    search_graph, *lists = _search(collection, vectors, stored, codec, count, lent_graph, parts, executor)
+    may_merge = learned is None and settings.ranking == "merged"
+    if may_merge and (merged := merge_near_copies(collection, lists[0], executor, folder)) is not collection:
+        collection = merged
+        vectors = collection.vectors
+        stored = codec.encode_all(vectors, folder)
+        search_graph, *lists = _search(collection, vectors, stored, codec, count, _no_graph, parts, executor)
+    check_rounding(codec, stored, lists[0])
     graph, measurements = build_graph(vectors, lists.pop(), settings, executor)
     contents = Contents(collection, graph, measurements, settings, query_settings, search_graph, learned)
     return stored_by_codec(contents, executor, (codec, stored), folder)
@@ -105,7 +117,9 @@ def stored_by_codec(
         graph = with_codes(graph, stored, whitening, executor)
     if learned is not None:
         learned, (codec, stored) = learned._replace(codec=codec), encode(contents.collection.vectors)
-    collection = replace(contents.collection, vectors=stored, codec=codec)
+    near_copies = contents.collection.near_copies
+    near_copies = near_copies._replace(vectors=frozen(codec.encode_all(near_copies.vectors, folder)))
+    collection = replace(contents.collection, vectors=stored, codec=codec, near_copies=near_copies)
     return replace(
         contents, collection=collection, graph=graph, learned=learned, delta=Delta.empty(collection, graph)
     )

@@ -13,7 +13,7 @@ from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.manifold.insertion import insert_nodes
 from lpmt_plugin.manifold.live_graph import ANCHORS
 from lpmt_plugin.model.collection import content_hashes
-from lpmt_plugin.model.comparison import holds_vectors
+from lpmt_plugin.model.comparison import are_same
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.model.delta import Delta
 
@@ -78,7 +78,7 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
         nearest[short] = search_all(base.vectors, NO_SEARCH_GRAPH, indexed[short], count)
 
     nodes = nearest[:, 0].astype(np.int64)
-    nodes[~holds_vectors(contents.vectors, nodes, vectors)] = -1
+    nodes[~are_same(contents.collection.vectors[nodes], vectors)] = -1
     # An added node with the same vector made the same search, and so has the same first anchor.
     twins = np.flatnonzero(np.isin(delta.graph.anchors[:, 0], nearest[nodes < 0, 0]))
     node_of = dict(zip(content_hashes(delta.vectors[twins]).tolist(), twins + len(base.vectors), strict=True))

@@ -172,10 +172,9 @@ def _exact_field(
     trial: Trial, contents: Contents, query_settings: QuerySettings, executor: Executor
 ) -> Field:
     candidates = max(contents.settings.searched_neighbors, query_settings.candidates)
-    if contents.learned is None:
-        return Field.of(trial, trial.gallery.vectors, None, candidates, executor)
-    vectors = contents.graph_codec.decode(contents.graph.vectors)
-    return Field.of(trial, vectors, contents.learned.encoder, candidates, executor)
+    nodes = contents.graph_codec.decode(contents.graph.vectors)
+    encoder = None if contents.learned is None else contents.learned.encoder
+    return Field.of(trial, nodes, encoder, candidates, executor)
 
 
 def _latencies(

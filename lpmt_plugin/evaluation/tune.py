@@ -8,6 +8,7 @@ from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.building.build import learn_vectors, stored_by_codec
 from lpmt_plugin.building.learning import fit_encoder
+from lpmt_plugin.building.near_copies import merge_near_copies
 from lpmt_plugin.evaluation.contest import Contest, Setting
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.replay import Replay
@@ -142,6 +143,11 @@ def _options(
     learned = None if encoder is None else Learned(encoder, "")
     widest = max(each.searched_neighbors for each in scaled)
     neighbors = find_neighbors(vectors, widest, executor)
+    if learned is None and settings.ranking == "merged":
+        gallery = merge_near_copies(gallery, neighbors.first(settings.searched_neighbors), executor)
+    if gallery is not trial.gallery:
+        vectors = gallery.vectors
+        neighbors = find_neighbors(vectors, widest, executor)
     field = replay or Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor)
     plain: Ranker = field.plain
     options = {}

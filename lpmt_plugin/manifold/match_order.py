@@ -16,14 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, aligned
-from lpmt_plugin._util.containers import insert_sorted
+from lpmt_plugin._util.containers import insert_sorted, offer, pack, priority_of
 from lpmt_plugin._util.jit import checked_kernel, inlined_kernel, kernel
 from lpmt_plugin._util.tables import row_of
 from lpmt_plugin.manifold.attachment import Attachment
 from lpmt_plugin.manifold.centroid import Centroid, finish, sum_nodes
 from lpmt_plugin.manifold.hubness import PLAIN_SPREAD, WHITENED_SPREAD
 from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.members import Eligible, prefetch_rows, push_rows
+from lpmt_plugin.manifold.members import Eligible, prefetch_rows
+from lpmt_plugin.manifold.near_copies import NearCopies, push_own_rows
 from lpmt_plugin.manifold.noise import damped_share
 from lpmt_plugin.manifold.scoring import Blend
 from lpmt_plugin.manifold.whitening import whitened_distances
@@ -82,34 +83,55 @@ def _normalise(work: Matches, values: Array) -> None:
 
 
 @checked_kernel
-def list_matches(live: Eligible, attached: Attachment, spare: Array, out: Matches) -> int:
-    """Copy the seeds that have a row, and return how many. The old version of an edited row must take no chance."""
-    count = 0
+def list_matches(
+    live: Eligible, near_copies: NearCopies, query: Array, attached: Attachment, spare: Array, out: Matches
+) -> int:
+    """Copy the seeds that have a row, and return how many. The old version of an edited row must take no chance.
+
+    A node of near-copies takes the distance of a row that is far nearer than the node, so that a copy is recognised.
+    """
+    count = np.intp(0)
     prefetch_rows(live, attached.seeds[: attached.seed_count[0]])
     for j in range(attached.seed_count[0]):
-        if push_rows(live, np.int64(attached.seeds[j]), np.float32(0), np.intp(1), spare, np.intp(0)):
-            out.nodes[count], out.distances[count] = attached.seeds[j], attached.seed_distances[j]
-            count += 1
+        node = attached.seeds[j]
+        distance = attached.seed_distances[j]
+        if push_own_rows(live, near_copies, query, pack(distance, node), np.intp(1), spare, np.intp(0)):
+            own = priority_of(spare[0])
+            count = offer(out.nodes, out.distances, count, node, own if 2 * own < distance else distance)
     return count
+
+
+@checked_kernel
+def neighbor_distance(graph: LiveGraph, matches: Matches, count: int) -> float:
+    """r: the mean √h of the first ``count`` matches, which is how far apart the rows around the query lie."""
+    total = 0.0
+    for j in range(count):
+        total += np.sqrt(row_of(graph.spreads, matches.nodes[j])[PLAIN_SPREAD])
+    return max(total / max(count, 1), 1e-12)
 
 
 @checked_kernel
 def count_certain(
     graph: LiveGraph, blend: Blend, query: Array, coordinates: Array, matches: Matches, count: int
-) -> int:
-    """How many of the first ``count`` matches are certain."""
-    if count < 2:
-        return count
+) -> tuple[int, bool]:
+    """How many of the first ``count`` matches are certain, and whether that is only because the query is far."""
     nearest, distances = matches.nodes[0], matches.distances
-    if distances[0] <= _COPY_RATIO * distances[1]:
-        return 1
+    if count == 0:
+        return 0, False
+    if distances[0] <= _COPY_RATIO * distances[min(count - 1, 1)]:
+        copies = 1
+        while copies < count and distances[copies] == 0:
+            copies += 1
+        return copies, False
+    if count == 1:
+        return 1, True
     if not blend.guard:
-        return 0
-    excess = 0.0
+        return 0, False
+    excess = -count * _FAR_RATIO * neighbor_distance(graph, matches, count)
     for j in range(count):
-        excess += distances[j] - _FAR_RATIO * np.sqrt(row_of(graph.spreads, matches.nodes[j])[PLAIN_SPREAD])
+        excess += distances[j]
     if excess > 0:
-        return count
+        return count, True
     row = row_of(graph.vectors, nearest)
     share = damped_share(
         graph.whitening, query, coordinates, row, row_of(graph.whitening_coordinates, nearest)
@@ -117,7 +139,7 @@ def count_certain(
     certain, reach = 0, distances[0] * np.sqrt(1 + _NOISE_REACH / len(graph.whitening.mean))
     while share < blend.noise_threshold and certain < count and distances[certain] <= reach:
         certain += 1
-    return certain
+    return certain, False
 
 
 @checked_kernel

@@ -16,7 +16,7 @@ def place_query(
     inputs: Converted[QueryInputs], scratch: Converted[Scratch], query: Array, starts: Array
 ) -> None:
     """Fill the attachment for ``query`` (d,), from the given start nodes. If there are none, the base is searched."""
-    graph, search_graph, settings, _ = inputs.value
+    graph, search_graph, settings = inputs.value[:3]
     work, out = scratch.value[:2]
     if len(starts) == 0:
         nobody = np.intp(NOBODY)

@@ -12,6 +12,7 @@ from lpmt_plugin.manifold.group_order import Expansion
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.match_order import Matches
 from lpmt_plugin.manifold.members import Eligible
+from lpmt_plugin.manifold.near_copies import NearCopies
 from lpmt_plugin.manifold.scoring import Waiting
 from lpmt_plugin.manifold.states import Mixture
 from lpmt_plugin.manifold.transport import Transport
@@ -21,6 +22,9 @@ from lpmt_plugin.settings import BuildSettings
 MERGED_RANKS = 24
 """How many ranks of the group order are worked out before any row is released."""
 
+NOT_PLACED, BY_MATCH, BY_CHAIN, BY_DISTANCE = range(4)
+"""What gave a match its place in the head: the match order, the walk, or nothing but its plain distance."""
+
 
 class QueryInputs(NamedTuple):
     """What is the same for every query on one snapshot of an index."""
@@ -29,6 +33,7 @@ class QueryInputs(NamedTuple):
     search_graph: SearchGraph
     settings: StateSettings
     live: Eligible  # the rows that are not deleted
+    near_copies: NearCopies
 
 
 class Workspace(NamedTuple):
@@ -47,10 +52,8 @@ class Merge(NamedTuple):
     expansion: Expansion
     head: Array  # int64 of (distance, node), best first
     head_scores: Array  # float32
-    placed: Array  # (m,) bool: whether a match is in the head
-    matched: (
-        Array  # (m,) int64: the nodes that owe their place more to the match order than to the walk, or −1
-    )
+    reasons: Array  # (m,) uint8: for each match, NOT_PLACED or what placed it
+    certainty: Array  # (2,) float32: r, and the score of the last certain match
 
     @staticmethod
     def for_graph(graph: LiveGraph, seeds: int) -> "Merge":
@@ -59,8 +62,8 @@ class Merge(NamedTuple):
             Expansion.for_whitening(graph.whitening),
             np.empty(seeds + MERGED_RANKS, np.int64),
             np.empty(seeds + MERGED_RANKS, np.float32),
-            np.empty(seeds, np.bool_),
-            np.full(seeds, -1),
+            np.full(seeds, NOT_PLACED, np.uint8),
+            np.empty(2, np.float32),
         )
 
 
@@ -84,7 +87,7 @@ class Scratch(NamedTuple):
             # The mixture is finished before the transport begins, and holds much the same nodes. By sharing its slots,
             # the transport finds them in the cache.
             Transport.for_states(0, settings.state_size)._replace(slots=mixture.slots),
-            Shortlist.for_nodes(nodes, max(inputs.search_graph.beam_width, seeds)),
+            inputs.search_graph.shortlist(nodes, seeds),
             np.empty_like(attachment.seeds),
         )
         merge = Merge.for_graph(inputs.graph, seeds)

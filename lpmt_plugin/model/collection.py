@@ -1,7 +1,8 @@
-"""The rows of an index's base: checked, hashed, and with identical vectors merged into nodes."""
+"""The rows of an index's base: checked, hashed, and with copies merged into nodes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.inputs.ids import parse_ids, uuid_spellings
 from lpmt_plugin.manifold.members import Members
+from lpmt_plugin.manifold.near_copies import NearCopies
 from lpmt_plugin.model.id_table import IdTable
 from lpmt_plugin.model.space import Space
 
@@ -24,7 +26,10 @@ class Skipped(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Collection:
-    """The rows of an index, in the order of their ids, and their distinct vectors."""
+    """The rows of an index, in the order of their ids, and the vectors of their nodes.
+
+    A row's vector is that of its node, unless ``near_copies`` holds one for it.
+    """
 
     space: Space
     ids: IdTable
@@ -33,6 +38,11 @@ class Collection:
     vectors: Array  # (nodes, d), prepared and then stored by the codec
     skipped: Skipped
     codec: Codec = field(default_factory=Codec)
+    near_copies: NearCopies = None  # type: ignore[assignment]
+
+    def __post_init__(self) -> None:
+        if self.near_copies is None:
+            object.__setattr__(self, "near_copies", NearCopies.none(self.vectors))
 
     def __len__(self) -> int:
         return len(self.row_hashes)
@@ -51,8 +61,22 @@ class Collection:
     def id_of(self, row: int) -> int | str:
         return self.ids.take(np.array([row])).tolist()[0]
 
+    def rows_with_vectors(self, prepared: Array) -> Array:
+        """For each prepared vector (m, d), the first row that has exactly that vector, or −1."""
+        if len(self) == 0:
+            return np.full(len(prepared), -1)
+        hashes = content_hashes(prepared)
+        places = np.searchsorted(self.row_hashes, hashes, sorter=self._rows_by_hash)
+        rows = self._rows_by_hash[places.clip(max=len(self) - 1)]
+        return np.where(self.row_hashes[rows] == hashes, rows, -1)
+
+    @cached_property
+    def _rows_by_hash(self) -> Array:
+        return np.argsort(self.row_hashes, kind="stable")
+
     def row_vectors(self, rows: Array) -> Array:
-        return self.codec.decode(self.vectors[self.members.row_nodes[rows]])
+        stored = self.vectors[self.members.row_nodes[rows]]
+        return self.codec.decode(self.near_copies.own_vectors(rows, stored))
 
 
 def content_hashes(prepared: Array) -> Array:

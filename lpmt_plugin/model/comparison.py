@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.intrinsics import is_integer_array
 from lpmt_plugin._util.jit import checked_kernel, vector_kernel
-from lpmt_plugin._util.tables import Table, row_of
 from lpmt_plugin.ann.codes import HEADER, check_of, scale_of
 from lpmt_plugin.ann.distances import squared_distance
 
@@ -13,18 +12,17 @@ _ROUNDING = 5e-7
 """A vector this close to the indexed one, relative to its size, was only normalised again, as Qdrant does."""
 
 
-def holds_vectors(vectors: Table, nodes: Array, stored: Array) -> Array:
-    """Whether each of ``nodes`` has the vector in the same row of ``stored``. A node of −1 has none."""
-    same = nodes >= 0
-    _compare(vectors, nodes.astype(np.int64), stored, same)
+def are_same(indexed: Array, given: Array) -> Array:
+    """Whether each stored vector of ``indexed`` (m, d) is the one in the same row of ``given``."""
+    same = np.empty(len(indexed), np.bool_)
+    _compare(frozen(indexed), frozen(given), same)
     return same
 
 
 @checked_kernel
-def _compare(vectors: Table, nodes: Array, stored: Array, same: Array) -> None:
-    for i in range(len(nodes)):
-        if same[i]:
-            same[i] = not _differ(row_of(vectors, nodes[i]), stored[i])
+def _compare(indexed: Array, given: Array, same: Array) -> None:
+    for i in range(len(same)):
+        same[i] = not _differ(indexed[i], given[i])
 
 
 @vector_kernel

@@ -11,6 +11,7 @@ from lpmt_plugin._util.arrays import Array, frozen
 from lpmt_plugin._util.tables import Table, table, take
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, SearchGraph
 from lpmt_plugin.ann.codes import Codec
+from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.ilia.encoder import SearchEncoder
@@ -18,8 +19,8 @@ from lpmt_plugin.manifold.graph import Graph, Measurements
 from lpmt_plugin.manifold.live_graph import LiveGraph, added_links
 from lpmt_plugin.manifold.members import NONE_DELETED, Eligible
 from lpmt_plugin.manifold.whitening import Whitening
-from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.model.comparison import holds_vectors
+from lpmt_plugin.model.collection import Collection, content_hashes
+from lpmt_plugin.model.comparison import are_same
 from lpmt_plugin.model.delta import Delta
 from lpmt_plugin.model.space import USABLE
 from lpmt_plugin.settings import BuildSettings, QuerySettings
@@ -128,9 +129,29 @@ class Contents:
     @reports_damage
     def vectors_of(self, rows: Array) -> Array:
         """The rows' vectors in the store's own coordinates, as nearly as the codec has kept them."""
-        return self.collection.space.restore(
-            self.collection.codec.decode(take(self.vectors, self.nodes_of(rows)))
-        )
+        return self.collection.space.restore(self.collection.codec.decode(self._stored_vectors(rows)))
+
+    def _stored_vectors(self, rows: Array) -> Array:
+        return self.collection.near_copies.own_vectors(rows, take(self.vectors, self.nodes_of(rows)))
+
+    @reports_damage
+    def distances_of(self, rows: Array, stored: Array) -> Array:
+        """The rows' distances from a stored vector, in the store's space."""
+        of_nodes = distances_to(self.vectors, stored, self.nodes_of(rows))
+        return self.collection.near_copies.own_distances(rows, stored, of_nodes)
+
+    def node_with_vector(self, prepared: Array) -> int:
+        """The node of a row that has exactly the prepared vector (d,), or −1."""
+        rows = self.collection.rows_with_vectors(prepared[None])
+        if rows[0] >= 0:
+            return int(self.nodes_of(rows)[0])
+        digest = content_hashes(self.collection.codec.encode(prepared[None]))
+        added = np.flatnonzero(self._delta_hashes == digest)
+        return len(self.graph.vectors) + int(added[0]) if len(added) else -1
+
+    @cached_property
+    def _delta_hashes(self) -> Array:
+        return content_hashes(self.delta.vectors)
 
     @cached_property
     @reports_damage
@@ -178,6 +199,7 @@ class Contents:
     @reports_damage
     def unchanged(self, rows: Array, prepared: Array, verdicts: Array) -> Array:
         """Whether each of ``rows``, which may be −1, is indexed with the given vector."""
-        known, nodes = (rows >= 0) & (verdicts == USABLE), np.full(len(rows), -1)
-        nodes[known] = self.nodes_of(rows[known])
-        return holds_vectors(self.vectors, nodes, self.collection.codec.encode(prepared))
+        same = (rows >= 0) & (verdicts == USABLE)
+        given = self.collection.codec.encode(prepared if same.all() else prepared[same])
+        same[same] = are_same(self._stored_vectors(rows[same]), given)
+        return same

@@ -54,7 +54,7 @@ def match(
     rows = contents.rows_of(ids)
     if given.vectors is None:
         distances = (
-            distances_to(contents.vectors, query.source, contents.nodes_of(np.maximum(rows, 0)))
+            contents.distances_of(np.maximum(rows, 0), query.source)
             if len(contents)
             else np.zeros(len(ids), np.float32)
         )

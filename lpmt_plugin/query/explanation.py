@@ -1,16 +1,16 @@
 """Says how each row of a page was reached."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import reports_damage
-from lpmt_plugin.hits import Explanation, Hop
+from lpmt_plugin.hits import Explanation, Hop, Reason
 from lpmt_plugin.manifold.live_graph import LiveGraph
 from lpmt_plugin.manifold.members import rows_of_nodes
 from lpmt_plugin.manifold.scoring import SETTLED
-from lpmt_plugin.manifold.scratch import Scratch
+from lpmt_plugin.manifold.scratch import BY_DISTANCE, BY_MATCH, Scratch
 from lpmt_plugin.manifold.walk import FROM_QUERY
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.verification import Verifier
@@ -19,8 +19,27 @@ Chain: TypeAlias = list[tuple[int, float]]
 """The node and the cost of each hop."""
 
 
+class Route(NamedTuple):
+    """What gave a node its place, and how the walk reached it."""
+
+    reason: Reason
+    chain: Chain
+
+
+BY_DISTANCE_ALONE = Route("distance", [])
+
+
+def route_to(graph: LiveGraph, scratch: Scratch, node: int) -> Route:
+    """The route of a node that the ranking in ``scratch`` has returned."""
+    reasons = scratch.merge.reasons[scratch.merge.matches.nodes == node].tolist()
+    if BY_DISTANCE in reasons:
+        return BY_DISTANCE_ALONE
+    chain = _chain_to(graph, scratch, node)
+    return Route("match" if BY_MATCH in reasons else "chain" if chain else "distance", chain)
+
+
 @reports_damage
-def chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
+def _chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
     """The hops by which the walk in ``scratch`` reached a node; none if it did not."""
     hops = Chain()
     if scratch.waiting.progress[SETTLED] == 0 or scratch.walk.path[node] == np.inf:
@@ -42,24 +61,21 @@ def chain_to(graph: LiveGraph, scratch: Scratch, node: int) -> Chain:
 def explanations(
     contents: Contents,
     ids: Array,
-    chains: list[Chain],
-    matched: list[bool],
+    routes: list[Route],
     ranks: Array,
     verifier: Verifier | None,
 ) -> list[Explanation]:
-    """One for each row of a page, given its chain, whether it is there as a match, and its rank and plain rank."""
-    names = _visible_ids(contents, sorted({node for chain in chains for node, _ in chain[:-1]}), verifier)
+    """One for each row of a page, given its route, and its rank and plain rank."""
+    names = _visible_ids(contents, sorted({node for _, chain in routes for node, _ in chain[:-1]}), verifier)
     return [
         Explanation(
             id_,
             rank,
             plain_rank,
             tuple(Hop(id_ if node == chain[-1][0] else names.get(node), cost) for node, cost in chain),
-            "match" if is_match else "chain" if chain else "distance",
+            reason,
         )
-        for id_, (rank, plain_rank), chain, is_match in zip(
-            ids.tolist(), ranks.tolist(), chains, matched, strict=True
-        )
+        for id_, (rank, plain_rank), (reason, chain) in zip(ids.tolist(), ranks.tolist(), routes, strict=True)
     ]
 
 

@@ -17,7 +17,7 @@ from lpmt_plugin.manifold.members import Eligible
 from lpmt_plugin.manifold.scoring import UNLIMITED
 from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.query.candidates import Candidates
-from lpmt_plugin.query.explanation import chain_to, explanations
+from lpmt_plugin.query.explanation import BY_DISTANCE_ALONE, explanations, route_to
 from lpmt_plugin.query.filtering import MOST_FAILURES, first_passing
 from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.verification import Verifier, source_distances
@@ -87,8 +87,10 @@ def rank(
         order = _with_places_kept(len(rows), places, k)
         ids, rows = join_ids([ids, given.ids[places]])[order], np.append(rows, given.rows[places])[order]
         distances = np.append(distances, given.distances[places])[order]
-        # An unindexed row has no score of its own, so it ties with the row before it. In plain order it has one.
-        own = np.nan_to_num(given.distances[places]) * (blend.distance_weight if is_plain else 0)
+        # An unindexed row is scored by its distance, as far as the scores of the rows around it allow.
+        own = np.nan_to_num(given.distances[places] / contents.measurements.typical_length, nan=1)
+        following = np.minimum(places - np.arange(len(places)), len(scores))
+        own = np.minimum(own, np.append(scores, np.float32(np.inf))[following])
         scores = np.maximum.accumulate(np.append(scores, own)[order])
     if page is not None:
         page = page[page < len(ids)]
@@ -104,14 +106,15 @@ def rank(
         walked = np.isin(rows, stream.first(stream.walked).rows)
         nodes = np.full(len(rows), -1)
         nodes[walked] = contents.nodes_of(rows[walked])
-        chains = [
-            chain_to(walker.graph, scratch.value, node) if scratch is not None and node >= 0 else []
+        routes = [
+            route_to(walker.graph, scratch.value, node)
+            if scratch is not None and node >= 0
+            else BY_DISTANCE_ALONE
             for node in nodes.tolist()
         ]
-        matched = walked & np.isin(nodes, scratch.value.merge.matched if scratch is not None else ())
         plain_ranks = _plain_ranks(contents, query, distances, given, only_given)
         ranks = np.column_stack([1 + (np.arange(len(ids)) if page is None else page), plain_ranks])
-        hits.explanations = explanations(contents, ids, chains, matched.tolist(), ranks, verifier)
+        hits.explanations = explanations(contents, ids, routes, ranks, verifier)
     if scratch is not None:
         walker.give_back(scratch)
     return hits

@@ -118,10 +118,25 @@ class Stream:
         else:
             nodes, count, self._complete = np.arange(graph.nodes, dtype=np.uint32), UNLIMITED, False
         distances = distances_to(graph.vectors, query, nodes)
-        nearest = smallest(distances, min(count, most + len(ranked.rows) + len(contents.delta.deleted)))
-        rows, distances = rows_of_nodes(self._eligible, nodes[nearest], distances[nearest], most)
+        if len(contents.collection.near_copies.row_slots):
+            rows, distances = self._nearest_own(nodes, distances, count)
+        else:
+            nearest = smallest(distances, min(count, most + len(ranked.rows) + len(contents.delta.deleted)))
+            rows, distances = rows_of_nodes(self._eligible, nodes[nearest], distances[nearest], most)
         fresh = ~np.isin(rows, ranked.rows)
         offset = ranked.scores[self.walked - 1] if self.walked else 0
         self._ranked = ranked.followed_by(
             rows[fresh], distances[fresh], offset, contents.measurements.typical_length
         )
+
+    def _nearest_own(self, nodes: Array, distances: Array, count: int) -> tuple[Array, Array]:
+        """Of the rows of ``nodes``, those with the ``count`` nearest vectors, and their own distances.
+
+        A near-copy may lie nearer than its node, so every row of every node is measured.
+        """
+        rows, distances = rows_of_nodes(self._eligible, nodes, distances, UNLIMITED)
+        near_copies = self._walker.contents.collection.near_copies
+        distances = near_copies.own_distances(rows, self._arguments[1], distances)
+        order = np.lexsort((rows, distances))
+        kept = order[distances[order] <= np.unique(distances)[:count].max(initial=0)]
+        return rows[kept], distances[kept]

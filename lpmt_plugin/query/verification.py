@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
@@ -226,4 +225,4 @@ class Verifier:
 @reports_damage
 def source_distances(contents: Contents, query: Query, rows: Array) -> Array:
     """The distance of each row from the query, in the store's space."""
-    return distances_to(contents.vectors, query.source, contents.nodes_of(rows))
+    return contents.distances_of(rows, query.source)

@@ -8,6 +8,7 @@ import numpy as np
 from lpmt_plugin._util.arrays import Array
 from lpmt_plugin._util.converted import Converted
 from lpmt_plugin._util.jit import undispatched
+from lpmt_plugin._util.tables import take
 from lpmt_plugin.errors import altered_array
 from lpmt_plugin.manifold.attachment import StateSettings
 from lpmt_plugin.manifold.links import link_costs
@@ -72,7 +73,10 @@ class Walker:
     def inputs(self) -> Converted[QueryInputs]:
         contents = self.contents
         search_graph = contents.search_graph.over(contents.graph.vectors)
-        return Converted.of(QueryInputs(self.graph, search_graph, self.state_settings, contents.eligible))
+        near_copies = contents.collection.near_copies
+        return Converted.of(
+            QueryInputs(self.graph, search_graph, self.state_settings, contents.eligible, near_copies)
+        )
 
     def prepare(self, vectors: Array) -> list[Query]:
         """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
@@ -87,10 +91,14 @@ class Walker:
 
     def stored(self, exact: Array, indexed: Array) -> Query:
         """The query that is ``exact`` (d,) in the store's space and ``indexed`` in the graph's."""
-        if not self.lossy:
-            return Query(exact, exact, indexed)
-        source, learned = self.contents.collection.codec.encode(exact[None])[0], self.contents.learned
-        return Query(exact, source, source if learned is None else learned.codec.encode(indexed[None])[0])
+        contents = self.contents
+        source = contents.collection.codec.encode(exact[None])[0] if self.lossy else exact
+        if contents.learned is None:
+            return Query(exact, source, source)
+        # Encoding rounds by more than near-duplicates differ, so a copy of a row takes that row's own search vector.
+        if (node := contents.node_with_vector(exact)) >= 0:
+            return Query(exact, source, take(self.graph.vectors, np.array([node]))[0])
+        return Query(exact, source, contents.learned.codec.encode(indexed[None])[0])
 
     def blend(self, settings: QuerySettings) -> Blend:
         return self._stored_blend if settings is self.contents.query_settings else self._resolve(settings)

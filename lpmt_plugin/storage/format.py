@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin.ann.beam import SearchGraph
+from lpmt_plugin.ann.beam import MISSING, SearchGraph
 from lpmt_plugin.ann.codes import Codec, stored_layout
 from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, damaged
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.manifold.graph import Graph, Measurements, graph_layout
 from lpmt_plugin.manifold.live_graph import DeltaGraph
 from lpmt_plugin.manifold.members import Members
+from lpmt_plugin.manifold.near_copies import NearCopies
 from lpmt_plugin.model.collection import Collection, Skipped
 from lpmt_plugin.model.contents import Contents, LabelColumn, Learned, Source
 from lpmt_plugin.model.delta import Delta
@@ -26,6 +27,7 @@ from lpmt_plugin.storage.reading import Generation, read_current
 from lpmt_plugin.store import checked_metric
 
 _ILIA_PREFIX, _DELTA_PREFIX = "ilia_", "delta_"
+_NEAR_COPY_PREFIX = "near_copy_"
 
 _MERGED_ONLY = ("whitening_mean", "spreads")
 """The arrays that the "walk" ranking has no use for, and so does not store."""
@@ -36,9 +38,12 @@ Layout = dict[str, tuple[tuple[int, ...], Any]]
 def describe(contents: Contents) -> Manifest:
     """The manifest's account of the contents. ``rows`` and ``nodes`` are those of the base."""
     collection, learned, delta = contents.collection, contents.learned, contents.delta
+    merged_rows = np.flatnonzero(collection.near_copies.row_slots != MISSING)
+    families = np.unique(collection.members.row_nodes[merged_rows])
     return {
         "rows": len(collection),
         "nodes": len(collection.vectors),
+        "near_copies": {"vectors": len(collection.near_copies.vectors), "nodes": len(families)},
         "delta": {"rows": len(delta.ids), "nodes": len(delta.vectors), "deleted": len(delta.deleted)},
         "codec": contents.settings.codec,
         "skipped": collection.skipped._asdict(),
@@ -67,6 +72,7 @@ def describe(contents: Contents) -> Manifest:
 
 def summary(manifest: Manifest) -> dict[str, Any]:
     """What ``lpmt info`` and the server say of an index."""
+    near_copies = manifest["near_copies"]
     delta, sizes = manifest["delta"], {name: file["bytes"] for name, file in manifest["files"].items()}
     settings = BuildSettings(**manifest["build_settings"])
     return {
@@ -78,7 +84,10 @@ def summary(manifest: Manifest) -> dict[str, Any]:
             "bytes": sum(size for name, size in sizes.items() if name.startswith(_DELTA_PREFIX)),
         },
         **{name: manifest[name] for name in ("skipped", "id_type")},
-        "distinct_vectors": manifest["nodes"] + delta["nodes"],
+        "distinct_vectors": manifest["nodes"]
+        + delta["nodes"]
+        + near_copies["vectors"]
+        - near_copies["nodes"],
         "dimension": manifest["source_dimension"],
         "metric": manifest["space"]["metric"],
         "ranking": settings.ranking,
@@ -108,6 +117,10 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         arrays |= {
             "route_entries": contents.search_graph.entries,
             "route_centres": contents.search_graph.centres,
+        }
+    if len(collection.near_copies.row_slots):
+        arrays |= {
+            _NEAR_COPY_PREFIX + name: array for name, array in collection.near_copies._asdict().items()
         }
     centres = {"codec_centre": contents.graph_codec.centre}
     centres |= {"source_codec_centre": collection.codec.centre} if contents.learned else {}
@@ -183,6 +196,7 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     graph = Graph(*(arrays[name] for name in Graph._fields))
     lossy, routes = settings.codec != "float32", manifest["routes"]
     codec = Codec(arrays["codec_centre"] if lossy else None)
+    near_copies = _prefixed(arrays, _NEAR_COPY_PREFIX)
     collection = Collection(
         _space(manifest, arrays),
         open_ids(manifest["id_type"], arrays),
@@ -191,6 +205,7 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         arrays["source_vectors"] if manifest["transform"] else graph.vectors,
         Skipped(**manifest["skipped"]),
         Codec(arrays["source_codec_centre"]) if lossy and manifest["transform"] else codec,
+        NearCopies(**near_copies) if near_copies else NearCopies.none(graph.vectors),
     )
     return Contents(
         collection,
@@ -284,6 +299,10 @@ def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Buil
         layout |= {"route_centres": ((parts, width), kind), "route_entries": ((parts, 2), np.int64)}
         if not 0 <= arrays["route_entries"].min() <= arrays["route_entries"].max() <= max(nodes, 1024):
             raise damaged("route_entries.npy names a node outside the graph")
+    if own := manifest["near_copies"]["vectors"]:
+        (_, width), kind = layout["vectors"]
+        layout["near_copy_vectors"] = ((own, width), kind)
+        layout["near_copy_row_slots"] = ((rows,), np.uint32)
     centres = {"codec_centre": indexed}
     if manifest["transform"]:
         width, kind = stored_layout(settings.codec, dimension)

@@ -12,7 +12,7 @@ from lpmt_plugin.errors import IndexFileError, damaged
 
 Manifest: TypeAlias = dict[str, Any]
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST_FILE = "manifest.json"
 MARKER_FILE = ".lpmt-index"
 """An empty file, written before all else, that shows the folder to be an index's own."""
@@ -53,6 +53,7 @@ def decode_manifest(text: bytes, path: str) -> Manifest:
         raise damaged(f"{path}/{MANIFEST_FILE} was altered, and does not match its checksum")
     try:
         manifest = _from_format_1(manifest) if version == 1 else manifest
+        manifest.setdefault("near_copies", {"vectors": 0, "nodes": 0})
         for file in manifest["files"].values():
             if not re.fullmatch(GENERATION_FOLDER.pattern + r"/\w+\.npy", file["path"]):
                 raise damaged(f"its manifest names a file outside its folder, {file['path']!r:.80}")

@@ -12,7 +12,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import whole_number
 from lpmt_plugin.inputs.qrels import Qrel
 from lpmt_plugin.inputs.query_files import QueryNumbers
-from lpmt_plugin.model.collection import Collection, content_hashes
+from lpmt_plugin.model.collection import Collection
 from lpmt_plugin.trials.trial import Notes, QuerySet, Trial, sample
 
 _SAMPLE, _DEPTH = 200, 10
@@ -23,9 +23,9 @@ _FEWEST_FOR_CHANCE, _LEAST_AUC = 20, 0.6
 
 
 def _distances(collection: Collection, query: Array) -> Array:
-    return distances_to(collection.vectors, collection.codec.encode(query[None])[0])[
-        collection.members.row_nodes
-    ]
+    stored = collection.codec.encode(query[None])[0]
+    of_nodes = distances_to(collection.vectors, stored)[collection.members.row_nodes]
+    return collection.near_copies.own_distances(np.arange(len(collection)), stored, of_nodes)
 
 
 def own_rows(collection: Collection, ids: Sequence[str], vectors: Array, by_vector: bool) -> Array:
@@ -40,9 +40,7 @@ def own_rows(collection: Collection, ids: Sequence[str], vectors: Array, by_vect
     if 2 * sum(nearer.sum() < min(_DEPTH, len(collection) / 10) for nearer in near) <= len(named):
         rows[:] = -1
     if by_vector:
-        hashes, order = content_hashes(vectors), np.argsort(collection.row_hashes, kind="stable")
-        found = order[np.searchsorted(collection.row_hashes, hashes, sorter=order).clip(max=len(order) - 1)]
-        rows = np.where((rows < 0) & (collection.row_hashes[found] == hashes), found, rows)
+        rows = np.where(rows < 0, collection.rows_with_vectors(vectors), rows)
     return rows
 
 

@@ -35,12 +35,14 @@ class Field(NamedTuple):
 
     @staticmethod
     def of(
-        trial: Trial, vectors: Array, encoder: SearchEncoder | None, candidates: int, executor: Executor
+        trial: Trial, nodes: Array, encoder: SearchEncoder | None, candidates: int, executor: Executor
     ) -> "Field":
+        """``nodes`` are the vectors of the graph that will be walked, which may have merged some of the gallery's."""
+        vectors = trial.gallery.vectors if encoder is None else nodes
         indexed = trial.queries if encoder is None else encoder.encode(trial.queries)
 
         def block(start: int, stop: int) -> list[Array]:
-            return [smallest(distances_to(vectors, query), candidates) for query in indexed[start:stop]]
+            return [smallest(distances_to(nodes, query), candidates) for query in indexed[start:stop]]
 
         starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(indexed), 16))))
         return Field(vectors, trial.gallery, (trial.queries, indexed), starts.astype(np.uint32))

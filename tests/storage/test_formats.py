@@ -41,6 +41,17 @@ def test_an_index(folder, name, tmp_path):
     )
 
 
+@pytest.mark.parametrize("number", range(4, FORMAT + 1))
+def test_an_index_of_near_copies(number):
+    folder = Path(__file__).parent / "fixtures" / f"format-{number}"
+    expected, index = json.loads((folder / "expected.json").read_text()), Index.load(folder / "near_copies")
+    assert len(index._contents.graph.vectors) < 50
+    for query, rows in zip(expected["queries"], expected["near_copies"], strict=True):
+        hits = index.rerank(query, [0], 10, expand=True)
+        assert hits.ids.tolist() == [row["id"] for row in rows]
+        np.testing.assert_allclose(hits.plain_distances, [row["plain_distance"] for row in rows], rtol=1e-4)
+
+
 def test_a_saved_model(folder):
     expected = json.loads((folder / "expected.json").read_text())
     np.testing.assert_allclose(

@@ -183,7 +183,7 @@ def test_queries_use_no_network_and_go_on_through_an_outage(s3, relay, data, mon
     assert eventually(lambda: "Staying on generation 1" in caplog.text, 60)
     assert same_hits(searcher.search(data.queries[0]), expected)
     relay.is_down = False
-    assert eventually(lambda: len(searcher.index) == 600 and searcher._problem() is None, 60)
+    assert eventually(lambda: len(searcher.index) == 600 and searcher.status().problem is None, 60)
     assert [each.levelno for each in caplog.records if each.name == "lpmt_plugin"] == [logging.WARNING]
 
 

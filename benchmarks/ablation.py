@@ -6,7 +6,7 @@ from benchmarks.data import NEURAL_SETS, SEVEN_SETS, retrieval_set
 from benchmarks.scoring import REPORTED, reranked, score
 from benchmarks.tables import Tables, markdown
 from lpmt_plugin import BuildSettings, Index, QuerySettings
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 BUILD, QUERY = BuildSettings(), QuerySettings()
 VARIANTS = {

@@ -16,18 +16,18 @@ from benchmarks.timing import COMPARISON, compared, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
-from lpmt_plugin._util.arrays import Array, evenly_spaced
-from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.neighbors import exact_neighbors, recall
-from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.graph.base_graph import build_graph
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced
+from lpmt_plugin.runtime.executor import Executor
 
 
 def graph_recall(index: Index) -> float:
     """The share of the true ten nearest by whitened distance, for 1,000 rows, that the base lists."""
-    graph = index._contents.graph
+    graph = index.contents.graph
     if graph.vectors.dtype == np.int8:
-        codec = index._contents.graph_codec
+        codec = index.contents.graph_codec
         graph = graph._replace(vectors=codec.decode(graph.vectors) - codec.centre)
     rows, lengths = evenly_spaced(len(graph.vectors), 1000), graph.whitening_coordinates[:, -1]
     kept = np.square(graph.vectors).sum(axis=1) - np.square(graph.whitening_coordinates).sum(axis=1)
@@ -44,7 +44,7 @@ def graph_recall(index: Index) -> float:
 
 
 def _with_exact_graph(index: Index) -> Index:
-    collection, executor = index._contents.collection, Executor()
+    collection, executor = index.contents.collection, Executor()
     true = exact_neighbors(
         collection.vectors, np.arange(len(collection.vectors)), index.settings.searched_neighbors, executor
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 
 NEURAL_SETS = ("squad_sent", "abtbuy", "multihop", "cisi", "stackoverflow", "clinc150")
 SEVEN_SETS = ("digits", "orl", "cranfield", "roxford5k", "coil20", "mpeg7", "banking77")

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from benchmarks.data import unit
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 _FOLDER = Path("/usr/share/datasets/fashion-mnist")
 

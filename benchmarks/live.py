@@ -23,7 +23,7 @@ from benchmarks.timing import median_microseconds, seconds
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_adapters.pgvector import PgVectorStore
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 ROWS = 50_000
 FILTERS: dict[str, Callable[[int], str | None]] = {

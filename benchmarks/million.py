@@ -15,9 +15,9 @@ from benchmarks.tables import Tables, markdown
 from benchmarks.timing import COMPARISON, apart, compared, median_microseconds, peak_memory, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_plugin import Index, Searcher, reindex
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.registry import opened
 from lpmt_plugin.store import StoreOptions
-from lpmt_plugin.stores.registry import opened
 
 _BUILDS = (
     ("hnswlib", "rows.hnsw", "float32", 0.8),

@@ -15,7 +15,7 @@ from benchmarks.scoring import REPORTED, plain_order, score
 from benchmarks.tables import Tables, markdown
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Index, Searcher
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 COPIES = 5
 NOISES = (0.15, 0.35, 0.7)

@@ -11,14 +11,14 @@ from benchmarks.fashion import million
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import apart, peak_memory
 from lpmt_plugin import BuildSettings
-from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen
-from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.axes import locality_order
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.neighbors import exact_neighbors, recall
 from lpmt_plugin.ann.partition import partition
 from lpmt_plugin.ann.search_graph import joined, search_part
-from lpmt_plugin.building.build import _EFFORT
+from lpmt_plugin.build.base import _EFFORT
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
+from lpmt_plugin.runtime.executor import Executor
 
 COUNT = BuildSettings().searched_neighbors
 

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import cg
 
 from benchmarks.data import unit
 from benchmarks.scoring import plain_order
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 
 def _nearest(vectors: Array, gallery: Array, k: int) -> tuple[Array, Array]:

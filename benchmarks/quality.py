@@ -11,7 +11,7 @@ from benchmarks.data import NEURAL_SETS, SEVEN_SETS, RetrievalSet, data_file, re
 from benchmarks.scoring import REPORTED, completed, plain_order, reranked, score
 from benchmarks.tables import Tables, markdown
 from lpmt_plugin import BuildSettings, Index, QuerySettings
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 
 class Suite(NamedTuple):

@@ -8,8 +8,8 @@ from benchmarks.data import CHUNKED_SETS, NEURAL_SETS, TEXT_SETS, multilabel_set
 from benchmarks.stores import hnsw_index
 from benchmarks.tables import Tables, markdown
 from lpmt_plugin import Index
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.beam import search_all
+from lpmt_plugin.kernels.arrays import Array
 
 MIXTURES = {
     "e5-small-v2": ("stackoverflow", "cranfield_e5", "toollens"),
@@ -44,7 +44,7 @@ def recalls(names: Sequence[str]) -> tuple[int, Array, Array]:
 
     peer = hnsw_index(rows)
     peer.set_ef(_EF)
-    contents = Index.build(rows)._contents
+    contents = Index.build(rows).contents
     seeds = search_all(
         contents.graph.vectors, contents.search_graph, queries, contents.settings.searched_neighbors
     )

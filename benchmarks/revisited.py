@@ -11,8 +11,8 @@ from benchmarks.data import unit
 from benchmarks.scoring import plain_order
 from benchmarks.tables import markdown
 from lpmt_plugin import Index
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.inputs.matrix_files import load_npy
+from lpmt_plugin.kernels.arrays import Array
 
 # The kinds of image that count as relevant, and those that are dropped from a ranking.
 PROTOCOLS = {"Medium": (("easy", "hard"), ("junk",)), "Hard": (("hard",), ("easy", "junk"))}

@@ -13,7 +13,7 @@ from benchmarks.tables import Tables, markdown
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Index, Searcher, reindex
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 NOISES = (0.1, 0.5, 1, 2, 3, 5, 10)
 SHARES = (0.5, 0.1, 0.02)

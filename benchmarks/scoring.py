@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.data import RetrievalSet
 from lpmt_plugin import Index
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.trials.measures import MEASURES, Ideal, score_ranking
 
 REPORTED = ("mAP", "nDCG@10", "P@1", "hit@10")

@@ -15,8 +15,8 @@ from benchmarks.timing import COMPARISON, compared, median_microseconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.neighbors import recall
+from lpmt_plugin.kernels.arrays import Array
 
 
 def least_ef(hnsw: Any, gallery: Array, queries: Array) -> int:

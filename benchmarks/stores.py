@@ -8,7 +8,7 @@ import lancedb
 import numpy as np
 import pyarrow as pa
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 
 def hnsw_index(

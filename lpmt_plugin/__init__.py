@@ -14,6 +14,7 @@ from lpmt_plugin.errors import (
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
+    from lpmt_plugin.build.job import reindex
     from lpmt_plugin.evaluation.compare import compare
     from lpmt_plugin.evaluation.evaluate import evaluate
     from lpmt_plugin.evaluation.report import html_report  # noqa: F401 - not in __all__, since it needs an extra
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
     from lpmt_plugin.ilia.voting import BRKNN, MLKNN, TagSuggester, label_measures
     from lpmt_plugin.index import Index
-    from lpmt_plugin.indexing.job import reindex
     from lpmt_plugin.searcher import Searcher
     from lpmt_plugin.store import VectorStore
 
@@ -41,7 +41,7 @@ _MODULES = {
     "evaluate": "evaluation.evaluate",
     "html_report": "evaluation.report",
     "label_measures": "ilia.voting",
-    "reindex": "indexing.job",
+    "reindex": "build.job",
     "tune": "evaluation.tune",
 }
 

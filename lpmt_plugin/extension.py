@@ -1,11 +1,10 @@
 """The public names for writing an adapter or a hook, beside those of ``lpmt_plugin.store``."""
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks, smallest
-from lpmt_plugin._util.limits import MAX_K, checked_count
 from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph, record_type
+from lpmt_plugin.build.job import ReindexReport
+from lpmt_plugin.contents.id_table import IdTable, sort_ids
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError, needs_extra
-from lpmt_plugin.forking import DELAY_FORKS, ForkDelay, ForkSafeLock, ProcessBound, after_fork
-from lpmt_plugin.indexing.job import ReindexReport
+from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.inputs.columns import arrow_numbers, loose_table, take_rows
 from lpmt_plugin.inputs.ids import (
     NO_IDS,
@@ -20,10 +19,11 @@ from lpmt_plugin.inputs.matrix_files import read_matrix
 from lpmt_plugin.inputs.parquet import parquet_shards, read_parquet
 from lpmt_plugin.inputs.tables import missing_column
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
-from lpmt_plugin.model.id_table import IdTable, sort_ids
-from lpmt_plugin.query.collapsing import DerivedKey, GroupBy, Grouping
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks, smallest
+from lpmt_plugin.limits import MAX_K, checked_count
+from lpmt_plugin.query.grouping import DerivedKey, GroupBy, Grouping
 from lpmt_plugin.result_order import ResultOrder
-from lpmt_plugin.storage.addresses import StrPath
+from lpmt_plugin.runtime.forking import DELAY_FORKS, ForkDelay, ForkSafeLock, ProcessBound, after_fork
 
 __all__ = [
     "DELAY_FORKS",

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError, needs_extra
-from lpmt_plugin.forking import DELAY_FORKS
 from lpmt_plugin.inputs.columns import arrow_numbers
 from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.runtime.forking import DELAY_FORKS
 
 if TYPE_CHECKING:
     import pandas

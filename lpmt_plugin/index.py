@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
+from lpmt_plugin.index_files import format as index_format
+from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.query.reranking import Reranking, refuse_unknown, rerank
 from lpmt_plugin.query.walker import Query, Walker
+from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
-from lpmt_plugin.storage import format as index_format
-from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Metric, checked_metric, default_convention
 
 if TYPE_CHECKING:
@@ -33,11 +33,11 @@ class Index:
     """
 
     def __init__(self, contents: Contents) -> None:
-        self._contents = contents
-        self._walker = Walker(contents)
+        self.contents = contents
+        self.walker = Walker(contents)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, index_format.flatten(self._contents)
+        return _unpickled, index_format.flatten(self.contents)
 
     @classmethod
     def build(
@@ -63,8 +63,8 @@ class Index:
             labels: tags to learn from, as in ``reindex``, with ``label_separator``, ``keep_minus_one`` and ``ilia``.
             threads: every core by default.
         """
-        from lpmt_plugin.building.snapshot import matrix_batches, read_snapshot, space_for
-        from lpmt_plugin.indexing.plan import Plan, index_snapshot
+        from lpmt_plugin.build.plan import Plan, index_snapshot
+        from lpmt_plugin.build.snapshot import matrix_batches, read_snapshot, space_for
 
         check_kinds(settings, query_settings)
         plan = Plan.checked(
@@ -102,10 +102,10 @@ class Index:
     def save(self, path: StrPath) -> None:
         """Publish this index as the next generation of the folder or address ``path``, in one atomic step."""
         with index_location(path).writing() as writer:
-            index_format.publish(self._contents, writer)
+            index_format.publish(self.contents, writer)
 
     def __len__(self) -> int:
-        return len(self._contents)
+        return len(self.contents)
 
     def __repr__(self) -> str:
         return f"Index(rows={len(self)}, dimension={self.dimension}, metric={self.metric!r}, ilia={self.uses_ilia})"
@@ -113,43 +113,43 @@ class Index:
     @property
     def dimension(self) -> int:
         """The length of the indexed vectors. Queries must match it."""
-        return self._contents.collection.space.dimension
+        return self.contents.collection.space.dimension
 
     @property
     def metric(self) -> Metric:
-        return self._contents.collection.space.metric
+        return self.contents.collection.space.metric
 
     @property
     def id_type(self) -> str:
         """``"int64"``, ``"uint64"`` or ``"utf8"``."""
-        return self._contents.collection.ids.kind
+        return self.contents.collection.ids.kind
 
     @property
     def uses_ilia(self) -> bool:
-        return self._contents.learned is not None
+        return self.contents.learned is not None
 
     @property
     def settings(self) -> BuildSettings:
-        return self._contents.settings
+        return self.contents.settings
 
     @property
     def query_settings(self) -> QuerySettings:
         """The settings of every query that does not bring its own."""
-        return self._contents.query_settings
+        return self.contents.query_settings
 
     def with_query_settings(self, settings: QuerySettings) -> "Index":
         """The same arrays under other default query settings."""
         check_kinds(None, settings)
-        return Index(replace(self._contents, query_settings=settings))
+        return Index(replace(self.contents, query_settings=settings))
 
     def encode(self, vectors: Any) -> Array:
         """The learned vector of a query (d,), or of queries (m, d), for searching a written column under l2."""
-        if (learned := self._contents.learned) is None:
+        if (learned := self.contents.learned) is None:
             raise InputError("This index has no learned transform. Reindex with labels first.")
-        self._contents.integrity.check()
+        self.contents.integrity.check()
         single = np.ndim(vectors) == 1 and np.ndim(vectors[0]) == 0
         given = (as_vector if single else as_queries)(vectors, self.dimension)
-        encoder, prepared = learned.encoder, self._contents.collection.space.prepare_queries(given)
+        encoder, prepared = learned.encoder, self.contents.collection.space.prepare_queries(given)
         encoded = np.array([encoder.encode(row[None])[0] for row in prepared], np.float32)
         return encoded[0] if single else encoded.reshape(-1, encoder.dimension)
 
@@ -177,7 +177,7 @@ class Index:
             settings: replaces the index's own query settings for this call.
             explain: fill ``hits.explanations``.
         """
-        prepared = self._walker.prepare(as_vector(query, self.dimension))[0]
+        prepared = self.walker.prepare(as_vector(query, self.dimension))[0]
         return self._rerank(prepared, candidate_ids, k, expand, candidate_vectors, settings, explain)
 
     def rerank_batch(
@@ -193,7 +193,7 @@ class Index:
         threads: int | None = None,
     ) -> list[Hits]:
         """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
-        prepared = self._walker.prepare(as_queries(queries, self.dimension))
+        prepared = self.walker.prepare(as_queries(queries, self.dimension))
         count = len(prepared)
         id_lists = list(islice(candidate_ids, count + 1))
         vector_lists = (
@@ -222,10 +222,10 @@ class Index:
         settings: QuerySettings | None,
         explain: bool,
     ) -> Hits:
-        request = Reranking.checked(self._contents, ids, vectors, k, settings, expand, explain)
+        request = Reranking.checked(self.contents, ids, vectors, k, settings, expand, explain)
         if (given := request.given).vectors is None:
-            refuse_unknown(given.ids[self._contents.rows_of(given.ids) < 0])
-        return rerank(self._walker, query, request)
+            refuse_unknown(given.ids[self.contents.rows_of(given.ids) < 0])
+        return rerank(self.walker, query, request)
 
 
 def _unpickled(description: dict[str, Any], arrays: dict[str, Array]) -> Index:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import InputError, NoIndexError
 from lpmt_plugin.index import Index
+from lpmt_plugin.index_files.addresses import StrPath, index_location
+from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import parse_ids, positions_in
 from lpmt_plugin.inputs.vectors import as_matrix, as_vector
-from lpmt_plugin.model.space import USABLE
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.reranking import Reranking, rerank
 from lpmt_plugin.query.verification import source_distances
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.storage.addresses import StrPath, index_location
-from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Rows
 
 _COMPARED, _ROUNDING = 16, 0.05
@@ -59,12 +59,12 @@ class ResultOrder:
     @property
     def store_options(self) -> Mapping[str, str]:
         """The options of the store that was indexed, such as its id column."""
-        return {} if (index := self._current()) is None else index._contents.source.options
+        return {} if (index := self._current()) is None else index.contents.source.options
 
     @property
     def store_version(self) -> str | None:
         """The version of the store that the index was made from, if that store has lasting versions."""
-        return None if (index := self._current()) is None else index._contents.source.version
+        return None if (index := self._current()) is None else index.contents.source.version
 
     def indexed_id(self, name: object) -> int | str | None:
         """The id of the indexed row that ``name`` spells, as a number or as text; None if there is none."""
@@ -73,18 +73,18 @@ class ResultOrder:
             return None
         with suppress(InputError):
             ids = parse_ids([name], index.id_type == "utf8")
-            return ids.tolist()[0] if index._contents.rows_of(ids)[0] >= 0 else None
+            return ids.tolist()[0] if index.contents.rows_of(ids)[0] >= 0 else None
         return None
 
     def id_with_vector(self, vector: Any) -> int | str | None:
         """The id of an indexed row that has this vector, but for an embedding model's rounding; or None."""
         if (index := self._current()) is None or len(index) == 0:
             return None
-        contents, vectors = index._contents, as_matrix([vector], index.dimension, "candidate vectors")[0]
+        contents, vectors = index.contents, as_matrix([vector], index.dimension, "candidate vectors")[0]
         if contents.collection.space.prepare(vectors)[1][0] != USABLE:
             return None
-        query = index._walker.prepare(vectors)[0]
-        ids = rank(index._walker, query, _COMPARED, index.query_settings, Scope()).ids
+        query = index.walker.prepare(vectors)[0]
+        ids = rank(index.walker, query, _COMPARED, index.query_settings, Scope()).ids
         distances = source_distances(contents, query, contents.rows_of(ids))
         return (
             ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
@@ -93,12 +93,12 @@ class ResultOrder:
     def distances(self, query: Any, ids: Array) -> Array:
         """The Euclidean distance of each indexed row from the query, after both are prepared for the metric."""
         index = self.index
-        prepared = index._walker.prepare(as_vector(query, index.dimension))[0]
-        return source_distances(index._contents, prepared, index._contents.rows_of(ids))
+        prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
+        return source_distances(index.contents, prepared, index.contents.rows_of(ids))
 
     def has_vectors(self, query: Any, ids: Array, vectors: Any) -> Array:
         """Whether each indexed row has the given vector, but for an embedding model's rounding."""
-        contents = self.index._contents
+        contents = self.index.contents
         space, codec = contents.collection.space, contents.collection.codec
         prepared, verdicts = space.prepare(as_matrix(vectors, space.dimension, "candidate vectors")[0])
         is_usable = verdicts == USABLE
@@ -129,8 +129,8 @@ class ResultOrder:
         if (index := self._current()) is None or len(places) == 0:
             order = np.arange(count)[:k]
             return order, order.astype(np.float32) + 1
-        prepared = index._walker.prepare(as_vector(query, index.dimension))[0]
-        hits = rerank(index._walker, prepared, Reranking(results, k, settings or index.query_settings))
+        prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
+        hits = rerank(index.walker, prepared, Reranking(results, k, settings or index.query_settings))
         ranks = positions_in(hits.ids, results.ids)
         ranks[ranks < 0] = len(hits)
         order = ranks.argsort(kind="stable")[:k]

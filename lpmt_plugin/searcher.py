@@ -8,28 +8,28 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin._util.executor import Executor
-from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
-from lpmt_plugin.building.delta import delta_bytes
+from lpmt_plugin.build.catching_up import LiveIndex, warm_up
+from lpmt_plugin.build.delta import delta_bytes
+from lpmt_plugin.build.identity import check_same_space, check_sample
+from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import InputError, StoreUnavailableError
-from lpmt_plugin.forking import DELAY_FORKS
+from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
+from lpmt_plugin.index_files.addresses import StrPath, index_location
+from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
 from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
-from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.model.id_table import duplicate_ids
+from lpmt_plugin.kernels.arrays import Array, row_blocks
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.query.answering import Search, answer
-from lpmt_plugin.query.catching_up import LiveIndex, warm_up
-from lpmt_plugin.query.collapsing import GroupBy, Grouping
+from lpmt_plugin.query.grouping import GroupBy, Grouping
 from lpmt_plugin.query.reranking import Reranking, rerank_with_store
+from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.forking import DELAY_FORKS
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.storage.addresses import StrPath, index_location
-from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Store, VectorStore, check_store
-from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.stores.identity import check_same_space, check_sample
 
 QueryType: TypeAlias = Literal["vector", "hybrid"]
 
@@ -87,7 +87,7 @@ class Searcher:
         # Neither callback may hold this object, or a polling thread would outlive it until the next collection.
         bind, stand_in = partial(_bind, store, settings), partial(_without_an_index, store, settings)
         if isinstance(self._given, Index):
-            bound = bind(self._given._contents)
+            bound = bind(self._given.contents)
             self._current = lambda: bound
         else:
             self._watcher = GenerationWatcher(self._given, bind, stand_in if missing_ok else None)
@@ -95,7 +95,7 @@ class Searcher:
         opened, own, live = self._current()
         with DELAY_FORKS:
             view = own.view()
-            warm_up(opened._walker, view)
+            warm_up(opened.walker, view)
         live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -111,7 +111,7 @@ class Searcher:
 
     def status(self) -> Status:
         """What the searcher holds now. It does not ask the store for new writes."""
-        contents = self._current().live.snapshot.walker.contents
+        contents = self._current().live.state.walker.contents
         manifest = None if self._watcher is None else self._watcher.manifest
         return Status(
             generation=manifest["generation"] if manifest else None,
@@ -124,7 +124,7 @@ class Searcher:
     def check_health(self) -> None:
         """Read one row, and raise ``StoreUnavailableError`` unless it is of the kind that the index holds."""
         bound = self._current()
-        collection = bound.live.snapshot.walker.contents.collection
+        collection = bound.live.state.walker.contents.collection
         first = collection.ids.take(np.arange(min(len(collection), 1)))
         try:
             with DELAY_FORKS:
@@ -256,7 +256,7 @@ class Searcher:
         """
         bound = self._current()
         request = Reranking.checked(
-            bound.live.snapshot.walker.contents,
+            bound.live.state.walker.contents,
             candidate_ids,
             candidate_vectors,
             k,
@@ -345,11 +345,11 @@ def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: 
     index = Index(
         replace(contents, collection=collection, query_settings=settings or contents.query_settings)
     )
-    return _Bound(index, store, LiveIndex(store, index._walker, version))
+    return _Bound(index, store, LiveIndex(store, index.walker, version))
 
 
 def _without_an_index(store: Store | VectorStore, settings: QuerySettings | None) -> _Bound:
     """An index of no rows. Every row of the store is then unindexed, and so keeps its plain place."""
-    bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric)._contents)
+    bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric).contents)
     bound.live.follows_writes = False
     return bound

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
-from lpmt_plugin._util.limits import checked_count
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.limits import checked_count
 
 CodecName: TypeAlias = Literal["float32", "int8"]
 Goal: TypeAlias = Literal["balanced", "answer", "similar"]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias,
 import numpy as np
 from xxhash import xxh3_128
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import join_ids, positions_in
+from lpmt_plugin.kernels.arrays import Array
 
 if TYPE_CHECKING:
     import pyarrow as pa

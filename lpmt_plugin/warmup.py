@@ -9,17 +9,17 @@ from typing import Any, get_args
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.executor import Executor
-from lpmt_plugin._util.kernel_cache import cache_folder
 from lpmt_plugin.ann.neighbors import EXACT_ROWS
+from lpmt_plugin.build.job import reindex
 from lpmt_plugin.errors import LPMTError
 from lpmt_plugin.index import Index
-from lpmt_plugin.indexing.job import reindex
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.kernels.kernel_cache import cache_folder
+from lpmt_plugin.registry import opened
+from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import CodecName, QuerySettings, updated
 from lpmt_plugin.store import StoreOptions
-from lpmt_plugin.stores.registry import opened
 
 _ROWS = 80
 
@@ -44,8 +44,8 @@ def run_queries(index: Index) -> None:
     """Load, or compile, each kernel that reranking with this index can reach."""
     if len(index) == 0:
         return
-    rows = index._contents.live_rows()[:8]
-    ids, vectors = index._contents.ids_of(rows), index._contents.vectors_of(rows)
+    rows = index.contents.live_rows()[:8]
+    ids, vectors = index.contents.ids_of(rows), index.contents.vectors_of(rows)
     for given, expand, weight in product((None, np.roll(vectors, 1, axis=1)), (False, True), (0.1, 1)):
         settings = QuerySettings(plain_weight=weight)
         index.rerank(vectors[0], ids, expand=expand, candidate_vectors=given, settings=settings, explain=True)

@@ -16,7 +16,7 @@ from qdrant_client import QdrantClient, models
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
-from lpmt_plugin.query import catching_up
+from lpmt_plugin.build import catching_up
 from tests.support import Shop, clusters, fill_postgres, hnsw_index
 
 os.environ.update(ANONYMIZED_TELEMETRY="False", LANGSMITH_TRACING="false", HF_HUB_DISABLE_TELEMETRY="1")

@@ -15,8 +15,8 @@ import numpy as np
 
 from lpmt_adapters.support import locks
 from lpmt_plugin import Index, LPMTError, Searcher, reindex
-from lpmt_plugin.forking import DELAY_FORKS
 from lpmt_plugin.query import walker
+from lpmt_plugin.runtime.forking import DELAY_FORKS
 
 INDEXED = 400
 VECTORS = np.random.default_rng(0).normal(size=(2000, 16)).astype(np.float32)

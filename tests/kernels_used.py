@@ -27,7 +27,7 @@ def ask(searcher, queries, where):
     first = searcher.search(queries[0].tolist(), group_by=hash).ids
     searcher.search_by_id(first.tolist()[0], exclude=first[1:])
     searcher.index.rerank_batch(
-        queries[:2], [known := searcher.index._contents.ids_of(np.arange(3)), known[:0]], expand=True
+        queries[:2], [known := searcher.index.contents.ids_of(np.arange(3)), known[:0]], expand=True
     )
     searcher.index.rerank(queries[0], first, candidate_vectors=queries[: len(first)])
 
@@ -62,7 +62,7 @@ def application(folder):
         ask(searcher, rows.queries, lambda id_: id_ % 7 == 0)
         evaluate(ArrayStore(DATA.vectors), labels=DATA.classes, settings=Index.load(folder / codec).settings)
     Searcher(store, folder / "none", missing_ok=True).search(rows.queries[0])
-    for old in (Path(__file__).parent / "storage" / "fixtures").glob("*/*/manifest.json"):
+    for old in (Path(__file__).parent / "index_files" / "fixtures").glob("*/*/manifest.json"):
         warmup.run_queries(Index.load(old.parent))
 
 

@@ -11,8 +11,7 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import QuerySettings, Searcher, StoreUnavailableError, reindex
-from lpmt_plugin.building import delta
-from lpmt_plugin.query import catching_up
+from lpmt_plugin.build import catching_up, delta
 from tests.support import Recorded, hnsw_index, quietly_tagged, run, same_hits
 
 VECTORS, MATRIX, QUERIES = quietly_tagged(1800, dimension=32)

@@ -12,10 +12,10 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import BuildSettings, Index, InputError, QuerySettings, Searcher, reindex
-from lpmt_plugin._util.arrays import frozen
-from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.distances import distances_to, squared_distances
+from lpmt_plugin.kernels.arrays import frozen
+from lpmt_plugin.kernels.tables import table
 from tests.support import clusters, same_hits
 
 INT8 = BuildSettings(codec="int8")

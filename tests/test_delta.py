@@ -63,7 +63,7 @@ def test_added_nodes_follow_the_dense_equations(tmp_path, ranking):
             settings={"ranking": ranking, "whitening_rank": 0},
         )
     index = Index.load(tmp_path)
-    contents, graph, added = index._contents, index._contents.live_graph, index._contents.delta.graph
+    contents, graph, added = index.contents, index.contents.live_graph, index.contents.delta.graph
     points, radii, nodes, mass = (
         np.vstack(each) for each in (graph.vectors, graph.radii, graph.state_nodes, graph.state_mass)
     )
@@ -108,5 +108,5 @@ def test_rows_with_a_known_vector_share_its_node(tmp_path):
     for copies in (1, 2):
         store = ArrayStore(np.vstack([vectors, *[vectors[[0, 595, 595]]] * copies]))
         reindex(store, tmp_path)
-    assert len(Index.load(tmp_path)._contents.delta.vectors) == 10
+    assert len(Index.load(tmp_path).contents.delta.vectors) == 10
     assert Searcher(store, tmp_path).search(vectors[595], 5).ids.tolist() == [595, 601, 602, 604, 605]

@@ -93,7 +93,7 @@ def test_the_docs_name_every_default_public_name_and_file():
     assert rows.keys() == defaults.keys()
     assert [name for name, value in defaults.items() if f" {value} |" not in rows[name]] == []
     assert [name for name in lpmt_plugin.__all__ if f"`{name}" not in text_of("docs/reference.md")] == []
-    files = (ROOT / "tests/storage/fixtures").glob("*/ilia/*/*.npy")
+    files = (ROOT / "tests/index_files/fixtures").glob("*/ilia/*/*.npy")
     assert [
         file.stem
         for file in files

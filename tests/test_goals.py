@@ -97,7 +97,7 @@ def test_an_outlier_does_not_take_the_gain_away(factor):
 
 
 def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
-    path = shutil.copytree(ROOT / "tests/storage/fixtures/format-1/plain", tmp_path / "index")
+    path = shutil.copytree(ROOT / "tests/index_files/fixtures/format-1/plain", tmp_path / "index")
     vectors, _, queries, _ = clusters(60, dimension=8, classes=3, queries=3)
     vectors[1] = vectors[0]
     store, before = ArrayStore(vectors, 10 * np.arange(60), "l2"), Index.load(path)

@@ -27,7 +27,7 @@ def test_a_result_is_the_same_alone_batched_threaded_and_reloaded(index, data, t
         )
     assert all(map(same_hits, alone, index.rerank_batch(data.queries, candidates, expand=expand)))
     assert all(map(same_hits, alone * 8, threaded))
-    assert isinstance(loaded._contents.graph.vectors.base.base.obj, mmap.mmap)
+    assert isinstance(loaded.contents.graph.vectors.base.base.obj, mmap.mmap)
 
 
 @given(st.integers(0, 23), st.integers(1, 600), st.floats(0, 1), st.floats(1, 8))

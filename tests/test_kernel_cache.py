@@ -5,11 +5,11 @@ import re
 import shutil
 import sys
 
-from lpmt_plugin._util.kernel_cache import KERNEL_PACKAGES
+from lpmt_plugin.kernels.kernel_cache import KERNEL_PACKAGES
 from tests.support import ROOT, run
 
 SCRIPT = """
-from lpmt_plugin._util.containers import item_of, pack
+from lpmt_plugin.kernels.containers import item_of, pack
 print(item_of(5), pack(0.0, 1), sum(item_of.stats.cache_hits.values()))
 """
 
@@ -29,7 +29,7 @@ def test_the_cache_is_reused_until_any_kernel_is_edited(tmp_path):
     files = set(package.rglob("*"))
     assert [output(tmp_path, tmp_path / "cache")[0][2] for _ in range(2)] == ["0", "1"]
     assert set(package.rglob("*")) == files
-    with (package / "manifold" / "walk.py").open("a") as other_kernels:
+    with (package / "ranking" / "walk.py").open("a") as other_kernels:
         other_kernels.write("# edited\n")
     assert output(tmp_path, tmp_path / "cache")[0] == ["5", "1", "0"]
 

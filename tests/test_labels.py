@@ -26,7 +26,7 @@ def agreement(found):
 
 
 def model_of(path):
-    return Index.load(path)._contents.learned.encoder.digest()
+    return Index.load(path).contents.learned.encoder.digest()
 
 
 @pytest.fixture

@@ -32,7 +32,13 @@ def test_the_cores_parts_form_no_cycle_and_know_no_store():
             {name.split(".")[1] for name in names if name.startswith("lpmt_plugin.")} - {part}
         )
     order = list(TopologicalSorter(uses).static_order())
-    assert order.index("manifold") < order.index("indexing") < order.index("searcher")
+    assert (
+        order.index("graph")
+        < order.index("ranking")
+        < order.index("query")
+        < order.index("build")
+        < order.index("searcher")
+    )
 
 
 def test_a_searching_process_loads_no_heavy_library():

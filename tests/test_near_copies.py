@@ -41,13 +41,13 @@ def search(index, query, k, **options):
 
 
 def test_the_copies_of_each_document_share_a_node(built):
-    contents = Index.load(built[1])._contents
+    contents = Index.load(built[1]).contents
     assert adjusted_rand_score(DOCUMENT_OF, contents.nodes_of(np.arange(len(DOCUMENT_OF)))) > 0.97
 
 
 @pytest.mark.parametrize("spectrum", [SPECTRUM, 1])
 def test_distinct_rows_are_not_merged(spectrum):
-    assert len(Index.build(directions(1500, 3, spectrum))._contents.graph.vectors) == 1500
+    assert len(Index.build(directions(1500, 3, spectrum)).contents.graph.vectors) == 1500
 
 
 def test_documents_come_as_they_would_without_their_copies():
@@ -65,7 +65,7 @@ def test_each_row_has_its_own_distance_and_a_family_is_in_plain_order(built):
     for query in QUERIES[:20]:
         hits = searcher.search(query, 40)
         np.testing.assert_allclose(hits.plain_distances, 1 - rows[hits.ids] @ query, atol=tolerance)
-        nodes = searcher.index._contents.nodes_of(hits.ids)
+        nodes = searcher.index.contents.nodes_of(hits.ids)
         assert (np.diff(hits.plain_distances)[nodes[1:] == nodes[:-1]] >= 0).all()
         assert (np.diff(hits.distances) >= 0).all()
         assert searcher.search(query, 7).ids.tolist() == hits.ids[:7].tolist()
@@ -118,4 +118,4 @@ def test_evaluate_measures_what_a_searcher_returns():
 
 def test_the_published_ranking_keeps_every_row_as_a_node():
     index = Index.build(COLLECTIONS["revisions"], settings=BuildSettings(ranking="walk"))
-    assert len(index._contents.graph.vectors) == len(DOCUMENT_OF)
+    assert len(index.contents.graph.vectors) == len(DOCUMENT_OF)

@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import ILIA, Hit, Index, InputError, QuerySettings, Searcher, evaluate, reindex, tune
-from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ilia import fitting
+from lpmt_plugin.runtime.executor import Executor
 from tests.support import LPMT, run, same_hits
 
 

@@ -12,7 +12,7 @@ import pytest
 from benchmarks.building import graph_recall
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, reindex
-from lpmt_plugin.storage.addresses import index_location
+from lpmt_plugin.index_files.addresses import index_location
 from tests.support import LPMT, large, run
 
 
@@ -91,7 +91,7 @@ def test_the_command_divides_the_neighbour_search(cluster, tmp_path):
     )
     assert result.returncode == 0, result.stderr
     index = Index.load(tmp_path / "index")
-    assert len(index._contents.search_graph.centres) == 8
+    assert len(index.contents.search_graph.centres) == 8
     assert graph_recall(index) > 0.99
     listening = {
         each.laddr.ip for child in psutil.Process().children(recursive=True) for each in _sockets(child)

@@ -25,7 +25,7 @@ def embedded_anew(dimension):
 
 
 def learned_of(path):
-    return Index.load(path)._contents.learned
+    return Index.load(path).contents.learned
 
 
 def settings_of(path):

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.stores import arrow_rows
 from lpmt_plugin import InputError, Searcher, reindex
-from lpmt_plugin.query.catching_up import LiveIndex
+from lpmt_plugin.build.catching_up import LiveIndex
 
 
 @pytest.fixture(params=["caught up", "behind"])

@@ -106,7 +106,7 @@ def test_a_large_index_finds_its_own_candidates(tmp_path, labelled):
         store, tmp_path, labels={5 + row: classes[row] for row in range(2000, 2500)} if labelled else None
     )
     searcher = Searcher(store, tmp_path)
-    assert Index.load(tmp_path)._contents.search_graph.beam_width > 0
+    assert Index.load(tmp_path).contents.search_graph.beam_width > 0
     assert [hits.ids[0] for hits in searcher.search_batch(vectors[6000:], 1)] == list(range(6005, 9005))
     found = searcher.search_batch(queries, 20)
     assert np.mean([classes[hits.ids - 5] == label for hits, label in zip(found, wanted, strict=True)]) > 0.8

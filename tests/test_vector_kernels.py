@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from lpmt_plugin._util.arrays import aligned, frozen
-from lpmt_plugin._util.containers import insert_sorted
-from lpmt_plugin._util.converted import Converted
-from lpmt_plugin._util.lanes import load, store
-from lpmt_plugin._util.power import power
-from lpmt_plugin._util.tables import table
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.distance_table import new_panel, new_table, squared_distance_table
 from lpmt_plugin.ann.distances import squared_distance, squared_distances
+from lpmt_plugin.kernels.arrays import aligned, frozen
+from lpmt_plugin.kernels.containers import insert_sorted
+from lpmt_plugin.kernels.converted import Converted
+from lpmt_plugin.kernels.lanes import load, store
+from lpmt_plugin.kernels.power import power
+from lpmt_plugin.kernels.tables import table
 
 NODES = np.random.default_rng(0).permutation(39).astype(np.uint32)
 

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits
 from benchmarks.data import unit
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import ILIA, Index, QuerySettings, reindex
-from lpmt_plugin.indexing.plan import Plan
+from lpmt_plugin.build.plan import Plan
 from tests.support import cosine_order
 
 PIXELS, DIGITS = load_digits(return_X_y=True)

@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 import scipy  # its parts load on first use, and a process that only searches uses none of these
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks
-from lpmt_plugin._util.executor import Executor, single_threaded_blas
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin.runtime.executor import Executor, single_threaded_blas
 
 _SMALL, _BLOCK_ROWS = 1024, 4096
 

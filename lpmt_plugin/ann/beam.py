@@ -9,10 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin._util.intrinsics import prefetch
-from lpmt_plugin._util.jit import inlined_kernel, kernel
-from lpmt_plugin._util.tables import prefetch_first
 from lpmt_plugin.ann.distances import squared_distances
 from lpmt_plugin.ann.hnsw import ProximityGraph
 from lpmt_plugin.ann.shortlist import (
@@ -26,6 +22,10 @@ from lpmt_plugin.ann.shortlist import (
     restart,
     set_expanded,
 )
+from lpmt_plugin.kernels.arrays import Array, frozen
+from lpmt_plugin.kernels.intrinsics import prefetch
+from lpmt_plugin.kernels.jit import inlined_kernel, kernel
+from lpmt_plugin.kernels.tables import prefetch_first
 
 NOBODY = -1
 MISSING = 2**32 - 1

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen, row_blocks, stack_rows
-from lpmt_plugin._util.intrinsics import is_integer_array, read_word, write_word
-from lpmt_plugin._util.jit import inlined_kernel, kernel, vector_kernel, view_kernel
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks, stack_rows
+from lpmt_plugin.kernels.intrinsics import is_integer_array, read_word, write_word
+from lpmt_plugin.kernels.jit import inlined_kernel, kernel, vector_kernel, view_kernel
 
 HEADER = 12
 _SCALE, _SQUARES, _CHECK = range(3)

@@ -6,13 +6,13 @@ added up, as in a BLAS matrix product.
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, aligned
-from lpmt_plugin._util.intrinsics import is_integer_array
-from lpmt_plugin._util.jit import inlined_kernel, kernel
-from lpmt_plugin._util.lanes import broadcast, load, store
-from lpmt_plugin._util.lanes_type import LANES
-from lpmt_plugin._util.tables import Table, row_of
 from lpmt_plugin.ann.distances import squared_distances
+from lpmt_plugin.kernels.arrays import Array, aligned
+from lpmt_plugin.kernels.intrinsics import is_integer_array
+from lpmt_plugin.kernels.jit import inlined_kernel, kernel
+from lpmt_plugin.kernels.lanes import broadcast, load, store
+from lpmt_plugin.kernels.lanes_type import LANES
+from lpmt_plugin.kernels.tables import Table, row_of
 
 _PANEL_DIMENSIONS = 256
 """Longer vectors are taken in stretches of this many values, so that the panel stays in the fastest cache."""

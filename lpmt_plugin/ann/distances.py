@@ -6,12 +6,12 @@ processor's integer instructions do exactly.
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, frozen
-from lpmt_plugin._util.intrinsics import is_integer_array
-from lpmt_plugin._util.jit import inlined_kernel, kernel
-from lpmt_plugin._util.row_sums import row_sums
-from lpmt_plugin._util.tables import ROWS_AHEAD, Table, prefetch_first, prefetch_from, row_of, table
 from lpmt_plugin.ann.codes import scale_of, squared_distance_from, values_of
+from lpmt_plugin.kernels.arrays import Array, frozen
+from lpmt_plugin.kernels.intrinsics import is_integer_array
+from lpmt_plugin.kernels.jit import inlined_kernel, kernel
+from lpmt_plugin.kernels.row_sums import row_sums
+from lpmt_plugin.kernels.tables import ROWS_AHEAD, Table, prefetch_first, prefetch_from, row_of, table
 
 
 @inlined_kernel

@@ -10,8 +10,8 @@ import hnswlib
 import numpy as np
 from scipy.sparse import csr_array
 
-from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 
 EF_CONSTRUCTION = 64
 

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, fill, frozen, join_each, row_blocks
-from lpmt_plugin._util.containers import offer
-from lpmt_plugin._util.executor import Executor, single_threaded_blas
-from lpmt_plugin._util.jit import kernel
-from lpmt_plugin._util.tables import prefetch_row
 from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
 from lpmt_plugin.ann.distances import squared_distance
 from lpmt_plugin.ann.hnsw import EF_CONSTRUCTION, build_hnsw_graph
+from lpmt_plugin.kernels.arrays import Array, fill, frozen, join_each, row_blocks
+from lpmt_plugin.kernels.containers import offer
+from lpmt_plugin.kernels.jit import kernel
+from lpmt_plugin.kernels.tables import prefetch_row
+from lpmt_plugin.runtime.executor import Executor, single_threaded_blas
 
 EXACT_ROWS = 8192
 """Up to this many rows, comparing all pairs takes about a second."""

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks
-from lpmt_plugin._util.executor import Executor, limited_blas
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, search_all
 from lpmt_plugin.ann.codes import Codec
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
+from lpmt_plugin.runtime.executor import Executor, limited_blas
 
 _SAMPLE_PER_PART, _FEWEST_ROWS_PER_PART = 512, 256
 

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack, vstack
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen, join_each, row_blocks
-from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.beam import MISSING, SearchGraph, search_all
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.hnsw import ProximityGraph, build_hnsw_graph
@@ -24,6 +22,8 @@ from lpmt_plugin.ann.neighbors import (
     recall,
 )
 from lpmt_plugin.ann.partition import Partition
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, join_each, row_blocks
+from lpmt_plugin.runtime.executor import Executor, Progress
 
 LENT_BEAM_WIDTHS = (24, 32, 48, 64)
 """A store's graph that needs a wider beam than these is not worth borrowing."""

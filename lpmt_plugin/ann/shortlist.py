@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, aligned
-from lpmt_plugin._util.containers import insert_sorted, item_of, pack, priority_of
-from lpmt_plugin._util.intrinsics import prefetch
-from lpmt_plugin._util.jit import inlined_kernel
-from lpmt_plugin._util.lanes import first_lane, load
-from lpmt_plugin._util.lanes_type import LANES
+from lpmt_plugin.kernels.arrays import Array, aligned
+from lpmt_plugin.kernels.containers import insert_sorted, item_of, pack, priority_of
+from lpmt_plugin.kernels.intrinsics import prefetch
+from lpmt_plugin.kernels.jit import inlined_kernel
+from lpmt_plugin.kernels.lanes import first_lane, load
+from lpmt_plugin.kernels.lanes_type import LANES
 
 EMPTY = 2**63 - 1
 """Fills the places that have no node. It sorts last, and counts as expanded."""

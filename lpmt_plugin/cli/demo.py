@@ -9,8 +9,8 @@ import numpy as np
 import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_json, print_table, progress_bars
+from lpmt_plugin.registry import opened
 from lpmt_plugin.store import StoreOptions
-from lpmt_plugin.stores.registry import opened
 
 _SHOWN = ("mAP", "nDCG@10", "P@1", "P@100")
 

@@ -9,7 +9,7 @@ from typer import Context, Option
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_fields, print_json
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.storage.addresses import index_location
+from lpmt_plugin.index_files.addresses import index_location
 
 
 def info(
@@ -28,9 +28,9 @@ def info(
     vectors: options.Vectors = None,
 ) -> None:
     """Describe an index and, given its store, how far behind the store it is. A lone argument is the index."""
-    from lpmt_plugin.storage import format as index_format
-    from lpmt_plugin.stores.first_protocol import as_store
-    from lpmt_plugin.stores.identity import count_changes
+    from lpmt_plugin.build.identity import count_changes
+    from lpmt_plugin.first_protocol import as_store
+    from lpmt_plugin.index_files import format as index_format
 
     if index is None:
         # What is not a folder is not quoted, since it may be an address with a password.

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, NoIndexError
+from lpmt_plugin.index_files.addresses import index_location
+from lpmt_plugin.index_files.manifest import Manifest
+from lpmt_plugin.registry import opened
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.storage.addresses import index_location
-from lpmt_plugin.storage.manifest import Manifest
 from lpmt_plugin.store import Store as StoreBase
 from lpmt_plugin.store import StoreOptions, VectorStore
-from lpmt_plugin.stores.registry import opened
 
 _STORE_HELP = (
     "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy, .fvecs, "

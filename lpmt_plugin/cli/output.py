@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lpmt_plugin._util.executor import Progress
+from lpmt_plugin.runtime.executor import Progress
 
 _UNLIMITED_WIDTH = 10_000
 

@@ -12,7 +12,7 @@ from lpmt_plugin.cli.output import print_json, printable, progress_bars
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
-    from lpmt_plugin.indexing.job import ReindexReport
+    from lpmt_plugin.build.job import ReindexReport
 
 
 def reindex(

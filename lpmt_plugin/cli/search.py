@@ -9,11 +9,11 @@ from lpmt_plugin.cli import options
 from lpmt_plugin.cli.filters import parse_filter
 from lpmt_plugin.cli.output import print_json, print_table, printable
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.query_vectors import read_queries
+from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.vector_columns import parse_vector
 from lpmt_plugin.settings import QuerySettings, updated
-from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.stores.queries import read_queries
 
 _REASONS = {"match": "close match", "chain": "through a chain", "distance": "by distance alone"}
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from lpmt_plugin._util.executor import usable_cores
 from lpmt_plugin.cli import options
 from lpmt_plugin.errors import needs_extra
+from lpmt_plugin.runtime.executor import usable_cores
 
 
 def serve(

@@ -1,1 +1,1 @@
-"""Measures, held-out trials, label voting and the report."""
+"""``compare``, ``evaluate`` and ``tune``, with their pages."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Literal, TypeAlias
 
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.evaluation.results import TITLES, MethodResult, best_method
-from lpmt_plugin.model.contents import Contents
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 _TUNE = "let `lpmt tune` look for a setting that helps"

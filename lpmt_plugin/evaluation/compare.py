@@ -10,24 +10,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin._util.executor import Progress
-from lpmt_plugin._util.limits import checked_count
+from lpmt_plugin.build.job import reindex
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.alignment import copied_rows
+from lpmt_plugin.evaluation.pages.cards import Card, CardReader
+from lpmt_plugin.evaluation.pages.comparison import ROW_KEYS, Case, comparison_page
+from lpmt_plugin.evaluation.query_vectors import with_vectors
+from lpmt_plugin.evaluation.saved_filters import SavedFilter
+from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.index import Index
-from lpmt_plugin.indexing.job import reindex
+from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.query_files import Queries, as_query_set
-from lpmt_plugin.pages.cards import Card, CardReader
-from lpmt_plugin.pages.comparison import ROW_KEYS, Case, comparison_page
+from lpmt_plugin.kernels.arrays import Array, row_blocks
+from lpmt_plugin.limits import checked_count
+from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, VectorStore
-from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.stores.queries import with_vectors
-from lpmt_plugin.stores.saved_filters import SavedFilter
-from lpmt_plugin.trials.alignment import copied_rows
 from lpmt_plugin.trials.trial import Notes
 
 _MOST_SHOWN = 500
@@ -153,7 +153,7 @@ def _run(
 ) -> tuple[list[_Rankings], int]:
     """The first ``most`` queries whose top k reranking changes, and how many it left unchanged on the way."""
     view = store.view()
-    space = searcher.index._contents.collection.space
+    space = searcher.index.contents.collection.space
     differing = []
     unchanged = 0
     for query in queries:
@@ -174,7 +174,7 @@ def _in_random_order(
     searcher: Searcher, store: Store, given: Queries | None, most: int, seed: int
 ) -> Iterator[_Query]:
     """A text is embedded, and a row is read, only when its turn comes."""
-    contents = searcher._current().live.snapshot.walker.contents
+    contents = searcher._current().live.state.walker.contents
     if len(contents) == 0:
         raise InputError("The index has no rows, so there is nothing to compare.")
     if given is None:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from lpmt_plugin._util.executor import Executor
+from lpmt_plugin.build.blend_choice import DEPTH, choose
 from lpmt_plugin.evaluation.results import MethodResult
+from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds
-from lpmt_plugin.trials.choosing import DEPTH, choose
 from lpmt_plugin.trials.measures import Objective
 from lpmt_plugin.trials.running import Ranker, Scores, run
 from lpmt_plugin.trials.trial import Trial

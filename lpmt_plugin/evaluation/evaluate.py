@@ -7,28 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin._util.executor import Executor, Progress
-from lpmt_plugin._util.limits import MAX_K, checked_count
-from lpmt_plugin.building.build import build_contents
-from lpmt_plugin.building.learning import fit_encoder
+from lpmt_plugin.build.base import build_contents
+from lpmt_plugin.build.label_check import objection_to_coverage
+from lpmt_plugin.build.learning import fit_encoder
+from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.advice import advise, method_in_use
+from lpmt_plugin.evaluation.pages.cards import CardReader
+from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import Evaluation, MethodResult
+from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
-from lpmt_plugin.model.contents import Contents, Learned
-from lpmt_plugin.pages.cards import CardReader
+from lpmt_plugin.index_files.addresses import StrPath
+from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
-from lpmt_plugin.storage.addresses import StrPath
 from lpmt_plugin.store import Store, StoreView, VectorStore
-from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.trials.pooling import with_pool_depth
-from lpmt_plugin.trials.running import Field, Ranker, run
+from lpmt_plugin.trials.running import ExactSearch, Ranker, run
 from lpmt_plugin.trials.trial import Notes, Trial
-from lpmt_plugin.trials.vetting import objection_to_coverage
 
 _TIMED_QUERIES, _TIMED_CANDIDATES = 50, 40
 
@@ -82,7 +82,7 @@ def evaluate(
     check_kinds(settings, query_settings)
     store = as_store(store)
     depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
-    indexed = None if index is None else Index.load(index)._contents
+    indexed = None if index is None else Index.load(index).contents
     reader = CardReader(store, columns, image_columns, row_file)
     relevance = Relevance(
         labels=labels,
@@ -123,9 +123,9 @@ def evaluate(
             )
         walker = Walker(contents)
         off = replace(query_settings, plain_weight=1)
-        field = replay or _exact_field(trial, contents, query_settings, executor)
-        rankers[alone] = replay.reranked(walker, off) if replay and encoder else field.plain
-        rankers[reranked] = field.reranked(walker, query_settings)
+        exact = replay or _exact_search(trial, contents, query_settings, executor)
+        rankers[alone] = replay.reranked(walker, off) if replay and encoder else exact.plain
+        rankers[reranked] = exact.reranked(walker, query_settings)
         walkers[alone] = None if encoder is None else (walker, off)
         walkers[reranked] = walker, query_settings
     latencies = _latencies(store.view(), trial, walkers)
@@ -168,13 +168,13 @@ def _fitted(trial: Trial, indexed: Contents | None, executor: Executor, notes: N
         return None
 
 
-def _exact_field(
+def _exact_search(
     trial: Trial, contents: Contents, query_settings: QuerySettings, executor: Executor
-) -> Field:
+) -> ExactSearch:
     candidates = max(contents.settings.searched_neighbors, query_settings.candidates)
     nodes = contents.graph_codec.decode(contents.graph.vectors)
     encoder = None if contents.learned is None else contents.learned.encoder
-    return Field.of(trial, nodes, encoder, candidates, executor)
+    return ExactSearch.of(trial, nodes, encoder, candidates, executor)
 
 
 def _latencies(

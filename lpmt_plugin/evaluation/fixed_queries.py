@@ -5,15 +5,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.building.labels import LabelSource
+from lpmt_plugin.build.labels import LabelSource
+from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.alignment import rows_named
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS, tags_of_cells, with_plain_names, without_minus_one
 from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.tables import find_column
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection
-from lpmt_plugin.trials.alignment import rows_named
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.trials.trial import Notes, QuerySet, TagPairs
 
 

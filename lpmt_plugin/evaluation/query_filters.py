@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.saved_filters import SavedFilter, restored_filter
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.store import BATCH_ROWS, Store
-from lpmt_plugin.stores.saved_filters import SavedFilter, restored_filter
 from lpmt_plugin.trials.trial import Judgement, Trial
 
 

@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.executor import Progress
-from lpmt_plugin._util.limits import checked_count
-from lpmt_plugin.building.labels import LabelSource
-from lpmt_plugin.building.snapshot import Snapshot, read_store, reported_scan
+from lpmt_plugin.build.identity import check_same_space, check_sample
+from lpmt_plugin.build.labels import LabelSource
+from lpmt_plugin.build.snapshot import Snapshot, read_store, reported_scan
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.alignment import chance_warning, copied_rows, own_rows
 from lpmt_plugin.evaluation.fixed_queries import FixedQueries
+from lpmt_plugin.evaluation.judged import judged
 from lpmt_plugin.evaluation.query_filters import QueryFilters
+from lpmt_plugin.evaluation.query_vectors import read_queries
 from lpmt_plugin.evaluation.replay import PAGE_COLUMNS, PageColumns, Replay
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS, file_has_column, names_a_file
 from lpmt_plugin.inputs.qrels import as_qrels
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import checked_count
+from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.store import Store
-from lpmt_plugin.stores.identity import check_same_space, check_sample
-from lpmt_plugin.stores.queries import read_queries
-from lpmt_plugin.trials.alignment import chance_warning, copied_rows, own_rows
-from lpmt_plugin.trials.judged import judged
 from lpmt_plugin.trials.labelled import fixed_set, hold_out
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, PAGE, Notes, Trial
 

@@ -3,13 +3,13 @@
 import json
 from typing import Any, NamedTuple
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.evaluation.query_filters import QueryFilters
 from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import whole_number
 from lpmt_plugin.inputs.nulls import is_null
 from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.written_ids import plain_id
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings
@@ -49,7 +49,7 @@ def _as_text(cell: Any) -> str:
 
 
 class Replay:
-    """The rankers of a ``Field``, but through the store's own search and a ``Searcher``.
+    """The rankers of a ``ExactSearch``, but through the store's own search and a ``Searcher``.
 
     Args:
         given: the queries, with their vectors as the page had them.

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmt_plugin.errors import needs_extra
+from lpmt_plugin.evaluation.pages import glossary
+from lpmt_plugin.evaluation.pages.cards import Card
+from lpmt_plugin.evaluation.pages.rendering import render
 from lpmt_plugin.evaluation.results import TITLES, Evaluation, format_gain
-from lpmt_plugin.pages import glossary
-from lpmt_plugin.pages.cards import Card
-from lpmt_plugin.pages.rendering import render
 from lpmt_plugin.trials.measures import DEPTHS, MEASURES
 
 with needs_extra("report"):

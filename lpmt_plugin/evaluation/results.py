@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.pages.cards import Card
+from lpmt_plugin.evaluation.pages.cards import Card
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT, Bounds, unjudged_share
 from lpmt_plugin.trials.measures import (

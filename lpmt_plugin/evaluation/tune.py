@@ -4,29 +4,29 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from lpmt_plugin._util.executor import Executor, Progress
 from lpmt_plugin.ann.neighbors import find_neighbors
-from lpmt_plugin.building.build import learn_vectors, stored_by_codec
-from lpmt_plugin.building.learning import fit_encoder
-from lpmt_plugin.building.near_copies import merge_near_copies
+from lpmt_plugin.build.base import learn_vectors, stored_by_codec
+from lpmt_plugin.build.blend_choice import PLAIN_WEIGHTS
+from lpmt_plugin.build.job import reindex
+from lpmt_plugin.build.learning import fit_encoder
+from lpmt_plugin.build.near_copies import merge_near_copies
+from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.evaluation.contest import Contest, Setting
+from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.replay import Replay
 from lpmt_plugin.evaluation.results import Tuning, unjudged_shares
+from lpmt_plugin.first_protocol import as_store
+from lpmt_plugin.graph.base_graph import build_graph
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
-from lpmt_plugin.indexing.job import reindex
-from lpmt_plugin.manifold.graph import build_graph
-from lpmt_plugin.model.contents import Contents, Learned
+from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.storage.addresses import StrPath, index_location
 from lpmt_plugin.store import Store, VectorStore
-from lpmt_plugin.stores.first_protocol import as_store
-from lpmt_plugin.trials.choosing import PLAIN_WEIGHTS
 from lpmt_plugin.trials.measures import Objective
-from lpmt_plugin.trials.pooling import with_pool_depth
-from lpmt_plugin.trials.running import Field, Ranker, store_order
+from lpmt_plugin.trials.running import ExactSearch, Ranker, store_order
 from lpmt_plugin.trials.trial import Trial
 
 SCALES = (1, 0.5, 2)
@@ -74,7 +74,7 @@ def tune(
     objective = Objective.checked(measure, protect_hits)
     (location := index_location(path)).check_own()
     executor = Executor(threads, progress)
-    indexed = Index.load(path)._contents if location.has_index() else None
+    indexed = Index.load(path).contents if location.has_index() else None
     relevance = Relevance(
         labels=labels,
         label_separator=label_separator,
@@ -148,8 +148,10 @@ def _options(
     if gallery is not trial.gallery:
         vectors = gallery.vectors
         neighbors = find_neighbors(vectors, widest, executor)
-    field = replay or Field.of(trial, vectors, encoder, max(widest, query_settings.candidates), executor)
-    plain: Ranker = field.plain
+    exact = replay or ExactSearch.of(
+        trial, vectors, encoder, max(widest, query_settings.candidates), executor
+    )
+    plain: Ranker = exact.plain
     options = {}
     for each in scaled:
         graph, measurements = build_graph(vectors, neighbors, each, executor)
@@ -159,12 +161,12 @@ def _options(
             )
         )
         if each == settings:
-            options[settings, query_settings] = field.reranked(walker, query_settings)
+            options[settings, query_settings] = exact.reranked(walker, query_settings)
             if replay and encoder:
                 plain = replay.reranked(walker, replace(query_settings, plain_weight=1))
         for changes in _query_changes(settings):
             varied = replace(query_settings, **changes)
-            options[each, varied] = field.reranked(walker, varied)
+            options[each, varied] = exact.reranked(walker, varied)
     return plain, options
 
 

@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import IndexFileError
+from lpmt_plugin.kernels.arrays import Array
 
 ARCHIVE_FORMAT = 1
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, row_blocks
 from lpmt_plugin.ilia.model import Kernel
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
 
 RIDGES = 2.0 ** np.arange(-10, 8)
 """The values of λ that are tried."""

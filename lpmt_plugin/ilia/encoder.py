@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ilia.model import Model, unit
+from lpmt_plugin.kernels.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import validate_data
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.ilia import fitting
 from lpmt_plugin.ilia.archive import read_archive, write_archive
@@ -23,6 +22,7 @@ from lpmt_plugin.ilia.importances import reduce_labels
 from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
 from lpmt_plugin.inputs.tags import Tags, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, from_tensor, is_arrow
+from lpmt_plugin.kernels.arrays import Array
 
 
 class _UnfittedError(InputError, NotFittedError):

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, evenly_spaced, frozen
-from lpmt_plugin._util.executor import Executor, blas_threads
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.ilia.basis import Basis, solve_with_every_row
 from lpmt_plugin.ilia.importances import recover_importances
 from lpmt_plugin.ilia.metric import Schedule, alternate, matrix_power, solve_weights
 from lpmt_plugin.ilia.model import Kernel, Model, Scaler, squared_norms
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
+from lpmt_plugin.runtime.executor import Executor, blas_threads
 
 _SCALING_ROWS = 1000
 

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from sklearn.utils.extmath import randomized_svd
 
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin.manifold.diffusion import list_matrix
+from lpmt_plugin.graph.diffusion import list_matrix
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 
 RARE = 5
 """Where there are too many labels, those on fewer rows than this are dropped."""

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.graph.diffusion import list_matrix
 from lpmt_plugin.ilia.basis import Basis
-from lpmt_plugin.manifold.diffusion import list_matrix
+from lpmt_plugin.kernels.arrays import Array
 
 
 class Schedule(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 
 SCALINGS = ("unit", "zscore", "tfidf", "center")
 KERNELS = ("rbf", "polynomial", "linear")

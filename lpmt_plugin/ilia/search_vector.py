@@ -6,10 +6,10 @@ lost among them. The components keep what the labels do not describe.
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.axes import principal_axes
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.ilia.model import Model, unit
+from lpmt_plugin.kernels.arrays import Array
 
 COMPONENTS = 64
 OWN_WEIGHT = 0.5

@@ -8,12 +8,12 @@ from sklearn import metrics
 from sklearn.base import BaseEstimator, clone
 from sklearn.neighbors import NearestNeighbors
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_TAGS, checked_count
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.ilia.estimator import ILIA, as_input_errors, check_fitted, check_learnable
 from lpmt_plugin.inputs.tags import Tags, is_indicator_matrix, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_TAGS, checked_count
 
 
 def _voting_rows(labels: Any, tags: Tags) -> Array:

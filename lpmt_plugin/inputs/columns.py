@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 if TYPE_CHECKING:
     import pyarrow as pa

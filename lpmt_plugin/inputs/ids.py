@@ -8,11 +8,11 @@ from uuid import UUID
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_ROWS
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import from_tensor, is_arrow
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_ROWS
 
 NO_IDS = np.empty(0, np.int64)
 

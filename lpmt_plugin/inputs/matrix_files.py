@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_DIMENSION
 from lpmt_plugin.errors import InputError, needs_extra
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_DIMENSION
 
 _HDF5_SUFFIXES = (".hdf5", ".h5")
 MATRIX_SUFFIXES = (".npy", ".fvecs", *_HDF5_SUFFIXES)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import id_text, whole_number
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS
@@ -30,6 +29,7 @@ from lpmt_plugin.inputs.topics import columns_of_lines
 from lpmt_plugin.inputs.vector_columns import VECTOR_COLUMNS, coordinate_columns, vectors_in
 from lpmt_plugin.inputs.vectors import as_queries, listed_texts
 from lpmt_plugin.inputs.written_ids import plain_id
+from lpmt_plugin.kernels.arrays import Array
 
 _ID_COLUMNS = ("query_id", "qid", "id", "_id")
 _TEXT_COLUMNS = ("text", "query", "question")

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from lpmt_plugin._util.limits import MAX_UNZIPPED_CHARACTERS
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.parquet import read_parquet
+from lpmt_plugin.limits import MAX_UNZIPPED_CHARACTERS
 
 Columns: TypeAlias = dict[str, list[Any]]
 

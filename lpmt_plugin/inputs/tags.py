@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from lpmt_plugin._util.arrays import Array, row_blocks
-from lpmt_plugin._util.limits import MAX_TAGS
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.nulls import is_null
 from lpmt_plugin.inputs.vectors import is_arrow
+from lpmt_plugin.kernels.arrays import Array, row_blocks
+from lpmt_plugin.limits import MAX_TAGS
 
 SEPARATORS = "|;,"
 

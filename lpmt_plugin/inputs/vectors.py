@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_DIMENSION, MAX_ROWS
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.lengths import length_of
 from lpmt_plugin.inputs.nulls import is_null
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_DIMENSION, MAX_ROWS
 
 
 def is_arrow(values: object) -> bool:

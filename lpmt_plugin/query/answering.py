@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_GROUPED_ROWS
+from lpmt_plugin.build.catching_up import LiveIndex
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import join_ids, positions_in
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.candidates import match
-from lpmt_plugin.query.catching_up import LiveIndex
-from lpmt_plugin.query.collapsing import Grouping
 from lpmt_plugin.query.fusion import fused, fusion_depths
+from lpmt_plugin.query.grouping import Grouping
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.verification import Request, Verifier, is_shallow
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker

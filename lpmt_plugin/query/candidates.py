@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.contents.space import NOT_UNIT, USABLE
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.inputs.ids import join_ids
-from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.model.space import NOT_UNIT, USABLE
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.walker import Query
 from lpmt_plugin.store import Rows
 

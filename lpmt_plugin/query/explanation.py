@@ -4,16 +4,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.graph.live_graph import LiveGraph
+from lpmt_plugin.graph.members import rows_of_nodes
 from lpmt_plugin.hits import Explanation, Hop, Reason
-from lpmt_plugin.manifold.live_graph import LiveGraph
-from lpmt_plugin.manifold.members import rows_of_nodes
-from lpmt_plugin.manifold.scoring import SETTLED
-from lpmt_plugin.manifold.scratch import BY_DISTANCE, BY_MATCH, Scratch
-from lpmt_plugin.manifold.walk import FROM_QUERY
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.verification import Verifier
+from lpmt_plugin.ranking.scoring import SETTLED
+from lpmt_plugin.ranking.scratch import BY_DISTANCE, BY_MATCH, Scratch
+from lpmt_plugin.ranking.walk import FROM_QUERY
 
 Chain: TypeAlias = list[tuple[int, float]]
 """The node and the cost of each hop."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.verification import FAILS, PASSES, UNKNOWN, Verifier
 

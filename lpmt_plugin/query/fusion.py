@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 
 T = TypeVar("T", bound=Hashable)
 

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.limits import MAX_CANDIDATES, MAX_K, checked_count
+from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Explanation, Hits
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, positions_in
 from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import as_matrix
-from lpmt_plugin.model.contents import Contents
-from lpmt_plugin.model.id_table import duplicate_ids
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
 from lpmt_plugin.query.candidates import in_plain_order, match
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.query.candidates import match
 from lpmt_plugin.query.walker import Query
 from lpmt_plugin.store import BATCH_ROWS, Matches, Rows, StoreView

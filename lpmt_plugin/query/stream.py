@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, smallest
-from lpmt_plugin._util.converted import Converted
 from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
-from lpmt_plugin.manifold.members import Eligible, rows_of_nodes
-from lpmt_plugin.manifold.scoring import UNLIMITED, Blend
-from lpmt_plugin.manifold.scratch import Scratch
+from lpmt_plugin.graph.members import Eligible, rows_of_nodes
+from lpmt_plugin.kernels.arrays import Array, smallest
+from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.ranking.scoring import UNLIMITED, Blend
+from lpmt_plugin.ranking.scratch import Scratch
 
 _FIRST_TIER, _WIDEST_BEAM = 32, 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.candidates import Candidates, match
 from lpmt_plugin.query.store_order import StoreOrder
 from lpmt_plugin.query.walker import Query

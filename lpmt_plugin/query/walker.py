@@ -5,21 +5,21 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin._util.converted import Converted
-from lpmt_plugin._util.jit import undispatched
-from lpmt_plugin._util.tables import take
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import altered_array
-from lpmt_plugin.manifold.attachment import StateSettings
-from lpmt_plugin.manifold.links import link_costs
-from lpmt_plugin.manifold.members import Eligible
-from lpmt_plugin.manifold.merged_order import GROUP_WEIGHTS, next_merged_rows
-from lpmt_plugin.manifold.placement import place_query
-from lpmt_plugin.manifold.scoring import Blend
-from lpmt_plugin.manifold.scratch import QueryInputs, Scratch
-from lpmt_plugin.manifold.transport import exact_costs
-from lpmt_plugin.manifold.walk_order import next_rows
-from lpmt_plugin.model.contents import Contents
+from lpmt_plugin.graph.attachment import StateSettings
+from lpmt_plugin.graph.links import link_costs
+from lpmt_plugin.graph.members import Eligible
+from lpmt_plugin.graph.transport import exact_costs
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.kernels.converted import Converted
+from lpmt_plugin.kernels.jit import undispatched
+from lpmt_plugin.kernels.tables import take
+from lpmt_plugin.ranking.merged_order import GROUP_WEIGHTS, next_merged_rows
+from lpmt_plugin.ranking.placement import place_query
+from lpmt_plugin.ranking.scoring import Blend
+from lpmt_plugin.ranking.scratch import QueryInputs, Scratch
+from lpmt_plugin.ranking.walk_order import next_rows
 from lpmt_plugin.settings import CodecName, QuerySettings, check_together
 
 NO_STARTS = np.empty(0, np.uint32)

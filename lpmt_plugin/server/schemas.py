@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from lpmt_plugin._util.limits import MAX_DIMENSION
 from lpmt_plugin.hits import Reason
+from lpmt_plugin.limits import MAX_DIMENSION
 from lpmt_plugin.settings import Goal, QuerySettings
 from lpmt_plugin.store import Condition, Operator
 

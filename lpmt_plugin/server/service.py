@@ -14,13 +14,13 @@ from typing import Any, TypeAlias
 from lpmt_plugin.errors import InputError, LPMTError, NoIndexError, StoreUnavailableError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
+from lpmt_plugin.index_files import format as index_format
+from lpmt_plugin.index_files.addresses import index_location
+from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.ids import read_ids, write_ids_as_text
 from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
 from lpmt_plugin.settings import QuerySettings, updated
-from lpmt_plugin.storage import format as index_format
-from lpmt_plugin.storage.addresses import index_location
-from lpmt_plugin.storage.watching import GenerationWatcher
 from lpmt_plugin.store import Condition, Store, VectorStore
 from lpmt_plugin.warmup import run_queries
 

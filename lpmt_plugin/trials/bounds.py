@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.trials.measures import DISCOUNTS, Gain, Ideal, Outcome, outcome
 from lpmt_plugin.trials.trial import Judgement
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
-from lpmt_plugin.building.snapshot import subset
+from lpmt_plugin.build.snapshot import subset
+from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.trials.trial import (
     FEWEST_QUERIES,
     Judgement,

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import stats
 
-from lpmt_plugin._util.arrays import Array
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.kernels.arrays import Array
 
 DEPTHS = (1, 5, 10, 20, 50, 100)
 MEASURES = ("mAP", *(f"{name}@{depth}" for name in ("nDCG", "P", "R", "hit") for depth in DEPTHS))

@@ -5,13 +5,13 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array, row_blocks, smallest
-from lpmt_plugin._util.executor import Executor
 from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.kernels.arrays import Array, row_blocks, smallest
 from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import NO_STARTS, Walker
+from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.trials.bounds import TopRows
 from lpmt_plugin.trials.measures import Ideal, score_ranking
@@ -25,18 +25,18 @@ SHOWN = 5
 """How many of each ranking's first rows are kept for the report, unless the trial has a judged depth."""
 
 
-class Field(NamedTuple):
+class ExactSearch(NamedTuple):
     """A trial in one space: the store's own, or the learned one. Candidates come from an exact search."""
 
     vectors: Array  # the gallery's nodes
     gallery: Collection
-    queries: tuple[Array, Array]  # prepared, and in the field's space
+    queries: tuple[Array, Array]  # prepared, and in the graph's space
     starts: Array
 
     @staticmethod
     def of(
         trial: Trial, nodes: Array, encoder: SearchEncoder | None, candidates: int, executor: Executor
-    ) -> "Field":
+    ) -> "ExactSearch":
         """``nodes`` are the vectors of the graph that will be walked, which may have merged some of the gallery's."""
         vectors = trial.gallery.vectors if encoder is None else nodes
         indexed = trial.queries if encoder is None else encoder.encode(trial.queries)
@@ -45,7 +45,7 @@ class Field(NamedTuple):
             return [smallest(distances_to(nodes, query), candidates) for query in indexed[start:stop]]
 
         starts = np.concatenate(list(executor.map("candidates", block, row_blocks(len(indexed), 16))))
-        return Field(vectors, trial.gallery, (trial.queries, indexed), starts.astype(np.uint32))
+        return ExactSearch(vectors, trial.gallery, (trial.queries, indexed), starts.astype(np.uint32))
 
     def plain(self, query: int, k: int) -> Array:
         return smallest(distances_to(self.vectors, self.queries[1][query])[self.gallery.members.row_nodes], k)
@@ -67,7 +67,7 @@ class Field(NamedTuple):
 
 def store_order(trial: Trial) -> Ranker:
     """Plain search in the store's own space."""
-    return Field(trial.gallery.vectors, trial.gallery, (trial.queries, trial.queries), NO_STARTS).plain
+    return ExactSearch(trial.gallery.vectors, trial.gallery, (trial.queries, trial.queries), NO_STARTS).plain
 
 
 class Scores(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin._util.arrays import Array
+from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.model.collection import Collection
+from lpmt_plugin.kernels.arrays import Array
 
 FEWEST_QUERIES = 4
 """Two to choose on and two to report on: the least that gives intervals at all."""

@@ -21,8 +21,8 @@ from lpmt_adapters.chroma import ChromaFilter, ChromaStore
 from lpmt_adapters.chroma.embedding import MODEL_FILES
 from lpmt_adapters.contract import IDS, StoreContract
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
+from lpmt_plugin.registry import opened
 from lpmt_plugin.store import Condition, StoreOptions
-from lpmt_plugin.stores.registry import opened
 from tests.server.clients import client_of
 from tests.support import LPMT, eventually, run
 from tests.texts import QUERY, TEXTS, embedded

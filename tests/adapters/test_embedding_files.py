@@ -7,8 +7,8 @@ import pytest
 
 from benchmarks.stores import arrow_rows
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, evaluate, reindex
+from lpmt_plugin.registry import opened
 from lpmt_plugin.store import Condition, StoreOptions
-from lpmt_plugin.stores.registry import opened
 
 
 def fvecs(vectors):

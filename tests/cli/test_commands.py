@@ -194,7 +194,7 @@ def test_goal_and_groups_are_flags(lpmt, shop, data):
 
 
 def test_info_says_when_a_rebuild_would_bring_a_better_ranking(lpmt, shop):
-    assert "--rebuild" in lpmt("info", ROOT / "tests/storage/fixtures/format-1/plain")
+    assert "--rebuild" in lpmt("info", ROOT / "tests/index_files/fixtures/format-1/plain")
     assert "--rebuild" not in lpmt("info", shop.path)
 
 

@@ -117,9 +117,9 @@ def test_a_loss_is_reported_and_tune_turns_reranking_off(tmp_path):
 
 def test_tune_keeps_an_indexs_model(data, tmp_path):
     reindex(store := ArrayStore(data.vectors), tmp_path, labels=data.classes)
-    model = Index.load(tmp_path)._contents.learned.encoder.digest()
+    model = Index.load(tmp_path).contents.learned.encoder.digest()
     tune(store, tmp_path, labels=data.classes, max_queries=20)
-    assert Index.load(tmp_path)._contents.learned.encoder.digest() == model
+    assert Index.load(tmp_path).contents.learned.encoder.digest() == model
 
 
 def test_the_report_stands_alone_and_ids_stay_text(data):

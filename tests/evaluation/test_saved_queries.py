@@ -9,8 +9,8 @@ import pytest
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Index, compare, evaluate, html_report
+from lpmt_plugin.evaluation.saved_filters import SavedFilter
 from lpmt_plugin.store import Condition
-from lpmt_plugin.stores.saved_filters import SavedFilter
 from tests.support import clusters
 
 DATA = clusters(spread=1.2)

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lpmt_plugin import InputError
+from lpmt_plugin.contents.id_table import sort_ids
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.tags import as_tags
 from lpmt_plugin.inputs.vectors import as_matrix
-from lpmt_plugin.model.id_table import sort_ids
 
 ROWS = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
 FIXED = pa.list_(pa.float32(), 3)

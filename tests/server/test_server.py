@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, QuerySettings, Searcher, reindex
+from lpmt_plugin.registry import opened
 from lpmt_plugin.server.running import resolve
 from lpmt_plugin.store import StoreOptions
-from lpmt_plugin.stores.registry import opened
 from tests.server.clients import VECTOR, client_of
 from tests.support import LPMT, eventually, run
 

@@ -17,7 +17,7 @@ from lancedb.query import AsyncQueryBase, LanceQueryBuilder
 
 from lpmt_adapters.lancedb.failures import own_errors
 from lpmt_adapters.lancedb.filters import id_test
-from lpmt_adapters.lancedb.fragments import Manifest
+from lpmt_adapters.lancedb.fragments import TableVersion
 from lpmt_adapters.lancedb.layout import ROW_ID
 from lpmt_adapters.support.columns import Field, arrow_fields, arrow_vector_column, require_columns
 from lpmt_plugin import InputError
@@ -108,6 +108,6 @@ async def _version(table: lancedb.AsyncTable) -> str | None:
     if table not in _version_folders:
         _version_folders[table] = Path(await table.uri()) / "_versions"
     try:
-        return Manifest.read(_version_folders[table], await table.version()).version
+        return TableVersion.read(_version_folders[table], await table.version()).version
     except OSError:
         return None

@@ -22,7 +22,7 @@ _ADDRESS = "_rowaddr"
 _SCHEMA, _FRAGMENTS, _NUMBER, _FILES = 1, 2, 1, 2
 
 
-class Manifest(NamedTuple):
+class TableVersion(NamedTuple):
     """The file that defines one version of a table."""
 
     number: int
@@ -30,11 +30,11 @@ class Manifest(NamedTuple):
     content: bytes
 
     @staticmethod
-    def read(versions: Path, number: int) -> "Manifest":
+    def read(versions: Path, number: int) -> "TableVersion":
         """Lance names the files so that the newest sorts first; older tables use the plain number."""
         path = versions / f"{2**64 - 1 - number:020}.manifest"
         path = path if path.exists() else versions / f"{number}.manifest"
-        return Manifest(number, path, path.read_bytes())
+        return TableVersion(number, path, path.read_bytes())
 
     @property
     def version(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import lancedb
 
-from lpmt_adapters.lancedb.fragments import Manifest
+from lpmt_adapters.lancedb.fragments import TableVersion
 from lpmt_adapters.support.columns import Field, arrow_fields
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import ForkSafeLock, after_fork
@@ -22,7 +22,7 @@ class Handle(NamedTuple):
     fields: Mapping[str, Field]
     columns: list[str]
     metadata: Mapping[bytes, bytes] | None
-    manifest: Manifest | None = None
+    manifest: TableVersion | None = None
 
     @staticmethod
     def of(table: Any, versions: Path | None = None) -> "Handle":
@@ -37,7 +37,7 @@ class Handle(NamedTuple):
             arrow_fields(schema),
             schema.names,
             schema.metadata,
-            Manifest.read(versions, table.version) if versions else None,
+            TableVersion.read(versions, table.version) if versions else None,
         )
 
 

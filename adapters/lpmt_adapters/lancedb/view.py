@@ -88,7 +88,7 @@ class LanceDBView(StoreView):
         if now is None or not isinstance(tables, LocalTable) or not number.isdigit():
             return None
         try:
-            before = fragments.Manifest.read(tables.versions, int(number))
+            before = fragments.TableVersion.read(tables.versions, int(number))
             (old_schema, old), (schema, new) = before.parts(), now.parts()
             # Renaming columns changes the vectors and no fragment.
             if before.version != since or old_schema != schema:

@@ -1,1 +1,0 @@
-"""Helpers that know nothing of search: arrays, threads, kernels and limits."""

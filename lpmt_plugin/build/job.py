@@ -1,0 +1,345 @@
+"""``reindex``: the batch job that builds an index, or brings one up to date."""
+
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from lpmt_plugin.build.delta import apply_difference, delta_limit
+from lpmt_plugin.build.difference import ChangeCounts, find_difference
+from lpmt_plugin.build.identity import check_overlap, check_same_space
+from lpmt_plugin.build.learned_column import LearnedColumn
+from lpmt_plugin.build.plan import Kept, Plan, index_snapshot
+from lpmt_plugin.build.rebuilding import plan_rebuild
+from lpmt_plugin.build.resources import Estimate, estimate
+from lpmt_plugin.build.snapshot import read_store, reported_scan
+from lpmt_plugin.contents.collection import Collection
+from lpmt_plugin.contents.contents import Contents, Source
+from lpmt_plugin.errors import InputError, store_errors
+from lpmt_plugin.first_protocol import as_store
+from lpmt_plugin.index_files import format as index_format
+from lpmt_plugin.index_files.addresses import StrPath, index_location
+from lpmt_plugin.index_files.location import Location, Writer
+from lpmt_plugin.index_files.manifest import Manifest
+from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.limits import MAX_PARTS, checked_count
+from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.store import Store, StoreView, VectorStore
+
+if TYPE_CHECKING:
+    from lpmt_plugin.ilia.estimator import ILIA
+
+
+COMPACTION_SHARE = 0.2
+"""The base is built anew once the delta has added, or deleted, more rows than this share of the base's."""
+
+_log = logging.getLogger("lpmt_plugin")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReindexReport:
+    """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``.
+
+    ``delta_rows`` is the number of rows that the delta now adds or deletes. It is 0 after a compaction.
+    ``labels_used`` says whether the model follows the ``labelled_rows`` that were read, and ``uses_ilia`` whether the
+    index has a model at all. ``notes`` explain what may be unexpected, such as why the labels were not used.
+    """
+
+    action: Literal["built", "refreshed", "unchanged", "planned"]
+    rows: int
+    generation: int | None = None
+    added: int = 0
+    changed: int = 0
+    deleted: int = 0
+    delta_rows: int = 0
+    null_vectors: int = 0
+    zero_vectors: int = 0
+    labelled_rows: int = 0
+    unmatched_labels: int = 0
+    labels_used: bool = False
+    uses_ilia: bool = False
+    notes: tuple[str, ...] = ()
+    query_settings: QuerySettings | None = None
+    estimate: Estimate | None = None
+    seconds: float = 0.0
+
+
+def reindex(
+    store: Store | VectorStore,
+    path: StrPath,
+    *,
+    labels: Any = None,
+    label_separator: str | None = None,
+    keep_minus_one: bool = False,
+    ilia: "ILIA | None" = None,
+    settings: BuildSettings | Mapping[str, Any] | None = None,
+    query_settings: QuerySettings | Mapping[str, Any] | None = None,
+    rebuild: bool = False,
+    drop_model: bool = False,
+    reset: bool = False,
+    compact: bool = False,
+    dry_run: bool = False,
+    write_column: str | None = None,
+    threads: int | None = None,
+    ray: str | None = None,
+    parts: int | None = None,
+    progress: Progress | None = None,
+) -> ReindexReport:
+    """Build an index of the store in the folder or at the address ``path``, or refresh the one that is there.
+
+    A refresh adds the changed rows to the index's delta, and compacts that into a new base once it is large.
+    An argument that is left out keeps what the index has. Readers may go on searching throughout.
+
+    Args:
+        labels: tags to fit ILIA to: a column's name; a CSV, Parquet or JSON Lines file keyed by id; a mapping by
+            id; or one entry for each row, such as a 0/1 matrix. The blend θ is then chosen on held-out rows,
+            unless ``query_settings`` gives it. Labels whose model would not improve search are not used.
+        label_separator: what divides the tags in a string, if that is not plain from the labels.
+        keep_minus_one: whether a label of −1 is a class. By default it marks a row that has no label.
+        ilia: an ``ILIA`` whose parameters replace the defaults.
+        settings, query_settings: whole settings, or a dict of only those to change.
+        rebuild: build anew from the store, even if the index is damaged or holds other vectors. The settings are
+            kept, and the ILIA model is kept or refitted.
+        drop_model: rebuild without the index's ILIA model.
+        reset: rebuild without the index's ILIA model or settings.
+        compact: build a new base from all the rows now, however small the delta is.
+        dry_run: only estimate memory and disk.
+        write_column: also write the learned vectors to this new column of a LanceDB table.
+        threads: every core by default.
+        ray: the address of a Ray cluster to run the costly stages on.
+        parts: how many overlapping parts the neighbour search is divided into. By default it is one, unless there is
+            a cluster or the whole would not fit in memory.
+        progress: called with a stage's name, the work done and the work in all.
+    """
+    started, location = time.perf_counter(), index_location(path)
+    own = as_store(store)
+    plan = Plan.checked(
+        settings,
+        query_settings,
+        labels,
+        label_separator,
+        ilia,
+        store.options.get("id_column", "id"),
+        keep_minus_one,
+    )
+    column = LearnedColumn(store, write_column)
+    location.check_own()
+    parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
+
+    def prepare() -> _Job:
+        start = _start(own, location, plan, rebuild, drop_model, reset)
+        start.plan.settings_after()  # refuses bad settings before the folder is touched
+        return _Job(own, location, start, compact, column, parts)
+
+    if not dry_run:
+        location.protect()
+    stamp = location.stamp()
+    job = prepare()
+    if dry_run:
+        report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate())
+    elif (unchanged := job.report_if_current()) is not None:
+        report = unchanged
+    else:
+        with location.writing() as writer, _executor(threads, ray, progress) as executor:
+            if location.stamp() != stamp:  # another job has published meanwhile
+                job = prepare()
+            report = job.run(writer, executor)
+        for note in report.notes:
+            _log.warning("%s", note)
+    return replace(report, seconds=time.perf_counter() - started)
+
+
+class _Start(NamedTuple):
+    """The plan with what it keeps, and the generation to refresh, if there is one."""
+
+    plan: Plan
+    notes: list[str]
+    previous: Contents | None = None
+    manifest: Manifest | None = None
+
+
+def _start(
+    store: Store, location: Location, plan: Plan, rebuild: bool, drop_model: bool, reset: bool
+) -> _Start:
+    if reset or not location.has_index():
+        return _Start(plan, [])
+    if rebuild or drop_model:
+        return _Start(*plan_rebuild(plan, location, store, drop_model))
+    previous, manifest = index_format.load(location, verify=True)
+    check_same_space(previous, store)
+    return _Start(plan._replace(kept=Kept.of(previous)), [], previous, manifest)
+
+
+def _executor(
+    threads: int | None, ray: str | None, progress: Progress | None
+) -> AbstractContextManager[Executor]:
+    if ray is None:
+        return nullcontext(Executor(threads, progress))
+    from lpmt_plugin.runtime.ray_executor import connect
+
+    return connect(ray, threads, progress)
+
+
+def _report(action: Any, contents: Contents, generation: int, changes: ChangeCounts) -> ReindexReport:
+    counts: dict[str, Any] = {**changes._asdict(), **contents.collection.skipped._asdict()}
+    return ReindexReport(
+        action=action,
+        rows=len(contents),
+        generation=generation,
+        delta_rows=len(contents.delta),
+        uses_ilia=contents.learned is not None,
+        query_settings=contents.query_settings,
+        **counts,
+    )
+
+
+def _most_delta_rows(contents: Contents) -> int:
+    """Half of the delta's limit is left for the rows that a searcher adds in memory."""
+    if not contents.finds_neighbors:
+        return 0
+    return min(int(COMPACTION_SHARE * len(contents.collection)), delta_limit(contents) // 2)
+
+
+@dataclass(frozen=True)
+class _Job:
+    store: Store
+    location: Location
+    start: _Start
+    compact: bool
+    column: LearnedColumn
+    parts: int | None
+
+    @property
+    def plan(self) -> Plan:
+        return self.start.plan
+
+    def estimate(self, machines: int = 0) -> Estimate:
+        settings, _ = self.plan.settings_after()
+        learned = self.plan.labels is not None or self.plan.kept.learned is not None
+        with store_errors():
+            rows = self.store.view().count()
+        return estimate(
+            rows, self.store.dimension, settings, learned, self.location.work_folder(), self.parts, machines
+        )
+
+    def report_if_current(self) -> ReindexReport | None:
+        """A report, if the store's version and the settings show that the index is current. No lock is needed then."""
+        _, _, previous, manifest = self.start
+        if previous is None or manifest is None:
+            return None
+        is_current = (
+            self.plan.labels is None
+            and self.column.name is None
+            and not (self.compact and len(previous.delta))
+            and self.plan.settings_after() == (previous.settings, previous.query_settings)
+            and not self.location.has_leftovers(manifest)
+            and previous.source.version is not None
+            and previous.source == self._view()[1]
+        )
+        return _report("unchanged", previous, manifest["generation"], ChangeCounts()) if is_current else None
+
+    def _view(self) -> tuple[StoreView, Source]:
+        with store_errors():
+            view = self.store.view()
+        return view, Source(view.version if view.durable else None, dict(self.store.options))
+
+    def run(self, writer: Writer, executor: Executor) -> ReindexReport:
+        plan, notes, previous, manifest = self.start
+        view, source = self._view()
+        settings, query_settings = plan.settings_after()
+        contents = changes = snapshot = tags = new_tags = objection = None
+        if previous is not None:
+            contents, changes = self._refreshed(previous, view, settings, executor)
+        if contents is None or plan.labels is not None:
+            (needs := self.estimate(executor.machines)).require()
+            scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
+            snapshot = read_store(self.store, scan, plan.kept.space, writer.folder)
+            tags = plan.tags_for(snapshot)
+            new_tags, objection = self._tags_to_fit(tags, snapshot.collection, changes, executor)
+
+        if contents is not None and new_tags is None:
+            assert manifest is not None
+            contents = replace(contents, source=source, query_settings=query_settings)
+            self.column.approve(contents.learned)
+            if changes == ChangeCounts():
+                action, generation = "unchanged", manifest["generation"]
+                described = index_format.describe(contents)
+                writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
+            else:
+                action, generation = "refreshed", index_format.publish(contents, writer, manifest)
+        else:
+            assert snapshot is not None
+            collection, snapshot, lent = snapshot.collection, None, store_errors()(view.proximity_graph)
+            contents = index_snapshot(
+                collection,
+                plan,
+                new_tags,
+                executor,
+                writer.folder,
+                lent,
+                partial(self.column.approve, earlier=plan.kept.learned),
+                needs.parts,
+            )
+            executor.progress("writing", 0, 1)
+            generation = index_format.publish(replace(contents, source=source), writer)
+            executor.progress("writing", 1, 1)
+            action = "refreshed" if previous else "built"
+
+        if self.column.name is not None:
+            self.column.write(contents)
+            # That write changed the store's version, though none of the indexed vectors.
+            view, source = self._view()
+            if not any(find_difference(contents, view.scan(), 0).counts):
+                writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
+        report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
+        report = replace(report, notes=tuple(notes if objection is None else [objection]))
+        if tags is None or plan.labels is None:
+            return report
+        return replace(
+            report,
+            labelled_rows=len(tags.labelled()),
+            unmatched_labels=plan.labels.unmatched,
+            labels_used=objection is None,
+        )
+
+    def _tags_to_fit(
+        self, tags: Tags | None, collection: Collection, changes: ChangeCounts | None, executor: Executor
+    ) -> tuple[Tags | None, str | None]:
+        """The tags, if a model is to be fitted to them; and the objection, if that is why none is."""
+        learned = self.plan.kept.learned
+        if tags is None:
+            return None, None
+        if learned and changes == ChangeCounts() and self.plan.digest(tags) == learned.labels_digest:
+            return None, None
+        if (objection := self.plan.objection_to(tags, collection, executor)) is None:
+            return tags, None
+        if self.column.name is not None and learned is None:
+            raise InputError(f"There are no learned vectors for write_column. {objection}")
+        return None, objection
+
+    def _refreshed(
+        self, previous: Contents, view: StoreView, settings: BuildSettings, executor: Executor
+    ) -> tuple[Contents | None, ChangeCounts]:
+        """The index with the store's changes in its delta, or None if it needs a new base; and those changes."""
+        most, delta = _most_delta_rows(previous), previous.delta
+        # New labels refit the model if any row has changed, and a new model needs a new base.
+        if self.compact or self.plan.labels is not None:
+            most = 0
+        scan = reported_scan(view, (), executor.progress)
+        difference = find_difference(previous, scan, max(most - len(delta.ids), 0), strict=True)
+        check_overlap(previous, difference)
+        too_large = difference.ids is None or len(delta.deleted) + len(difference.outdated) > most
+        if (
+            settings != previous.settings
+            or (self.compact and len(delta))
+            or (any(difference.counts) and too_large)
+        ):
+            return None, difference.counts
+        contents = apply_difference(previous, difference, executor.progress)
+        return replace(
+            contents, collection=replace(contents.collection, skipped=difference.skipped)
+        ), difference.counts

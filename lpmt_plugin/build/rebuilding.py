@@ -1,0 +1,100 @@
+"""What a rebuild keeps of the index that it replaces, which may be damaged or hold other vectors than the store's."""
+
+import numpy as np
+
+from lpmt_plugin.build.labels import LabelSource
+from lpmt_plugin.build.plan import Kept, Plan, model_lost
+from lpmt_plugin.contents.collection import content_hashes
+from lpmt_plugin.contents.contents import LabelColumn, Learned
+from lpmt_plugin.contents.space import USABLE, Space
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, store_errors
+from lpmt_plugin.index_files import format as index_format
+from lpmt_plugin.index_files.location import Location
+from lpmt_plugin.index_files.manifest import Manifest
+from lpmt_plugin.inputs.label_files import without_minus_one
+from lpmt_plugin.inputs.tags import as_tags
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
+from lpmt_plugin.store import Store
+
+
+def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool) -> tuple[Plan, list[str]]:
+    """The plan with the index's settings, and with its model or the labels to refit that; and notes for the user."""
+    try:
+        manifest = location.manifest()
+    except IndexUnavailableError:
+        raise
+    except IndexFileError as error:
+        needs_model = not drop_model and any(map(index_format.is_model_file, location.file_names()))
+        if needs_model and plan.labels is None:
+            raise model_lost("the manifest that describes it cannot be read") from error
+        note = "The old manifest could not be read, so settings that were not given are the defaults."
+        return plan._replace(needs_model=needs_model), [note]
+
+    # Whole settings replace the index's own here, its ranking included.
+    settings = updated(BuildSettings(**manifest["build_settings"]).rebuilt(), plan.settings)
+    query_settings = QuerySettings(**manifest["query_settings"])
+    kept = Kept(settings, query_settings, had_model=manifest["transform"] is not None)
+    if drop_model or not kept.had_model:
+        return plan._replace(kept=kept), []
+
+    model = _usable_model(location, manifest, store)
+    if not isinstance(model, str):
+        return plan._replace(kept=kept.with_arrays(*model)), []
+    kept = kept._replace(ilia_parameters=index_format.ilia_parameters(manifest))
+    plan = plan._replace(kept=kept, needs_model=True)
+    if plan.labels is not None:
+        return plan, []
+
+    column = index_format.label_column(manifest)
+    if column is None:
+        raise model_lost(f"{model}, and the index records no column that its labels came from")
+    if not _has_labels(store, column):
+        raise model_lost(f"{model}, and the store has no labels in its column {column.name!r}")
+    labels = LabelSource(column.name, column.separator, keep_minus_one=column.keep_minus_one)
+    note = f"The ILIA model was learned anew from the column {column.name!r}, because {model}."
+    return plan._replace(labels=labels, label_column=column, keeps_blend=True), [note]
+
+
+def _usable_model(location: Location, manifest: Manifest, store: Store) -> tuple[Learned, Space] | str:
+    """The index's model and the space of its inputs, or why they cannot serve the store."""
+    if (manifest["source_dimension"], manifest["space"]["metric"]) != (store.dimension, store.metric):
+        return "it was fitted to vectors of another dimension or metric"
+    row_hashes = index_format.unverified_row_hashes(location, manifest)
+    try:
+        learned, space = index_format.load_model(location)
+    except IndexUnavailableError:
+        raise
+    except IndexFileError:
+        return "its files are damaged"
+    if not _has_same_vectors(store, space, row_hashes):
+        return "most of the store's vectors are not among those that the index knows"
+    return learned, space
+
+
+@store_errors()
+def _has_same_vectors(store: Store, space: Space, row_hashes: Array) -> bool:
+    """Whether the smaller of the store and the index has at least half of its vectors in common with the other."""
+    hashes = [np.empty(0, np.uint64)]
+    for batch in store.view().scan():
+        prepared, verdicts = space.prepare_rows(batch, strict=False)
+        hashes.append(content_hashes(prepared[verdicts == USABLE]))
+    stored = np.unique(np.concatenate(hashes))
+    indexed = np.unique(row_hashes)
+    shared = len(np.intersect1d(stored, indexed, assume_unique=True))
+    return len(stored) == 0 or 2 * shared >= max(min(len(stored), len(indexed)), 1)
+
+
+@store_errors()
+def _has_labels(store: Store, column: LabelColumn) -> bool:
+    from lpmt_plugin.build.learning import check_labels
+
+    cells: list[object] = []
+    try:
+        for batch in store.view().scan([column.name]):
+            cells += [] if batch.columns is None else batch.columns.to_pydict().get(column.name, [])
+        tags = as_tags(cells, column.separator)
+        check_labels(tags if column.keep_minus_one else without_minus_one(tags)[0])
+    except InputError:
+        return False
+    return True

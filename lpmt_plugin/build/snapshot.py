@@ -1,0 +1,117 @@
+"""Reads a scan of a store into a collection."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpmt_plugin.ann.axes import locality_order
+from lpmt_plugin.contents.collection import Collection, Skipped, content_hashes
+from lpmt_plugin.contents.id_table import sort_ids
+from lpmt_plugin.contents.space import USABLE, Space
+from lpmt_plugin.errors import InputError, store_errors
+from lpmt_plugin.graph.members import Members
+from lpmt_plugin.inputs.ids import join_ids
+from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks, stack_rows
+from lpmt_plugin.limits import MAX_ROWS
+from lpmt_plugin.runtime.executor import Progress
+from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows, Store, StoreView
+
+
+class Snapshot(NamedTuple):
+    """A collection, with what is needed to line up labels that came in the order of the scan."""
+
+    collection: Collection
+    scan_positions: Array  # (rows,)
+    scanned: int
+    columns: dict[str, list[Any]]
+
+
+def matrix_batches(ids: Array, vectors: Array, nulls: Array | None = None) -> Iterator[Rows]:
+    """Rows held in memory, as the batches of a scan."""
+    for start, stop in row_blocks(len(vectors), BATCH_ROWS) or [(0, 0)]:
+        yield Rows(ids[start:stop], vectors[start:stop], None if nulls is None else nulls[start:stop])
+
+
+def space_for(
+    batches: Iterable[Rows], metric: Metric, convention: Convention, dimension: int
+) -> tuple[Space, Iterator[Rows]]:
+    """Fit a space to the first rows of a scan, and return it with the whole scan."""
+    rest, head, sample = iter(batches), [], [np.empty((0, dimension))]
+    for batch in rest:
+        assert batch.vectors is not None
+        head.append(batch)
+        sample.append((batch.vectors if batch.nulls is None else batch.vectors[~batch.nulls])[:512])
+        if sum(map(len, sample)) >= 512:
+            break
+    return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
+
+
+def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> Snapshot:
+    """Read a scan. With ``folder``, vectors pass through files there and are never all in memory."""
+    ids, masks, hashes = [], [np.empty(0, np.bool_)], [np.empty(0, np.uint64)]
+    columns: dict[str, list[Any]] = {}
+    nulls = 0
+
+    def prepared_blocks() -> Iterator[Array]:
+        nonlocal nulls
+        for batch in batches:
+            prepared, verdicts = space.prepare_rows(batch, strict=True)
+            usable = verdicts == USABLE
+            prepared = prepared if usable.all() else prepared[usable]
+            ids.append(batch.ids[usable])
+            masks.append(usable)
+            hashes.append(content_hashes(prepared))
+            nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
+            for name, cells in ({} if batch.columns is None else batch.columns.to_pydict()).items():
+                columns.setdefault(name, []).extend(cells)
+            yield prepared
+
+    staged = stack_rows(prepared_blocks(), space.dimension, folder)
+    if len(staged) > MAX_ROWS:
+        raise InputError(f"The collection has {len(staged):,} rows; the limit is {MAX_ROWS:,}.")
+    table, staged_at = sort_ids(join_ids(ids))
+    row_hashes, usable = np.concatenate(hashes)[staged_at], np.concatenate(masks)
+
+    _, first_rows, groups = np.unique(row_hashes, return_index=True, return_inverse=True)
+    node_sources = locality_order(staged, staged_at[np.sort(first_rows)])
+    node_at = np.empty(len(staged), np.uint32)
+    node_at[node_sources] = np.arange(len(node_sources))
+    members = Members.of(node_at[staged_at[first_rows]][groups], len(node_sources))
+    vectors = _gathered(staged, node_sources, folder)
+
+    skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
+    collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
+    return Snapshot(collection, np.flatnonzero(usable)[staged_at], len(usable), columns)
+
+
+def reported_scan(view: StoreView, columns: Sequence[str], progress: Progress) -> Iterator[Rows]:
+    """A scan that reports its progress."""
+    with store_errors():
+        done, total = 0, view.count()
+        for batch in view.scan(columns):
+            done += len(batch.ids)
+            progress("reading", done, max(total, done))
+            yield batch
+
+
+def read_store(store: Store, batches: Iterable[Rows], space: Space | None, folder: Path) -> Snapshot:
+    """Read a scan of ``store`` into ``space``, or into a space that is fitted to its first rows."""
+    if space is None:
+        space, batches = space_for(batches, store.metric, store.convention, store.dimension)
+    return read_snapshot(batches, space, folder)
+
+
+def subset(collection: Collection, rows: Array, folder: Path | None = None) -> Collection:
+    """The collection of the given rows, which must ascend."""
+    nodes, row_nodes = np.unique(collection.members.row_nodes[rows], return_inverse=True)
+    vectors = _gathered(collection.vectors, nodes, folder)
+    ids, hashes = sort_ids(collection.ids.take(rows))[0], collection.row_hashes[rows]
+    return Collection(collection.space, ids, hashes, Members.of(row_nodes, len(nodes)), vectors, Skipped())
+
+
+def _gathered(vectors: Array, rows: Array, folder: Path | None) -> Array:
+    blocks = (vectors[rows[start:stop]] for start, stop in row_blocks(len(rows), BATCH_ROWS))
+    return stack_rows(blocks, vectors.shape[1], folder)

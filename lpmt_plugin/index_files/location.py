@@ -1,0 +1,116 @@
+"""What the rest of the program asks of the place where an index is kept."""
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.errors import IndexFileError, NoIndexError
+from lpmt_plugin.index_files.manifest import MANIFEST_FILE, Manifest, decode_manifest, describe_file
+from lpmt_plugin.kernels.arrays import Array
+
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+
+class DamagedCopyError(IndexFileError):
+    """Local copies of remote files were damaged and have been removed, so the next attempt downloads them."""
+
+
+def make_read_only(file: Path) -> None:
+    """Keep a file from being overwritten, which would kill the processes that have mapped it."""
+    # Windows refuses to overwrite a mapped file anyway, and would refuse to remove a read-only one.
+    if os.name == "nt":
+        return
+    with suppress(OSError):  # the file may be another user's, or its file system may have no modes
+        if (mode := stat.S_IMODE(file.stat().st_mode)) & _WRITE_BITS:
+            file.chmod(mode & ~_WRITE_BITS)
+
+
+class Writer(ABC):
+    """Writes the next generation. Until the manifest is replaced, nothing that a reader can see has changed."""
+
+    number: int
+    folder: Path
+    """A local folder with the generation's name, which may also take temporary files."""
+
+    def publish(self, description: Manifest, arrays: Mapping[str, Array], shared: Mapping[str, Any]) -> int:
+        """Write the arrays, publish them with the ``shared`` files of an earlier generation, and return the number."""
+        written = {}
+        for name, array in sorted(arrays.items()):
+            np.save(file := self.folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
+            written[file.name] = describe_file(file, array)
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        manifest = {
+            "generation": self.number,
+            "created": created,
+            **description,
+            "files": {**shared, **written},
+        }
+        self._commit(manifest, written)
+        return self.number
+
+    @abstractmethod
+    def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
+        """Make the ``written`` files durable, and then replace the manifest in one step."""
+
+    @abstractmethod
+    def amend(self, changes: Manifest) -> None:
+        """Change fields of the manifest, and no array."""
+
+
+class Location(ABC):
+    """A local folder, or a prefix in object storage. ``str`` gives its path or address."""
+
+    is_remote: bool
+
+    def manifest(self) -> Manifest:
+        """The current manifest, checked against its own checksum."""
+        if (text := self._manifest_text()) is None:
+            raise NoIndexError(
+                f"There is no index at {self}: {MANIFEST_FILE} is missing. Build one with `lpmt reindex`."
+            )
+        return decode_manifest(text, str(self))
+
+    def has_index(self) -> bool:
+        return self._manifest_text() is not None
+
+    @abstractmethod
+    def _manifest_text(self) -> bytes | None: ...
+
+    @abstractmethod
+    def stamp(self) -> Hashable:
+        """A value that changes whenever the manifest does."""
+
+    @abstractmethod
+    def local_files(self, manifest: Manifest) -> AbstractContextManager[Mapping[str, Path]]:
+        """Where each of a generation's files can be read during the block."""
+
+    @abstractmethod
+    def work_folder(self) -> Path:
+        """Where a job writes its files. It may not exist yet."""
+
+    @abstractmethod
+    def file_names(self) -> set[str]:
+        """The names of the files of all generations, found without the manifest."""
+
+    @abstractmethod
+    def protect(self) -> None:
+        """Make the current generation read-only, if an earlier release or a copy has left it writable."""
+
+    @abstractmethod
+    def check_own(self) -> None:
+        """Refuse a place that holds anything but an index."""
+
+    @abstractmethod
+    def has_leftovers(self, manifest: Manifest) -> bool:
+        """Whether a job would find files to remove."""
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Writer]:
+        """Begin a job. Of two at once, one raises ``BusyError``, now or when it publishes."""

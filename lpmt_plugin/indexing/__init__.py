@@ -1,1 +1,0 @@
-"""The reindex job: what to build, and with what resources."""

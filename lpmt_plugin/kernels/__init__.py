@@ -1,0 +1,1 @@
+"""The compiler's set-up, and the arrays and vector helpers that compiled code uses."""

@@ -1,0 +1,63 @@
+"""``group_by``: keeps only the first few rows that share a value, such as the chunks of one document."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_K, checked_count
+
+
+class DerivedKey(NamedTuple):
+    """A value that is worked out from a column's cell, such as a key within a JSON text."""
+
+    column: str
+    value_of: Callable[[Any], Any]
+
+
+GroupBy: TypeAlias = str | DerivedKey | Callable[[Any], Any]
+"""A column's name, a key that is derived from a column, or a function from a row's id to its group."""
+
+
+class Grouping(NamedTuple):
+    """At most ``size`` rows of each group. A row whose value is null or NaN belongs to no group, and is always kept."""
+
+    by: GroupBy
+    size: int
+
+    @staticmethod
+    def checked(by: GroupBy | None, size: int) -> "Grouping | None":
+        size = checked_count("group_size", size, 1, MAX_K)
+        if by is None and size != 1:
+            raise InputError("group_size limits the rows of each group, so it needs group_by too.")
+        if not (by is None or callable(by) or isinstance(by, DerivedKey) or (isinstance(by, str) and by)):
+            raise InputError(f"group_by must be a column's name or a function of the id; got {by!r}.")
+        return None if by is None else Grouping(by, size)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that ``kept`` reads."""
+        if isinstance(self.by, DerivedKey):
+            return [self.by.column]
+        return [self.by] if isinstance(self.by, str) else []
+
+    def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
+        """The positions of the ranked rows to keep, given ways to read their ids and their values in a column."""
+        by, counts, positions = self.by, Counter[Hashable](), []
+        if isinstance(by, DerivedKey):
+            values: Iterable[Any] = map(by.value_of, column(by.column))
+        else:
+            values = (
+                column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
+            )
+        for position, value in enumerate(values):
+            # Python takes True for 1, but they are different values in a store.
+            key = value if isinstance(value, Hashable) and not isinstance(value, bool) else (repr(value),)
+            counts[key] += 1
+            if key is None or (isinstance(key, float) and math.isnan(key)) or counts[key] <= self.size:
+                positions.append(position)
+        return np.array(positions, np.int64)

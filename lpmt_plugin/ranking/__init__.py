@@ -1,0 +1,1 @@
+"""Query-time LPMT: the walk, the match order and their merge."""

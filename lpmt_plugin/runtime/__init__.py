@@ -1,0 +1,1 @@
+"""Threads, processes, forks and environment variables. Nothing here knows of search."""

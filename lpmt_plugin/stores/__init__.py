@@ -1,1 +1,0 @@
-"""Opens a store by its address, and adapts stores that implement the first protocol."""

@@ -60,9 +60,9 @@ def _stores(folder: Path) -> Iterator[tuple[str, Store, list[Any]]]:
 
     metadata: list[Any] = [{"shelf": shelf} for shelf in SHELVES]
     collection = chromadb.PersistentClient(folder / "chroma").create_collection(
-        "rows", {"hnsw": {"space": "cosine", "num_threads": 1, "ef_search": ROWS}}, embedding_function=None
+        "rows", configuration={"hnsw": {"space": "cosine", "ef_search": ROWS}}, embedding_function=None
     )
-    collection.add(list(map(str, IDS)), VECTORS, metadata)
+    collection.add(list(map(str, IDS)), embeddings=VECTORS, metadatas=metadata)
     client = QdrantClient(":memory:")
     client.create_collection("rows", models.VectorParams(size=24, distance=models.Distance.COSINE))
     client.upload_collection("rows", VECTORS, metadata, IDS.tolist())

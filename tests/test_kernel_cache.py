@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 
-from lpmt_plugin.kernels.kernel_cache import KERNEL_PACKAGES
+from lpmt_plugin.kernels.kernel_cache import KERNEL_SOURCES
 from tests.support import ROOT, run
 
 SCRIPT = """
@@ -46,4 +46,4 @@ def test_every_kernel_lies_in_a_package_that_keys_the_cache():
         for file in (ROOT / "lpmt_plugin").rglob("*.py")
         if re.search(r"^@\w*kernel$", file.read_text(), re.M)
     ]
-    assert {file.parent.name for file in with_kernels} <= set(KERNEL_PACKAGES)
+    assert {f"{file.parent.name}/*.py" for file in with_kernels} <= set(KERNEL_SOURCES)

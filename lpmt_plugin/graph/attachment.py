@@ -11,6 +11,7 @@ import numpy as np
 
 from lpmt_plugin.ann.beam import NOBODY
 from lpmt_plugin.ann.shortlist import Shortlist
+from lpmt_plugin.constants import ONE_WAY_AFFINITY
 from lpmt_plugin.graph.base_graph import (
     GRAPH_RADIUS,
     LINK_RADIUS,
@@ -18,7 +19,7 @@ from lpmt_plugin.graph.base_graph import (
     SMOOTHING_RADIUS,
     Measurements,
 )
-from lpmt_plugin.graph.diffusion import LEAST_AFFINITY, LEAST_RADIUS, ONE_WAY_AFFINITY
+from lpmt_plugin.graph.diffusion import LEAST_AFFINITY, LEAST_RADIUS
 from lpmt_plugin.graph.links import LinkCost, link_costs
 from lpmt_plugin.graph.live_graph import LiveGraph
 from lpmt_plugin.graph.states import Mixture, add_local, add_mass, keep_largest

@@ -7,6 +7,12 @@ import numpy as np
 
 from lpmt_plugin.ann.codes import stored_layout
 from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension
+from lpmt_plugin.constants import (
+    EXPANSION_DIMENSION,
+    HOP_EXPONENT_RANGE,
+    HOP_EXPONENT_SCALE,
+    MOST_EXPANSION_WEIGHT,
+)
 from lpmt_plugin.graph.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
 from lpmt_plugin.graph.hubness import fill_spreads
 from lpmt_plugin.graph.links import LinkCost, link_states
@@ -55,13 +61,14 @@ class Measurements:
 
     @property
     def expansion_weight(self) -> float:
-        """w = (dimension/11)², at most 8: the higher the dimension, the sooner a chain drifts off its subject."""
-        return min((self.intrinsic_dimension / 11) ** 2, 8.0)
+        """w = (dimension/11)², at most 8."""
+        return min((self.intrinsic_dimension / EXPANSION_DIMENSION) ** 2, MOST_EXPANSION_WEIGHT)
 
     @property
     def hop_exponent(self) -> float:
-        """p = 7.3/√dimension, kept within 1.5 to 6: the thinner the manifold, the dearer a long hop."""
-        return min(max(7.3 / self.intrinsic_dimension**0.5, 1.5), 6.0)
+        """p = 7.3/√dimension, kept within 1.5 to 6."""
+        lowest, highest = HOP_EXPONENT_RANGE
+        return min(max(HOP_EXPONENT_SCALE / self.intrinsic_dimension**0.5, lowest), highest)
 
     def link_cost(self, settings: BuildSettings) -> LinkCost:
         return LinkCost(

@@ -9,12 +9,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from lpmt_plugin.ann.neighbors import Neighbors
+from lpmt_plugin.constants import ONE_WAY_AFFINITY
 from lpmt_plugin.kernels.arrays import Array, fill, row_blocks
 from lpmt_plugin.kernels.jit import kernel
 from lpmt_plugin.runtime.executor import Executor
-
-ONE_WAY_AFFINITY = 0.1
-"""The share of its weight that an edge keeps when only one end lists the other."""
 
 LEAST_AFFINITY = 1e-20
 """Keeps an outlier's degree above zero."""

@@ -7,14 +7,13 @@ h(i) is the mean of d(i, j)², and h_w(i) that of d_w(i, j)², over i's 10 neare
 import numpy as np
 
 from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.constants import SPREAD_NEIGHBORS
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.jit import checked_kernel
 from lpmt_plugin.kernels.tables import Table, row_of
 
 PLAIN_SPREAD, WHITENED_SPREAD = range(2)
 """The columns of ``Graph.spreads``: h and h_w."""
-
-_NEIGHBORS = 10
 
 
 @checked_kernel
@@ -25,7 +24,7 @@ def fill_spreads(
 
     d is recovered from d_w and the coordinates, so that no vector is read.
     """
-    count = min(_NEIGHBORS, nodes.shape[1])
+    count = min(SPREAD_NEIGHBORS, nodes.shape[1])
     for row in rows:
         own, plain, total = row_of(coordinates, first + row), 0.0, 0.0
         for j in range(count):

@@ -9,6 +9,9 @@ from lpmt_plugin.kernels.containers import item_of, pack, push
 from lpmt_plugin.kernels.intrinsics import prefetch
 from lpmt_plugin.kernels.jit import checked_kernel, inlined_kernel
 
+UNLIMITED = 2**62
+"""Stands for no limit on a number of rows or nodes."""
+
 _NONE = frozen(np.empty(0, np.uint32))
 NONE_DELETED = frozen(np.empty(0, np.bool_))
 

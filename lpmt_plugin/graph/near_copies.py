@@ -6,12 +6,11 @@ import numpy as np
 
 from lpmt_plugin.ann.beam import MISSING
 from lpmt_plugin.ann.distances import distances_to, squared_distance
-from lpmt_plugin.graph.members import Eligible, push_rows
+from lpmt_plugin.graph.members import UNLIMITED, Eligible, push_rows
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.kernels.containers import item_of, pack, priority_of, rise
 from lpmt_plugin.kernels.jit import checked_kernel
 from lpmt_plugin.kernels.tables import row_of
-from lpmt_plugin.ranking.scoring import UNLIMITED
 
 
 class NearCopies(NamedTuple):

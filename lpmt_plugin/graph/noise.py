@@ -8,12 +8,13 @@ as under cosine, scaling has added a multiple of x to r, and that part is taken 
 import numpy as np
 
 from lpmt_plugin.ann.codes import scale_of, values_of
+from lpmt_plugin.constants import MOST_NOISY_ROWS, NOISE_DEVIATIONS
 from lpmt_plugin.graph.whitening import Whitening
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 from lpmt_plugin.kernels.intrinsics import is_integer_array
 from lpmt_plugin.kernels.jit import vector_kernel
 
-_DEVIATIONS, _ROWS_BELOW, _SAMPLED_ROWS = 4, 0.1, 2048
+_SAMPLED_ROWS = 2048
 
 
 @vector_kernel
@@ -53,6 +54,6 @@ def noise_threshold(vectors: Array, coordinates: Array, nearest: Array, whitenin
         )
         for row in evenly_spaced(len(vectors), _SAMPLED_ROWS)
     ]
-    if np.median(own) < mean + _DEVIATIONS / 2 * deviation:
+    if np.median(own) < mean + NOISE_DEVIATIONS / 2 * deviation:
         return 0.0
-    return float(min(mean + _DEVIATIONS * deviation, np.quantile(own, _ROWS_BELOW)))
+    return float(min(mean + NOISE_DEVIATIONS * deviation, np.quantile(own, MOST_NOISY_ROWS)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from lpmt_plugin.ann.axes import principal_axes
 from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension, reciprocal
+from lpmt_plugin.constants import PAIRED_NEIGHBORS
 from lpmt_plugin.graph.whitened_search import whiten
 from lpmt_plugin.graph.whitening import Whitening
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
@@ -16,7 +17,7 @@ from lpmt_plugin.runtime.executor import Executor, single_threaded_blas
 from lpmt_plugin.settings import BuildSettings
 
 _MOST_PAIRS, _SAMPLED_ROWS = 32_768, 8192
-_PAIRED_NEIGHBORS, _SEARCH_BREADTH = 4, 8
+_SEARCH_BREADTH = 8
 
 
 def fit_whitening(
@@ -51,7 +52,7 @@ def _from_nearest(
     ρ is the mean d² of those pairs over that of any two rows. Where neighbours are far closer than other rows, their
     differences point along the data itself, and damping them would blur what sets groups apart.
     """
-    centred, paired = vectors[rows], nodes[rows, :_PAIRED_NEIGHBORS]
+    centred, paired = vectors[rows], nodes[rows, :PAIRED_NEIGHBORS]
     differences = np.empty((*paired.shape, vectors.shape[1]), np.float32)
 
     def subtract(start: int, stop: int) -> None:

@@ -15,8 +15,8 @@ from numba.core import caching
 from platformdirs import user_cache_path
 from xxhash import xxh3_64
 
-KERNEL_PACKAGES = ("kernels", "ann", "graph", "ranking", "contents")
-"""The subpackages that define kernels, or constants that are compiled into them."""
+KERNEL_SOURCES = ("constants.py", "kernels/*.py", "ann/*.py", "graph/*.py", "ranking/*.py", "contents/*.py")
+"""The files that define kernels, or constants that are compiled into them."""
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -25,8 +25,8 @@ _log = logging.getLogger("lpmt_plugin")
 def cache_folder() -> Path:
     """The folder for this source and this numba, below ``LPMT_CACHE_DIR``, ``NUMBA_CACHE_DIR`` or the user's cache."""
     package, digest = Path(__file__).parent.parent, xxh3_64(numba.__version__.encode())
-    for name in KERNEL_PACKAGES:
-        for file in sorted((package / name).glob("*.py")):
+    for pattern in KERNEL_SOURCES:
+        for file in sorted(package.glob(pattern)):
             digest.update(file.name.encode() + file.read_bytes())
     root = os.environ.get("LPMT_CACHE_DIR") or os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("lpmt")
     return Path(root).absolute() / f"kernels-{digest.hexdigest()}"

@@ -11,7 +11,7 @@ import numpy as np
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import altered_array, reports_damage
-from lpmt_plugin.graph.members import Eligible
+from lpmt_plugin.graph.members import UNLIMITED, Eligible
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
 from lpmt_plugin.kernels.arrays import Array
@@ -21,7 +21,6 @@ from lpmt_plugin.query.filtering import MOST_FAILURES, first_passing
 from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.verification import Verifier, source_distances
 from lpmt_plugin.query.walker import NO_STARTS, Query, Walker
-from lpmt_plugin.ranking.scoring import UNLIMITED
 from lpmt_plugin.settings import QuerySettings
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
-from lpmt_plugin.graph.members import Eligible, rows_of_nodes
+from lpmt_plugin.graph.members import UNLIMITED, Eligible, rows_of_nodes
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.query.walker import Walker
-from lpmt_plugin.ranking.scoring import UNLIMITED, Blend
+from lpmt_plugin.ranking.scoring import Blend
 from lpmt_plugin.ranking.scratch import Scratch
 
 _FIRST_TIER, _WIDEST_BEAM = 32, 2048

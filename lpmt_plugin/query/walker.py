@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from lpmt_plugin.constants import GROUP_WEIGHTS
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import altered_array
 from lpmt_plugin.graph.attachment import StateSettings
@@ -15,7 +16,7 @@ from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.kernels.jit import undispatched
 from lpmt_plugin.kernels.tables import take
-from lpmt_plugin.ranking.merged_order import GROUP_WEIGHTS, next_merged_rows
+from lpmt_plugin.ranking.merged_order import next_merged_rows
 from lpmt_plugin.ranking.placement import place_query
 from lpmt_plugin.ranking.scoring import Blend
 from lpmt_plugin.ranking.scratch import QueryInputs, Scratch

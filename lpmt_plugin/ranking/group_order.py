@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.ann.distances import squared_distances
+from lpmt_plugin.constants import EXPANSION_NODES, MOST_NODES_PER_RANK, SCALE_RANK, SETTLED_AT_ONCE
 from lpmt_plugin.graph.attachment import Attachment
 from lpmt_plugin.graph.live_graph import LiveGraph
 from lpmt_plugin.graph.members import Eligible, prefetch_rows
@@ -27,11 +28,9 @@ from lpmt_plugin.kernels.lanes_type import LANES
 from lpmt_plugin.kernels.power import power
 from lpmt_plugin.kernels.tables import prefetch_from
 from lpmt_plugin.ranking.centroid import Centroid, finish, include, sum_nodes
-from lpmt_plugin.ranking.match_order import SCALE_RANK, LiveSeeds, reference_value
+from lpmt_plugin.ranking.match_order import LiveSeeds, reference_value
 from lpmt_plugin.ranking.scoring import FRONTIER, QUEUED, SETTLED, Blend, Waiting
 from lpmt_plugin.ranking.walk import Walk, begin, settle_first
-
-FIRST_NODES, _MOST_AHEAD, _STRIDE = 48, 3.0, 8
 
 RANKED = 3
 """The place in ``Waiting.progress`` of the number of nodes that have been given a rank."""
@@ -42,8 +41,8 @@ class Expansion(NamedTuple):
 
     centroid: Centroid
     factors: Array  # (3,) float32
-    nodes: Array  # (FIRST_NODES,) uint32
-    paths: Array  # (FIRST_NODES,) float32: T
+    nodes: Array  # (EXPANSION_NODES,) uint32
+    paths: Array  # (EXPANSION_NODES,) float32: T
     expanded: Array  # likewise: d_w(q′, i)
     squared: Array  # likewise: d(q, i)²
 
@@ -52,7 +51,7 @@ class Expansion(NamedTuple):
         centroid = Centroid(
             aligned(whitening.mean.shape, np.float32), aligned((whitening.width,), np.float32)
         )
-        lists = np.empty(FIRST_NODES, np.uint32), *np.zeros((3, FIRST_NODES), np.float32)
+        lists = np.empty(EXPANSION_NODES, np.uint32), *np.zeros((3, EXPANSION_NODES), np.float32)
         return Expansion._make([centroid, np.empty(3, np.float32), *lists])
 
 
@@ -111,7 +110,7 @@ def begin_group_order(
 ) -> None:
     """Settle the walk's first nodes, expand the query by them, and queue them."""
     waiting.progress[FRONTIER] = begin(graph, walk, attached, blend.exponent)
-    count = _settle(graph, walk, waiting, blend.exponent, FIRST_NODES, out)
+    count = _settle(graph, walk, waiting, blend.exponent, EXPANSION_NODES, out)
     if count == 0:
         raise IndexError("a stored vector or cost is not a number")
     total = sum_nodes(graph.points, out.nodes[:count], out.centroid)
@@ -141,9 +140,9 @@ def next_in_group(
 ) -> int:
     """The (distance, node) of the next rank, or −1 if there is none. At most ``budget`` nodes are settled."""
     progress = waiting.progress
-    wanted = min(min(max(blend.expansion_weight, 1), _MOST_AHEAD) * (progress[RANKED] + 1), budget)
+    wanted = min(min(max(blend.expansion_weight, 1), MOST_NODES_PER_RANK) * (progress[RANKED] + 1), budget)
     if progress[SETTLED] < wanted:
-        count = _settle(graph, walk, waiting, blend.exponent, _STRIDE, expansion)
+        count = _settle(graph, walk, waiting, blend.exponent, SETTLED_AT_ONCE, expansion)
         _measure(graph, live, query, count, expansion)
         _enqueue(waiting, expansion, count)
     if progress[QUEUED] == 0:

@@ -15,6 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpmt_plugin.constants import (
+    COPY_RATIO,
+    FAR_RATIO,
+    HUB_DISCOUNT,
+    NOISE_REACH,
+    SCALE_RANK,
+    SHARED_DISCOUNT,
+    SHARPNESS,
+    WHITENED_SHARE,
+)
 from lpmt_plugin.graph.attachment import Attachment
 from lpmt_plugin.graph.hubness import PLAIN_SPREAD, WHITENED_SPREAD
 from lpmt_plugin.graph.live_graph import LiveGraph
@@ -28,19 +38,6 @@ from lpmt_plugin.kernels.jit import checked_kernel, inlined_kernel, kernel
 from lpmt_plugin.kernels.tables import row_of
 from lpmt_plugin.ranking.centroid import Centroid, finish, sum_nodes
 from lpmt_plugin.ranking.scoring import Blend
-
-SCALE_RANK = 16
-"""Each query's costs are measured against their 16th smallest value."""
-
-_WHITENED_SHARE, _HUB_DISCOUNT, _SHARED_DISCOUNT, _SHARPNESS = 2 / 3, 0.25, 0.15, 4.0
-_COPY_RATIO = 0.1
-"""A row that is this much nearer than the next is a copy, whatever the difference looks like."""
-
-_FAR_RATIO = 2.0
-"""A query is far if its seeds are this many times farther from it than from their own neighbours."""
-
-_NOISE_REACH = 32
-"""Under noise in d dimensions, a row beyond d₁²·(1 + 32/d) is e¹⁶ times less likely a source than the nearest."""
 
 
 class LiveSeeds(NamedTuple):
@@ -98,7 +95,7 @@ def list_matches(
         if push_own_rows(live, near_copies, query, pack(distance, node), np.intp(1), spare, np.intp(0)):
             own = priority_of(spare[0])
             count = offer(out.nodes, out.distances, count, node, own if 2 * own < distance else distance)
-    return count
+    return int(count)
 
 
 @checked_kernel
@@ -118,7 +115,7 @@ def count_certain(
     nearest, distances = matches.nodes[0], matches.distances
     if count == 0:
         return 0, False
-    if distances[0] <= _COPY_RATIO * distances[min(count - 1, 1)]:
+    if distances[0] <= COPY_RATIO * distances[min(count - 1, 1)]:
         copies = 1
         while copies < count and distances[copies] == 0:
             copies += 1
@@ -127,7 +124,7 @@ def count_certain(
         return 1, True
     if not blend.guard:
         return 0, False
-    excess = -count * _FAR_RATIO * neighbor_distance(graph, matches, count)
+    excess = -count * FAR_RATIO * neighbor_distance(graph, matches, count)
     for j in range(count):
         excess += distances[j]
     if excess > 0:
@@ -136,7 +133,7 @@ def count_certain(
     share = damped_share(
         graph.whitening, query, coordinates, row, row_of(graph.whitening_coordinates, nearest)
     )
-    certain, reach = 0, distances[0] * np.sqrt(1 + _NOISE_REACH / len(graph.whitening.mean))
+    certain, reach = 0, distances[0] * np.sqrt(1 + NOISE_REACH / len(graph.whitening.mean))
     while share < blend.noise_threshold and certain < count and distances[certain] <= reach:
         certain += 1
     return certain, False
@@ -168,19 +165,19 @@ def fill_chances(
     for j in range(len(nodes)):
         spreads = row_of(graph.spreads, nodes[j])
         plain[j] = np.float64(matches.distances[start + j]) ** 2
-        cost[j] = plain[j] - _HUB_DISCOUNT * spreads[PLAIN_SPREAD]
-        other[j] = np.float64(whitened[j]) ** 2 - _HUB_DISCOUNT * spreads[WHITENED_SPREAD]
-        other[j] -= _SHARED_DISCOUNT * length * shared[j] ** 2
+        cost[j] = plain[j] - HUB_DISCOUNT * spreads[PLAIN_SPREAD]
+        other[j] = np.float64(whitened[j]) ** 2 - HUB_DISCOUNT * spreads[WHITENED_SPREAD]
+        other[j] -= SHARED_DISCOUNT * length * shared[j] ** 2
     for values in (plain, cost, other):
         _normalise(matches, values)
     for j in range(len(nodes)):
-        cost[j] += _WHITENED_SHARE * (other[j] - cost[j])
+        cost[j] += WHITENED_SHARE * (other[j] - cost[j])
         cost[j] += (1 - blend.walk_weight) * (plain[j] - cost[j])
     _normalise(matches, cost)
     total = 0.0
     for j in range(len(nodes)):
         # An exponent that underflowed would lose the order of the last matches.
-        chances[j] = np.exp(-_SHARPNESS * min(cost[j], 20 + np.log1p(cost[j])))
+        chances[j] = np.exp(-SHARPNESS * min(cost[j], 20 + np.log1p(cost[j])))
         total += chances[j]
     if not total < np.inf:
         raise IndexError("a stored vector or spread is not a number")

@@ -13,9 +13,10 @@ of the query has the score 0. All later scores are raised by that of the last ce
 import numpy as np
 
 from lpmt_plugin.ann.beam import MISSING
+from lpmt_plugin.constants import HALVING_RANK, MERGED_RANKS
 from lpmt_plugin.graph.attachment import Attachment
 from lpmt_plugin.graph.live_graph import LiveGraph
-from lpmt_plugin.graph.members import Eligible
+from lpmt_plugin.graph.members import UNLIMITED, Eligible
 from lpmt_plugin.graph.near_copies import NearCopies, push_own_rows
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.containers import drop_first, item_of, offer, pack, priority_of
@@ -23,12 +24,11 @@ from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.kernels.jit import checked_kernel, inlined_kernel
 from lpmt_plugin.ranking.group_order import RANKED, begin_group_order, next_in_group
 from lpmt_plugin.ranking.match_order import count_certain, fill_chances, list_matches, neighbor_distance
-from lpmt_plugin.ranking.scoring import UNLIMITED, Blend, Waiting
+from lpmt_plugin.ranking.scoring import Blend, Waiting
 from lpmt_plugin.ranking.scratch import (
     BY_CHAIN,
     BY_DISTANCE,
     BY_MATCH,
-    MERGED_RANKS,
     NOT_PLACED,
     Merge,
     QueryInputs,
@@ -36,10 +36,6 @@ from lpmt_plugin.ranking.scratch import (
 )
 from lpmt_plugin.ranking.walk import Walk
 
-GROUP_WEIGHTS = {"answer": 0.0, "balanced": 0.2, "similar": 1.0}
-"""γ for each goal."""
-
-_HALVING_RANK = 15.0
 _HEAD, _RELEASED, _TIED, _SCORE = range(4, 8)
 """What the merge keeps in ``Waiting.progress``, after the group order's counts."""
 
@@ -49,7 +45,7 @@ _RADIUS, _OFFSET = range(2)
 
 @inlined_kernel
 def _group_merit(blend: Blend, rank: int) -> float:
-    return blend.group_weight / (1 + rank / _HALVING_RANK)
+    return blend.group_weight / (1 + rank / HALVING_RANK)
 
 
 @inlined_kernel

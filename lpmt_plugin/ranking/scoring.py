@@ -6,8 +6,6 @@ import numpy as np
 
 from lpmt_plugin.kernels.arrays import Array
 
-UNLIMITED = 2**62
-
 FRONTIER, QUEUED, SETTLED = range(3)
 """The first counts of ``Waiting.progress``: the sizes of the walk's heap and of its own, and the nodes settled."""
 

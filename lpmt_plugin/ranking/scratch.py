@@ -6,6 +6,7 @@ import numpy as np
 
 from lpmt_plugin.ann.beam import SearchGraph
 from lpmt_plugin.ann.shortlist import Shortlist
+from lpmt_plugin.constants import MERGED_RANKS
 from lpmt_plugin.graph.attachment import Attachment, StateSettings
 from lpmt_plugin.graph.live_graph import LiveGraph
 from lpmt_plugin.graph.members import Eligible
@@ -18,9 +19,6 @@ from lpmt_plugin.ranking.match_order import LiveSeeds
 from lpmt_plugin.ranking.scoring import Waiting
 from lpmt_plugin.ranking.walk import Walk
 from lpmt_plugin.settings import BuildSettings
-
-MERGED_RANKS = 24
-"""How many ranks of the group order are worked out before any row is released."""
 
 NOT_PLACED, BY_MATCH, BY_CHAIN, BY_DISTANCE = range(4)
 """What gave a match its place in the head: the match order, the walk, or nothing but its plain distance."""

@@ -10,6 +10,7 @@ seen, so a row can be released as soon as it beats the bound: the top 10 is the 
 import numpy as np
 
 from lpmt_plugin.ann.distances import squared_distance
+from lpmt_plugin.constants import SETTLED_AT_ONCE
 from lpmt_plugin.graph.members import Eligible, may_have_rows, push_rows
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.containers import drop_first, item_of, pack, priority_of, push
@@ -20,8 +21,6 @@ from lpmt_plugin.kernels.tables import prefetch_from, row_of
 from lpmt_plugin.ranking.scoring import Blend
 from lpmt_plugin.ranking.scratch import QueryInputs, Scratch
 from lpmt_plugin.ranking.walk import begin, settle_first
-
-_STRIDE = 8
 
 
 @inlined_kernel
@@ -91,7 +90,7 @@ def next_rows(
 
         # A few nodes are settled before any is measured, so that their vectors arrive from memory meanwhile.
         first = settled
-        while size and settled < min(first + min(_STRIDE, len(rows) - found), budget):
+        while size and settled < min(first + min(SETTLED_AT_ONCE, len(rows) - found), budget):
             node = item_of(walk.frontier[0])
             if may_have_rows(eligible, node):
                 prefetch_from(graph.vectors, node)

@@ -12,7 +12,7 @@ from benchmarks.live import text_like_rows
 from benchmarks.scoring import REPORTED, reranked, score
 from benchmarks.stores import arrow_rows, hnsw_index, lance_table
 from benchmarks.tables import Tables, markdown
-from benchmarks.timing import COMPARISON, compared, seconds
+from benchmarks.timing import compared, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Index, reindex
@@ -68,8 +68,8 @@ def _builds(name: str, gallery: Array, folder: Path) -> Iterator[list[str]]:
     baseline, from_hnswlib, from_lancedb = np.median(
         [[seconds(call) for call in calls] for _ in range(5)], axis=0
     )
-    yield compared(f"{name}, from hnswlib", baseline, from_hnswlib, "s", 0.8)
-    yield compared(f"{name}, from LanceDB", baseline, from_lancedb, "s", 1.2)
+    yield compared(f"{name}, from hnswlib", baseline, from_hnswlib, "s")
+    yield compared(f"{name}, from LanceDB", baseline, from_lancedb, "s")
 
 
 REFRESH = ("rows", "build", "refresh after 50 new rows", "ratio", "growth of the folder")
@@ -126,5 +126,5 @@ def tables() -> Tables:
         ]
         refreshes = [refresh_costs("50,000 × 384", text_like_rows(0, 50_050)[1], folder / "refresh")]
     yield "refresh", markdown(REFRESH, refreshes)
-    yield "building", markdown(("case", "baseline", "`reindex`", *COMPARISON[3:]), times)
+    yield "building", markdown(("case", "baseline", "`reindex`", "ratio"), times)
     yield "graphs", markdown(("graph", "recall", *REPORTED), quality, 2)

@@ -58,11 +58,8 @@ def _speeds(folder: Path) -> Iterator[list[str]]:
 
 def tables() -> Tables:
     scores = {name: codec_scores(name) for name in (*NEURAL_SETS, *SEVEN_SETS)}
-    rows = [
-        [name, full, coded, f"{coded - full:+.2f}", f"{error:.4f}"]
-        for name, (full, coded, error) in scores.items()
-    ]
-    yield "codec_quality", markdown(("set", *CODECS, "change", "error in a distance"), rows, 2)
+    rows = [[name, f"{coded - full:+.2f}", f"{error:.4f}"] for name, (full, coded, error) in scores.items()]
+    yield "codec_quality", markdown(("set", "change in nDCG@10", "error in a distance"), rows)
     with tempfile.TemporaryDirectory() as folder:
         yield (
             "codec_sizes",

@@ -60,10 +60,10 @@ def tenth_in_the_delta(name: str, folder: Path) -> tuple[Array, Array]:
 def _tenths(folder: Path) -> Iterator[list[object]]:
     for name in ("banking77", "clinc150"):
         fresh, refreshed = tenth_in_the_delta(name, folder / name)
-        yield from ([f"{name}, a fresh build", *fresh], [f"{name}, a tenth in the delta", *refreshed])
+        yield [name, *(refreshed - fresh)]
 
 
 def tables() -> Tables:
     with tempfile.TemporaryDirectory() as folder:
         yield "new_topics", markdown(("ranking", "P@10"), new_topics(Path(folder)).items())
-        yield "delta_quality", markdown(("index", *REPORTED), _tenths(Path(folder)))
+        yield "delta_quality", markdown(("change", *REPORTED), _tenths(Path(folder)))

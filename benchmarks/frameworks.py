@@ -53,9 +53,9 @@ def _rows(folder: Path) -> Iterator[list[str]]:
             calls = [store.as_retriever(search_kwargs=options).invoke, ours.invoke]
             yield compared(
                 f"{name}, {case}", *median_microseconds(calls, list(map(str, range(100))), 2), "µs"
-            )[:4]
+            )
 
 
 def tables() -> Tables:
     with tempfile.TemporaryDirectory() as folder:
-        yield "frameworks", markdown(COMPARISON[:4], _rows(Path(folder)))
+        yield "frameworks", markdown(COMPARISON, _rows(Path(folder)))

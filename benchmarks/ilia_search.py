@@ -82,24 +82,17 @@ def _costs() -> list[list[str]]:
     ilia = ILIA()
     with peak_memory() as peaks:
         fitting = seconds(lambda: ilia.fit(vectors, labels))
-    landmarks = vectors[: ilia.landmarks].copy()
     with threadpool_limits(1):
-        product, encoding = median_microseconds(
-            [lambda row: landmarks @ row[0], ilia.transform], vectors[:500, None]
-        )
+        (encoding,) = median_microseconds([ilia.transform], vectors[:500, None])
     return [
-        ["fit, 100,000 × 384 with 100 labels", f"{fitting:.0f} s", "180 s"],
-        ["peak memory of that process", f"{peaks[0] / 1e9:.2f} GB", "3 GB"],
-        [
-            "encoding one query",
-            f"{encoding:.0f} µs",
-            f"{2 * product + 50:.0f} µs: twice a 2,048 × 384 product, plus 50",
-        ],
+        ["fit, 100,000 × 384 with 100 labels", f"{fitting:.0f} s"],
+        ["peak memory of that process", f"{peaks[0] / 1e9:.2f} GB"],
+        ["encoding one query", f"{encoding:.0f} µs"],
     ]
 
 
 def tables() -> Tables:
-    yield "ilia_costs", markdown(("case", "measured", "target"), _costs())
+    yield "ilia_costs", markdown(("case", "measured"), _costs())
     cases = {
         "plain cosine": (0, True),
         "LPMT, no labels": (0, False),

@@ -20,9 +20,9 @@ from lpmt_plugin.registry import opened
 from lpmt_plugin.store import StoreOptions
 
 _BUILDS = (
-    ("hnswlib", "rows.hnsw", "float32", 0.8),
-    ("hnswlib, int8", "rows.hnsw", "int8", 0.8),
-    ("LanceDB", "rows.lance", "float32", 1.2),
+    ("hnswlib", "rows.hnsw", "float32"),
+    ("hnswlib, int8", "rows.hnsw", "int8"),
+    ("LanceDB", "rows.lance", "float32"),
 )
 
 
@@ -40,10 +40,10 @@ def _measure(
     lance_table(folder, rows)
     built[0].save_index(str(folder / "rows.hnsw"))
     figures, ratios = {}, []
-    for store, file, codec, target in _BUILDS:
+    for store, file, codec in _BUILDS:
         (took, resident, private), path = apart(_build, folder / file, codec), folder / f"{file}.{codec}"
         newest = max(path.glob("generation-*"))
-        ratios.append(compared(f"{name}, `reindex` from {store}", baseline, took, "s", target))
+        ratios.append(compared(f"{name}, `reindex` from {store}", baseline, took, "s"))
         figures |= {
             f"from {store}: build, s": took,
             f"from {store}: peak memory, GB": resident / 1e9,

@@ -79,15 +79,13 @@ def noisy_copy_gains(name: str) -> list[float]:
 
 def tables() -> Tables:
     rows: list[list[object]] = []
-    for title, names in (("the six neural sets", NEURAL_SETS), ("the seven sets", SEVEN_SETS)):
+    for title, names in (("the six text sets", NEURAL_SETS), ("the seven sets", SEVEN_SETS)):
         with tempfile.TemporaryDirectory() as folder:
             scores = [lancedb_scores(name, Path(folder, name)) for name in names]
-        rows += [[name, *own] for name, own in zip(names, scores, strict=True)]
-        rows.append([f"**{title}**", *np.mean(scores, axis=0)])
-    yield (
-        "routes",
-        markdown(("nDCG@10", "plain", "whole ranking", "`Searcher`, k = 10", "hook on 50 rows"), rows),
-    )
+        gains = [(searcher - plain, hook - plain) for plain, _, searcher, hook in scores]
+        rows += [[name, *own] for name, own in zip(names, gains, strict=True)]
+        rows.append([f"**{title}**", *np.mean(gains, axis=0)])
+    yield "routes", markdown(("gain in nDCG@10", "`Searcher`, k = 10", "hook on 50 rows"), rows)
     header = ("rows that pass", *(f"{share:.0%}" for share in SHARES))
     yield "filtered", markdown(header, [[name, *filtered_gains(name)] for name in NEURAL_SETS])
     gains = np.array([noisy_copy_gains(name) for name in NEURAL_SETS + SEVEN_SETS])

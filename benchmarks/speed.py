@@ -58,16 +58,14 @@ def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
         lambda _, threads=threads: searcher.search_batch(queries, 100, threads=threads) for threads in (1, 2)
     ]
     one, two = (1e6 * len(queries) / time for time in median_microseconds(batches, range(3)))
-    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second", "≥ 1.7")
+    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second")
 
     written = Searcher(HnswlibStore(copy.deepcopy(hnsw)), folder)
     added = gallery[::100] + 0.3 * unit(np.random.default_rng(0).normal(size=gallery[::100].shape))
     written.store.add_items(added, len(gallery) + np.arange(len(added)))
     written.catch_up()
     before, after = median_microseconds([searcher.search, written.search], queries)
-    yield compared(
-        f"{name}, k = 10, after 1% of the rows were added against before", before, after, "µs", 1.5
-    )
+    yield compared(f"{name}, k = 10, after 1% of the rows were added against before", before, after, "µs")
 
 
 def _lancedb(folder: Path) -> Iterator[list[str]]:

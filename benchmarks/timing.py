@@ -47,13 +47,13 @@ def median_microseconds(
     return (1e6 * np.median(times[1:], axis=(0, 2))).tolist()
 
 
-def compared(name: str, plain: float, ours: float, unit: str, target: float | str = "") -> list[str]:
+def compared(name: str, plain: float, ours: float, unit: str) -> list[str]:
     """A table's row, under ``COMPARISON``."""
     shown = "{:,.0f} {}" if min(plain, ours) >= 10 else "{:.2f} {}"
-    return [name, shown.format(plain, unit), shown.format(ours, unit), f"{ours / plain:.2f}", str(target)]
+    return [name, shown.format(plain, unit), shown.format(ours, unit), f"{ours / plain:.2f}"]
 
 
-COMPARISON = ("case", "baseline", "reranked", "ratio", "target")
+COMPARISON = ("case", "baseline", "reranked", "ratio")
 
 
 @contextmanager

@@ -24,19 +24,21 @@ if TYPE_CHECKING:
     from lpmt_plugin.ilia.voting import BRKNN, MLKNN, TagSuggester, label_measures
     from lpmt_plugin.index import Index
     from lpmt_plugin.searcher import Searcher
-    from lpmt_plugin.store import VectorStore
+    from lpmt_plugin.store import Condition, Store, StoreView
 
 # Imported on first use, so that a process that only searches never pays for scikit-learn.
 _MODULES = {
     "BRKNN": "ilia.voting",
+    "Condition": "store",
     "Hit": "hits",
     "Hits": "hits",
     "ILIA": "ilia.estimator",
     "Index": "index",
     "MLKNN": "ilia.voting",
     "Searcher": "searcher",
+    "Store": "store",
+    "StoreView": "store",
     "TagSuggester": "ilia.voting",
-    "VectorStore": "store",
     "compare": "evaluation.compare",
     "evaluate": "evaluation.evaluate",
     "html_report": "evaluation.report",
@@ -51,6 +53,7 @@ __all__ = [
     "MLKNN",
     "BuildSettings",
     "BusyError",
+    "Condition",
     "Hit",
     "Hits",
     "Index",
@@ -60,9 +63,10 @@ __all__ = [
     "MissingExtraError",
     "QuerySettings",
     "Searcher",
+    "Store",
     "StoreUnavailableError",
+    "StoreView",
     "TagSuggester",
-    "VectorStore",
     "compare",
     "evaluate",
     "label_measures",

@@ -3,17 +3,17 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib.metadata import entry_points
 from pathlib import Path, PurePath
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.parquet import find_shards
-from lpmt_plugin.store import Store, StoreOptions, VectorStore
+from lpmt_plugin.store import Store, StoreOptions, check_store
 
 
 @contextmanager
-def opened(address: str, options: StoreOptions) -> Iterator[Store | VectorStore]:
+def opened(address: str, options: StoreOptions) -> Iterator[Store]:
     """The adapter is picked by ``name://…``, by ``name:PATH``, or else by the suffix ``.name``.
 
     A folder with no such suffix is taken for the shards of one Parquet table, if it holds any.
@@ -33,8 +33,6 @@ def opened(address: str, options: StoreOptions) -> Iterator[Store | VectorStore]
             f"{', '.join(sorted(adapters.names))}."
         )
     store = adapters[name].load()(address, options)
-    try:
+    check_store(store)
+    with closing(store):
         yield store
-    finally:
-        if hasattr(store, "close"):
-            store.close()

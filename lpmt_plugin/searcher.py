@@ -14,7 +14,6 @@ from lpmt_plugin.build.identity import check_same_space, check_sample
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import InputError, StoreUnavailableError
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
@@ -29,7 +28,7 @@ from lpmt_plugin.query.reranking import Reranking, rerank_with_store
 from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.runtime.forking import DELAY_FORKS
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.store import Store, VectorStore, check_store
+from lpmt_plugin.store import Store, check_store
 
 QueryType: TypeAlias = Literal["vector", "hybrid"]
 
@@ -73,7 +72,7 @@ class Searcher:
 
     def __init__(
         self,
-        store: Store | VectorStore,
+        store: Store,
         index: StrPath | Index,
         *,
         settings: QuerySettings | None = None,
@@ -330,16 +329,14 @@ def _full_text(query: Any, query_type: str, text: Any, explain: bool) -> Any:
     return query if text is None else text
 
 
-def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: Contents) -> _Bound:
-    store, collection = as_store(given), contents.collection
+def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _Bound:
+    collection = contents.collection
     check_same_space(contents, store)
     with DELAY_FORKS:
         view, version = store.view(), None
         if view.durable and contents.source.options == dict(store.options):
             version = contents.source.version
-        if version is not None and version == view.version:
-            version = view.version  # equal, but a wrapped store's also carries its token
-        else:
+        if version is None or version != view.version:
             check_sample(contents, view)
     collection = replace(collection, space=replace(collection.space, convention=store.convention))
     index = Index(
@@ -348,7 +345,7 @@ def _bind(given: Store | VectorStore, settings: QuerySettings | None, contents: 
     return _Bound(index, store, LiveIndex(store, index.walker, version))
 
 
-def _without_an_index(store: Store | VectorStore, settings: QuerySettings | None) -> _Bound:
+def _without_an_index(store: Store, settings: QuerySettings | None) -> _Bound:
     """An index of no rows. Every row of the store is then unindexed, and so keeps its plain place."""
     bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric).contents)
     bound.live.follows_writes = False

@@ -1,12 +1,12 @@
 """What the core asks of a vector store. ``adapters/README.md`` explains how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, runtime_checkable
 
 import numpy as np
-from xxhash import xxh3_128
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import join_ids, positions_in
@@ -28,6 +28,11 @@ Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains",
 """``contains`` tests a list for one value."""
 
 NULL_TESTS = ("is null", "is not null")
+
+_PORT = (
+    "port it: subclass lpmt_plugin.Store, and have its view() return a StoreView with your count, scan, search, fetch "
+    "and compile_filter. The changelog for 0.2.0 has a before and after."
+)
 
 
 def checked_metric(metric: Any, own: str | None = None) -> Metric:
@@ -252,61 +257,6 @@ class Store(ABC):
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
         return self.view().compile_filter(conditions)
 
-    def token(self) -> Hashable | None:
-        return self.view().version
-
-    def fingerprint(self) -> str | None:
-        """Text that is equal, in any process, only for the same rows."""
-        if (view := self.view()).durable:
-            return view.version
-        digest = xxh3_128()
-        for batch in view.scan():
-            digest.update(ascii(batch.ids.tolist()).encode())
-            for array in (batch.vectors, batch.nulls):
-                digest.update(b"" if array is None else array.tobytes())
-        return digest.hexdigest()
-
-
-@runtime_checkable
-class VectorStore(Protocol):
-    """The first protocol for adapters, which has no views. It is accepted wherever a ``Store`` is."""
-
-    @property
-    def metric(self) -> Metric: ...
-
-    @property
-    def dimension(self) -> int: ...
-
-    @property
-    def convention(self) -> Convention: ...
-
-    @property
-    def options(self) -> Mapping[str, str]:
-        """The ``StoreOptions`` that reopen this store. The index records them, so they hold no secret."""
-
-    def count(self) -> int:
-        """About how many rows there are."""
-
-    def token(self) -> Hashable | None:
-        """A cheap value that changes with every write. None, if there is none, has every query check its rows."""
-
-    def fingerprint(self) -> str | None:
-        """Text that is equal, in any process, only for the same contents. It may be slow, or None."""
-
-    def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        """One consistent snapshot in batches, with vectors: in the table's order, or else by ascending id."""
-
-    def search(self, queries: Array, k: int, where: Any = None) -> Sequence[Array] | Array:
-        """For each of ``queries`` (m, d), the ids of its k nearest rows that pass ``where``; all if fewer."""
-
-    def fetch(
-        self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
-    ) -> Rows:
-        """Those of ``ids`` that exist and pass ``where``, in any order. ``columns=None`` means all columns."""
-
-    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        """The store's own ``where`` for rows that meet all the conditions."""
-
 
 @runtime_checkable
 class WritesVectorColumns(Protocol):
@@ -323,9 +273,15 @@ class WritesVectorColumns(Protocol):
 
 
 def check_store(store: object) -> None:
-    """Refuse a bare table or index where an adapter is needed."""
-    if not (hasattr(store, "scan") and hasattr(store, "fingerprint")):
+    """Refuse anything but a ``Store`` whose rows are all read through its ``view``."""
+    if not isinstance(store, Store):
         raise InputError(
-            f"Expected a store, but got {type(store).__name__}. Wrap it in an adapter first, "
-            "such as LanceDBStore(table) or HnswlibStore(index)."
+            f"Expected a store, but got {type(store).__name__}. Wrap it in an adapter first, such as "
+            f"LanceDBStore(table) or HnswlibStore(index). If it is an adapter of your own, {_PORT}"
+        )
+    # Nothing calls such an override, so one that hides rows would silently stop hiding them.
+    subclasses = takewhile(lambda kind: "view" not in vars(kind), type(store).__mro__)
+    if unused := [name for kind in subclasses for name in ("scan", "search", "fetch") if name in vars(kind)]:
+        raise InputError(
+            f"{type(store).__name__} overrides {unused[0]}(), but rows are only read through view(), so {_PORT}"
         )

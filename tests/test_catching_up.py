@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from copy import copy
 
 import numpy as np
 import pytest
@@ -22,14 +23,22 @@ pytestmark = pytest.mark.usefixtures("patient_queries")
 
 
 class ScannedStore(LanceDBStore):
-    """A real table on the first protocol, which has no record of changes. Its scans can be held up or made to fail."""
+    """A real table with no record of changes. Its scans can be held up or made to fail."""
 
-    scans, before_scan = 0, staticmethod(lambda: None)
+    scans, before_scan, has_versions = 0, staticmethod(lambda: None), True
 
-    def scan(self, columns=()):
-        self.scans += 1
-        self.before_scan()
-        return super().scan(columns)
+    def view(self):
+        own = super().view()
+
+        def scan(columns=()):
+            self.scans += 1
+            self.before_scan()
+            return own.scan(columns)
+
+        view = copy(own)
+        view.scan, view.changes = scan, lambda since: None
+        view.version = own.version if self.has_versions else None
+        return view
 
 
 def searcher_for(store, folder):
@@ -122,7 +131,7 @@ def test_a_slow_catch_up_holds_up_no_query_and_is_not_soon_repeated(behind, monk
 
 
 def test_a_store_with_no_versions_is_not_scanned_for_every_query(behind):
-    behind.store.token = lambda: None
+    behind.store.has_versions = False
     sparing = QuerySettings(plain_weight=1, scan_share=1e-6)
     behind.search(QUERIES[0], settings=sparing)
     finish_catching_up()
@@ -131,16 +140,21 @@ def test_a_store_with_no_versions_is_not_scanned_for_every_query(behind):
 
 
 SCRIPT = """
-import sys, threading
+import copy, sys, threading
 import lancedb
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Searcher
 
 class Slow(LanceDBStore):
-    def scan(self, columns=()):
+    def view(self):
+        view = copy.copy(super().view())
+        view.scan, view.changes = self.slow_scan, lambda since: None
+        return view
+
+    def slow_scan(self, columns=()):
         threading.main_thread().join()
         for _ in range(5):
-            yield from super().scan(columns)
+            yield from super().view().scan(columns)
         print("scanned")
         done.set()
 

@@ -1,12 +1,14 @@
 """What a query asks of its store, and what it may not reveal."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Index, QuerySettings, Searcher, StoreUnavailableError, reindex
+from lpmt_plugin import Index, InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.query import stream
 from tests.support import Recorded, clusters, large
 
@@ -78,43 +80,45 @@ def test_a_page_larger_than_the_querys_component_measures_few_rows(monkeypatch):
     assert 0 < sum(measured) < 500
 
 
-class FirstProtocol:
-    """A third party's adapter, written for the released protocol."""
+class WithoutViews:
+    """A third party's adapter, written for release 0.1."""
 
-    def __init__(self, store):
-        self.error = None
-        self.metric, self.dimension, self.convention, self.options = "cosine", 16, "one_minus_dot", {}
-        for name in ("count", "token", "fingerprint", "scan", "search", "fetch", "compile_filter"):
-            setattr(self, name, self._passed_on(getattr(store, name)))
-
-    def _passed_on(self, method):
-        def call(*arguments, **options):
-            if self.error is not None and method.__name__ in ("scan", "search"):
-                raise self.error
-            return method(*arguments, **options)
-
-        return call
+    metric, dimension, convention = "cosine", 16, "one_minus_dot"
+    count = token = fingerprint = scan = search = fetch = compile_filter = lambda *_: None
 
 
-def test_an_adapter_for_the_first_protocol_works_and_its_errors_stay_its_own(tmp_path):
-    vectors, _, queries, _ = clusters()
-    table = lance_table(tmp_path, vectors, price=np.arange(600) % 100)
-    reindex(store := FirstProtocol(own := LanceDBStore(table, metric="cosine")), tmp_path / "index")
-    assert reindex(store, tmp_path / "index").action == "unchanged"
-    searchers = [
-        Searcher(each, tmp_path / "index", settings=QuerySettings(scan_share=0.5)) for each in (store, own)
-    ]
-    table.add(arrow_rows(queries, 600 + np.arange(24), price=range(24)))
-    table.delete("id < 50")
-    for where in (None, "price < 30"):
-        first, second = (each.search_batch(queries, 20, where, columns=["price"]) for each in searchers)
-        assert [hits.ids.tolist() for hits in first] == [hits.ids.tolist() for hits in second]
-    store.error = IndexError("the adapter's own")
+class HidingRows(ArrayStore):
+    def fetch(self, ids, *arguments):
+        return super().fetch(ids[ids > 9], *arguments)
+
+
+@pytest.mark.parametrize("store", [WithoutViews(), HidingRows(clusters().vectors)])
+def test_an_adapter_without_views_is_told_how_to_port(store, tmp_path):
+    for use in (reindex, Searcher):
+        with pytest.raises(InputError, match=r"port it: subclass lpmt_plugin\.Store.*StoreView"):
+            use(store, tmp_path / "index")
+
+
+def test_a_store_that_defines_count_keeps_its_embedding_function(tmp_path):
+    class Counted(ArrayStore):
+        def count(self):
+            return 600
+
+        def embed(self, text):
+            return clusters().vectors[int(text)]
+
+    reindex(store := Counted(clusters().vectors), tmp_path / "index")
+    assert Searcher(store, tmp_path / "index").search("7").ids[0] == 7
+
+
+def test_a_stores_errors_are_not_taken_for_the_indexs(searcher, rows, tmp_path, monkeypatch):
+    view = type(searcher.store.inner.view())
+    monkeypatch.setattr(view, "search", Mock(side_effect=IndexError("the adapter's own")))
     with pytest.raises(IndexError, match="adapter's own"):
-        searchers[0].search(queries[0], 5, "price < 30", settings=QuerySettings(plain_weight=1))
-    store.error = OSError("the store's disk")
+        searcher.search(rows.queries[0], 5, "tenant = 7")
+    monkeypatch.setattr(view, "scan", Mock(side_effect=OSError("the store's disk")))
     with pytest.raises(StoreUnavailableError, match="store's disk"):
-        reindex(store, tmp_path / "index")
+        reindex(searcher.store, tmp_path / "another")
 
 
 def test_a_query_beyond_float32_is_the_callers_mistake_or_a_direction(searcher, rows):

@@ -19,7 +19,6 @@ from lpmt_plugin.build.snapshot import read_store, reported_scan
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Source
 from lpmt_plugin.errors import InputError, store_errors
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.location import Location, Writer
@@ -28,7 +27,7 @@ from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.limits import MAX_PARTS, checked_count
 from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.store import Store, StoreView, check_store
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
@@ -69,7 +68,7 @@ class ReindexReport:
 
 
 def reindex(
-    store: Store | VectorStore,
+    store: Store,
     path: StrPath,
     *,
     labels: Any = None,
@@ -116,7 +115,7 @@ def reindex(
         progress: called with a stage's name, the work done and the work in all.
     """
     started, location = time.perf_counter(), index_location(path)
-    own = as_store(store)
+    check_store(store)
     plan = Plan.checked(
         settings,
         query_settings,
@@ -131,9 +130,9 @@ def reindex(
     parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
 
     def prepare() -> _Job:
-        start = _start(own, location, plan, rebuild, drop_model, reset)
+        start = _start(store, location, plan, rebuild, drop_model, reset)
         start.plan.settings_after()  # refuses bad settings before the folder is touched
-        return _Job(own, location, start, compact, column, parts)
+        return _Job(store, location, start, compact, column, parts)
 
     if not dry_run:
         location.protect()

@@ -5,10 +5,10 @@ from typing import Any, cast
 
 from lpmt_plugin.cli import options
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.store import Condition, Operator, Store, VectorStore
+from lpmt_plugin.store import Condition, Operator, Store
 
 
-def parse_filter(store: Store | VectorStore, where: str | None, filters: list[str] | None) -> Any:
+def parse_filter(store: Store, where: str | None, filters: list[str] | None) -> Any:
     """The store's own filter for ``--where``, or for the tests of ``--filter``."""
     given = given_filter(where, filters)
     return store.compile_filter(given) if isinstance(given, list) else given

@@ -29,7 +29,6 @@ def info(
 ) -> None:
     """Describe an index and, given its store, how far behind the store it is. A lone argument is the index."""
     from lpmt_plugin.build.identity import count_changes
-    from lpmt_plugin.first_protocol import as_store
     from lpmt_plugin.index_files import format as index_format
 
     if index is None:
@@ -43,7 +42,7 @@ def info(
     fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
         with options.open_store(context, store, index) as opened:
-            fields["behind"] = count_changes(contents, as_store(opened))._asdict()
+            fields["behind"] = count_changes(contents, opened)._asdict()
     if as_json:
         print_json(fields)
     else:

@@ -14,7 +14,7 @@ from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.registry import opened
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.store import Store as StoreBase
-from lpmt_plugin.store import StoreOptions, VectorStore
+from lpmt_plugin.store import StoreOptions
 
 _STORE_HELP = (
     "A LanceDB table's folder (db/products.lance); an hnswlib (.hnsw, .bin), FAISS (.faiss, .index), .npy, .fvecs, "
@@ -71,15 +71,11 @@ Threads = Annotated[int | None, Option(help="Every core by default.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def open_store(
-    context: Context, address: str, index: str | None
-) -> AbstractContextManager[StoreBase | VectorStore]:
+def open_store(context: Context, address: str, index: str | None) -> AbstractContextManager[StoreBase]:
     return open_with(context.params, address, index)
 
 
-def open_with(
-    given: dict[str, Any], address: str, index: str | None
-) -> AbstractContextManager[StoreBase | VectorStore]:
+def open_with(given: dict[str, Any], address: str, index: str | None) -> AbstractContextManager[StoreBase]:
     """Open the store with the command's store options; for those left out, with what the index remembers."""
     remembered = manifest["source"]["options"] if (manifest := _manifest(index)) else {}
     names = [field.name for field in fields(StoreOptions)]

@@ -10,7 +10,6 @@ from lpmt_plugin.cli.filters import parse_filter
 from lpmt_plugin.cli.output import print_json, print_table, printable
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.query_vectors import read_queries
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.vector_columns import parse_vector
 from lpmt_plugin.settings import QuerySettings, updated
@@ -67,7 +66,7 @@ def search(
             "group_size": group_size,
         }
         if queries is not None:
-            given = read_queries(queries, as_store(opened))
+            given = read_queries(queries, opened)
             found = list(zip(given.ids, searcher.search_batch(given.vectors, **shared), strict=True))
         elif id_ is None:
             found = [

@@ -17,7 +17,6 @@ from lpmt_plugin.evaluation.pages.cards import Card, CardReader
 from lpmt_plugin.evaluation.pages.comparison import ROW_KEYS, Case, comparison_page
 from lpmt_plugin.evaluation.query_vectors import with_vectors
 from lpmt_plugin.evaluation.saved_filters import SavedFilter
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.inputs.ids import as_ids
@@ -27,7 +26,7 @@ from lpmt_plugin.limits import checked_count
 from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.store import Store, VectorStore
+from lpmt_plugin.store import Store, check_store
 from lpmt_plugin.trials.trial import Notes
 
 _MOST_SHOWN = 500
@@ -68,7 +67,7 @@ class _Rankings(NamedTuple):
 
 
 def compare(
-    store: Store | VectorStore,
+    store: Store,
     index: StrPath | Index | None = None,
     *,
     queries: Any = None,
@@ -100,7 +99,7 @@ def compare(
     k = checked_count("k", k, 1, len(ROW_KEYS[0]))
     most = checked_count("max_queries", max_queries, 1, _MOST_SHOWN)
     seed = checked_count("seed", seed, 0, 2**63)
-    store = as_store(store)
+    check_store(store)
     reader = CardReader(store, columns, image_columns, row_file)
     saved_filter = SavedFilter.of(where, store)
     given = None if queries is None else _with_distinct_ids(queries, store)

@@ -17,7 +17,6 @@ from lpmt_plugin.evaluation.pages.cards import CardReader
 from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.results import Evaluation, MethodResult
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
@@ -26,7 +25,7 @@ from lpmt_plugin.query.rank import Scope, rank
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
-from lpmt_plugin.store import Store, StoreView, VectorStore
+from lpmt_plugin.store import Store, StoreView, check_store
 from lpmt_plugin.trials.running import ExactSearch, Ranker, run
 from lpmt_plugin.trials.trial import Notes, Trial
 
@@ -34,7 +33,7 @@ _TIMED_QUERIES, _TIMED_CANDIDATES = 50, 40
 
 
 def evaluate(
-    store: Store | VectorStore,
+    store: Store,
     *,
     labels: Any = None,
     queries: Any = None,
@@ -80,7 +79,7 @@ def evaluate(
         depth: how far down each ranking is scored. A comparison page's files are scored to the page's depth.
     """
     check_kinds(settings, query_settings)
-    store = as_store(store)
+    check_store(store)
     depth, executor = checked_count("depth", depth, 100, MAX_K), Executor(threads, progress)
     indexed = None if index is None else Index.load(index).contents
     reader = CardReader(store, columns, image_columns, row_file)

@@ -16,7 +16,6 @@ from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.replay import Replay
 from lpmt_plugin.evaluation.results import Tuning, unjudged_shares
-from lpmt_plugin.first_protocol import as_store
 from lpmt_plugin.graph.base_graph import build_graph
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
@@ -24,7 +23,7 @@ from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings
-from lpmt_plugin.store import Store, VectorStore
+from lpmt_plugin.store import Store, check_store
 from lpmt_plugin.trials.measures import Objective
 from lpmt_plugin.trials.running import ExactSearch, Ranker, store_order
 from lpmt_plugin.trials.trial import Trial
@@ -35,7 +34,7 @@ EXPANSION_WEIGHTS = (0.0, 6.0)
 
 
 def tune(
-    store: Store | VectorStore,
+    store: Store,
     path: StrPath,
     *,
     labels: Any = None,
@@ -88,7 +87,8 @@ def tune(
         query_groups=query_groups,
         max_queries=max_queries,
     )
-    trial, notes, _, _, replay = relevance.prepare(as_store(store), indexed, executor.progress)
+    check_store(store)
+    trial, notes, _, _, replay = relevance.prepare(store, indexed, executor.progress)
     encoder = indexed.learned.encoder if indexed and indexed.learned else None
     if indexed and indexed.learned and qrels is None and trial.tags is not None:
         # The stored model has seen the queries.

@@ -21,10 +21,10 @@ from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.ids import read_ids, write_ids_as_text
 from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
 from lpmt_plugin.settings import QuerySettings, updated
-from lpmt_plugin.store import Condition, Store, VectorStore
+from lpmt_plugin.store import Condition, Store
 from lpmt_plugin.warmup import run_queries
 
-OpenStore: TypeAlias = Callable[[], AbstractContextManager[Store | VectorStore]]
+OpenStore: TypeAlias = Callable[[], AbstractContextManager[Store]]
 
 _REOPENING_SECONDS = 1
 

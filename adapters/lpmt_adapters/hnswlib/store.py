@@ -107,15 +107,6 @@ class HnswlibStore(Store):
         except RuntimeError as error:
             raise RefusedError(f"hnswlib refused the write: {error}.") from error
 
-    def written_since(self, token: str, ids: Array) -> Array:
-        """Which of the ids may have been written since ``token()`` gave that token."""
-        written = self.writes_since(token)
-        return np.ones(len(ids), np.bool_) if written is None else np.isin(ids, written)
-
-    def writes_since(self, token: str) -> Array | None:
-        """The ids written since ``token()`` gave that token; None if some write was not recorded."""
-        return self._journal.writes_since(self.index, token)
-
 
 class RefusedError(InputError, RuntimeError):
     """Raised where hnswlib raises ``RuntimeError``, so that existing handlers still catch it."""

@@ -52,7 +52,7 @@ def quoted(suite: Suite, key: tuple[str, str]) -> Array | None:
 
 def _ours(data: RetrievalSet) -> dict[str, Array]:
     index, plain = Index.build(data.gallery), plain_order(data.gallery, data.queries)
-    first = Index.build(data.gallery, settings=BuildSettings().with_walk_ranking())
+    first = Index.build(data.gallery, settings=BuildSettings(ranking="walk", whitening_rank=16))
     rankings = {
         '`ranking="walk"`': reranked(data, first),
         "**default**": reranked(data, index),

@@ -113,13 +113,6 @@ class BuildSettings:
             one_way_penalty=1,
         )
 
-    def with_walk_ranking(self) -> Self:
-        """These settings as they are meant by code that predates ``ranking``, whose default rank was 16."""
-        if self.ranking == "walk":
-            return self
-        rank = 16 if self.whitening_rank == BuildSettings.whitening_rank else self.whitening_rank
-        return replace(self, ranking="walk", whitening_rank=rank)
-
     def rebuilt(self) -> Self:
         """These settings after a rebuild, which drops the "walk" ranking unless the user asked for it.
 

@@ -105,7 +105,7 @@ def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
         Searcher(store, path).search(queries[0], settings=QuerySettings(goal="answer"))
     with pytest.raises(InputError, match="--rebuild"):
         reindex(store, path, query_settings={"goal": "answer"})
-    for settings in ({"links": 9}, BuildSettings()):
+    for settings in ({"links": 9}, {"links": 10}):
         assert reindex(store, path, settings=settings).action == "refreshed"
     after = Index.load(path)
     assert after.settings == BuildSettings(ranking="walk", whitening_rank=16)
@@ -113,6 +113,9 @@ def test_an_index_keeps_its_ranking_until_it_is_rebuilt(tmp_path):
         old, new = (each.rerank(query, [0], 60, expand=True) for each in (before, after))
         assert old.ids.tolist() == new.ids.tolist()
         np.testing.assert_allclose(old.distances, new.distances, rtol=1e-4)
+    asked = shutil.copytree(path, tmp_path / "asked")
+    reindex(store, asked, settings=BuildSettings(ranking="merged"))
+    assert Index.load(asked).settings == BuildSettings()
     reindex(store, path, rebuild=True)
     assert Index.load(path).settings.ranking == "merged"
 

@@ -97,8 +97,6 @@ class Plan(NamedTuple):
     def settings_after(self) -> tuple[BuildSettings, QuerySettings]:
         """The settings that the next generation gets, before any blend is chosen."""
         settings = updated(self.kept.settings, self.settings)
-        if self.kept.settings.ranking == "walk" and isinstance(self.settings, BuildSettings):
-            settings = settings.with_walk_ranking()
         query_settings = updated(self.kept.query_settings, self.query_settings)
         check_together(settings, query_settings)
         return settings, query_settings

@@ -14,7 +14,7 @@ from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.inputs.label_files import without_minus_one
 from lpmt_plugin.inputs.tags import as_tags
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
+from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.store import Store
 
 
@@ -31,8 +31,7 @@ def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool)
         note = "The old manifest could not be read, so settings that were not given are the defaults."
         return plan._replace(needs_model=needs_model), [note]
 
-    # Whole settings replace the index's own here, its ranking included.
-    settings = updated(BuildSettings(**manifest["build_settings"]).rebuilt(), plan.settings)
+    settings = BuildSettings(**manifest["build_settings"]).rebuilt()
     query_settings = QuerySettings(**manifest["query_settings"])
     kept = Kept(settings, query_settings, had_model=manifest["transform"] is not None)
     if drop_model or not kept.had_model:

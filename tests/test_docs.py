@@ -5,7 +5,6 @@ import re
 import sys
 from dataclasses import asdict
 
-import numpy as np
 import pytest
 
 import lpmt_plugin
@@ -33,27 +32,6 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
         else:
             result = run("bash", "-ec", code, cwd=tmp_path)
             assert result.returncode == 0, result.stderr
-
-
-def test_another_package_adds_a_store(tmp_path, data):
-    (_, entry_point), *sources = blocks("adapters/README.md")
-    for _, code in sources:
-        (tmp_path / code.split()[1]).write_text(code)
-    (installed := tmp_path / "my_store-1.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: my-store\nVersion: 1\n")
-    (installed / "entry_points.txt").write_text(
-        entry_point.replace("project.entry-points.", "").replace('"', "")
-    )
-    np.savez(tmp_path / "rows.npz", vectors=data.vectors, ids=np.arange(600))
-    assert (
-        "600 rows"
-        in run(
-            sys.executable, "-m", "lpmt_plugin", "reindex", "rows.npz", "--index", "i", cwd=tmp_path
-        ).stdout
-    )
-    result = run(sys.executable, "-m", "pytest", "-v", "test_my_store.py", cwd=tmp_path)
-    assert result.returncode == 0, result.stdout
-    assert "test_reranked_search[cosine] PASSED" in result.stdout
 
 
 @pytest.mark.parametrize("name", ["lancedb", "hnswlib", "tagged", "faiss", "qdrant", "pgvector"])

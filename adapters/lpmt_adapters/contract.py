@@ -2,8 +2,9 @@
 
 import operator
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -16,16 +17,15 @@ import pyarrow as pa
 import pytest
 from scipy.spatial.distance import cdist
 
+from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, reindex
 from lpmt_plugin.extension import Array
-from lpmt_plugin.store import NULL_TESTS, Condition, Store
+from lpmt_plugin.store import NULL_TESTS, Changes, Condition, Rows, Store, check_store
 
 _random = np.random.default_rng(0)
 _centres = _random.normal(size=(6, 16))
 _points = (_centres[_random.integers(6, size=306)] + 0.6 * _random.normal(size=(306, 16))).astype(np.float32)
 IDS = 7 + 3 * np.arange(300)
-
-
 _steps = _random.integers(-3, 9, size=300).tolist()
 
 
@@ -53,14 +53,6 @@ COLUMNS = pa.table(
 )
 """The other values of the rows, for a store that has columns."""
 
-_SIGNS = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _CELLS = {
     name: [float(f"{cell:.2f}") if name == "single" and cell else cell for cell in cells]
     for name, cells in COLUMNS.flatten().to_pydict().items()
@@ -69,13 +61,9 @@ _CELLS = {
 
 def _as_json(value: Any) -> Any:
     """A value as a request or the command line would carry it."""
-    return (
-        value.isoformat()
-        if isinstance(value, date)
-        else float(value)
-        if isinstance(value, Decimal)
-        else value
-    )
+    if isinstance(value, date):
+        return value.isoformat()
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def _conditions(names: list[str]) -> Iterator[Condition]:
@@ -87,7 +75,7 @@ def _conditions(names: list[str]) -> Iterator[Condition]:
         if isinstance(held[0], list):
             yield from (Condition(name, "contains", value) for value in (held[0][0], "common", "absent"))
             continue
-        for sign in (*_SIGNS, "in"):
+        for sign in (*COMPARISONS, "in"):
             values = [held[position] for position in random.integers(len(held), size=3)]
             yield Condition(name, sign, values if sign == "in" else values[0])  # type: ignore[arg-type]
 
@@ -114,6 +102,21 @@ def _distances(metric: str, convention: str) -> Array:
 def _nearest(metric: str, k: int, among: Array = IDS) -> list[list[int]]:
     order = IDS[np.argsort(_distances(metric, ""), axis=1)]
     return [row[np.isin(row, among)][:k].tolist() for row in order]
+
+
+def _by_id(batches: Iterable[Rows]) -> dict[int, list[float]]:
+    return {
+        id_: vector
+        for batch in batches
+        for id_, vector in zip(_numbers(batch.ids), np.asarray(batch.vectors).tolist(), strict=False)
+    }
+
+
+def _replayed(rows: dict[int, list[float]], changes: Changes) -> dict[int, list[float]]:
+    """What a reader that held ``rows`` holds once it has taken up the changes."""
+    kept = set(rows if changes.remaining is None else _numbers(changes.remaining))
+    kept -= set(() if changes.removed is None else _numbers(changes.removed))
+    return {id_: rows[id_] for id_ in rows if id_ in kept} | _by_id(changes.written)
 
 
 class StoreContract:
@@ -153,7 +156,7 @@ class StoreContract:
         cells = zip(IDS.tolist(), _CELLS[name], strict=True)
         if sign in NULL_TESTS:
             return [id_ for id_, cell in cells if (cell is None) == (sign == "is null")]
-        test = {**_SIGNS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
+        test = {**COMPARISONS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
         return [id_ for id_, cell in cells if cell is not None and test(_as_json(cell), value)]
 
     def _ids(self, numbers: Any) -> Array:
@@ -167,30 +170,25 @@ class StoreContract:
             metafunc.parametrize("metric", self.metrics)
 
     @pytest.fixture
-    def store(self, tmp_path: Path, metric: str) -> Any:
-        store = self.create(tmp_path, self._ids(IDS), _data(metric)[0], metric)
-        yield store
-        if hasattr(store, "close"):
-            store.close()
+    def store(self, tmp_path: Path, metric: str) -> Iterator[Store]:
+        with closing(self.create(tmp_path, self._ids(IDS), _data(metric)[0], metric)) as store:
+            yield store
 
     @pytest.fixture
-    def wide_store(self, tmp_path: Path) -> Any:
+    def wide_store(self, tmp_path: Path) -> Iterator[Store]:
         store = self.create_with_columns(tmp_path, self._ids(IDS), _data("cosine")[0], COLUMNS)
         if store is None:
             pytest.skip("this store has no columns")
-        yield store
-        if hasattr(store, "close"):
-            store.close()
+        with closing(store):
+            yield store
 
     @pytest.fixture
-    def approximate_store(self, tmp_path: Path) -> Any:
+    def approximate_store(self, tmp_path: Path) -> Iterator[Store]:
         """Its vectors have whole values, and half of them are stored five times, so many distances are equal."""
         vectors = np.round(_data("l2")[0])
         vectors[150:] = np.tile(vectors[150:180], (5, 1))
-        store = self.create_approximate(tmp_path, self._ids(IDS), vectors)
-        yield store
-        if hasattr(store, "close"):
-            store.close()
+        with closing(self.create_approximate(tmp_path, self._ids(IDS), vectors)) as store:
+            yield store
 
     def test_pages_are_full_and_join_up(self, approximate_store: Any, tmp_path: Path) -> None:
         reindex(approximate_store, tmp_path / "index")
@@ -206,16 +204,14 @@ class StoreContract:
                 assert _numbers(search(k=stop - start, offset=start).ids) == whole[start:stop]
 
     def test_a_structured_filter_selects_what_the_stores_own_does(self, wide_store: Any) -> None:
-        query, partial_answers = _data("cosine")[1][:1], 0
+        view = wide_store.view()
+        query = _data("cosine")[1][0]
+        partial_answers = 0
         for condition in _conditions(list(_CELLS)):
             if (expected := self.own_rows(wide_store, condition)) is not None:
-                where = wide_store.compile_filter([condition])
-                assert sorted(_numbers(wide_store.fetch(self._ids(IDS), where).ids)) == sorted(expected), (
-                    condition
-                )
-                assert sorted(_numbers(wide_store.search(query, 300, where)[0])) == sorted(expected), (
-                    condition
-                )
+                where = view.compile_filter([condition])
+                for found in (view.fetch(self._ids(IDS), where), view.search(query, 300, where).rows):
+                    assert sorted(_numbers(found.ids)) == sorted(expected), condition
                 partial_answers += 0 < len(expected) < 250
         assert partial_answers > 20
 
@@ -247,10 +243,12 @@ class StoreContract:
         np.testing.assert_allclose([hits.plain_distances for hits in found], expected, rtol=1e-4, atol=1e-5)
 
     def test_describes_itself(self, store: Store, metric: str) -> None:
-        assert isinstance(store, Store)
+        check_store(store)
         assert (store.metric, store.dimension, store.count()) == (metric, 16, 300)
         if self.has_versions is not None:
             assert (store.view().version is not None) == self.has_versions
+        # Several tries, since a version may also change with a write to another table on the same server.
+        assert any(store.view().version == store.view().version for _ in range(20)), "the version never rests"
 
     def test_scan_and_fetch_give_each_id_its_vector(self, store: Store, metric: str) -> None:
         asked = self._ids([*IDS[::-7], -1, 8, 2**62])
@@ -271,6 +269,11 @@ class StoreContract:
         assert list(map(_numbers, store.search(queries, 10))) == _nearest(metric, 10)
         assert [len(set(ids.tolist())) for ids in store.search(queries[:2], 100)] == [100, 100]
         assert sorted(_numbers(store.search(queries[:1], 1000)[0])) == IDS.tolist()
+        rows, distances = store.view().search(queries[0], 10, vectors=True)
+        assert _by_id([rows]) == _by_id([store.fetch(rows.ids, vectors=True)])
+        if distances is not None:
+            expected = _distances(metric, store.convention)[0, np.searchsorted(IDS, _numbers(rows.ids))]
+            np.testing.assert_allclose(distances, expected, rtol=1e-4, atol=1e-5)
 
     def test_filters_apply_before_the_limit(self, store: Store, metric: str) -> None:
         queries = _data(metric)[1]
@@ -278,8 +281,9 @@ class StoreContract:
             where = self._only(store, [1, *allowed])
             assert list(map(_numbers, store.search(queries, 10, where))) == _nearest(metric, 10, allowed)
             assert sorted(_numbers(store.fetch(self._ids(IDS), where).ids)) == allowed.tolist()
-            if isinstance(store, Store):
-                assert sorted(_numbers(store.view().passing_ids(where))) == allowed.tolist()
+            assert sorted(_numbers(store.view().passing_ids(where))) == allowed.tolist()
+            if (passes := store.view().id_filter(where)) is not None:
+                assert IDS[passes(self._ids(IDS))].tolist() == allowed.tolist(), "id_filter() differs"
         nearest = _nearest(metric, 6)[0]
         where = store.compile_filter([Condition("id", "!=", self._ids(nearest).tolist()[0])])
         assert _numbers(store.search(queries[:1], 5, where)[0]) == nearest[1:]
@@ -313,6 +317,41 @@ class StoreContract:
         query = queries[np.abs(queries[:, 0]).argmax()]
         hits = Searcher(store, tmp_path / "index").search(query)
         assert [classes[id_] for id_ in _numbers(hits.ids)] == ["high" if query[0] > 0 else "low"] * 10
+
+    def test_versions_and_changes_follow_each_write(self, store: Store, metric: str) -> None:
+        if not self.can_change:
+            pytest.skip("this store never changes")
+        new = _data(metric)[1]
+        writes = (
+            partial(self.delete, store, self._ids(IDS[:2])),
+            partial(self.upsert, store, self._ids([5000, 5001]), new[:2]),
+            partial(self.upsert, store, self._ids([IDS[9], 5000]), new[2:4]),
+            partial(self.delete, store, self._ids([5001])),
+        )
+        history = [(store.view().version, _by_id(store.scan()))]
+        for write in writes:
+            write()
+            view = store.view()
+            rows = _by_id(view.scan())
+            for version, earlier_rows in history:
+                assert rows != earlier_rows, "a new view does not show the write"
+                if version is not None and view.version is not None:
+                    assert view.version != version, "the version did not change with the write"
+                    changes = view.changes(version)
+                    assert changes is None or _replayed(earlier_rows, changes) == rows, (
+                        "changes() is incomplete"
+                    )
+            history.append((view.version, rows))
+
+    def test_a_durable_version_is_not_that_of_other_rows(self, tmp_path: Path) -> None:
+        """An index outlives its store, which may be dropped and made again."""
+        versions = []
+        for number, vectors in enumerate((_data("dot")[0][:20], _data("dot")[0][20:40])):
+            (folder := tmp_path / str(number)).mkdir()
+            with closing(self.create(folder, self._ids(IDS[:20]), vectors, self.metrics[0])) as store:
+                view = store.view()
+                versions.append(view.version if view.durable else None)
+        assert None in versions or versions[0] != versions[1], "other rows have the same durable version"
 
     def test_writes_show_before_the_next_job(self, store: Store, metric: str, tmp_path: Path) -> None:
         if not self.can_change:

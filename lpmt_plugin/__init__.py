@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from lpmt_plugin.searcher import Searcher
     from lpmt_plugin.store import Condition, Store, StoreView
 
-# Imported on first use, so that a process that only searches never pays for scikit-learn.
+# Imported on first use, so that a process that only searches never pays for scikit-learn. lazy_loader would list
+# html_report in __all__, and `from lpmt_plugin import *` would then fail without the report extra.
 _MODULES = {
     "BRKNN": "ilia.voting",
     "Condition": "store",

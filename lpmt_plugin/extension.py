@@ -16,7 +16,7 @@ from lpmt_plugin.inputs.ids import (
     positions_in,
 )
 from lpmt_plugin.inputs.matrix_files import read_matrix
-from lpmt_plugin.inputs.parquet import parquet_shards, read_parquet
+from lpmt_plugin.inputs.parquet import find_shards, read_parquet
 from lpmt_plugin.inputs.tables import missing_column
 from lpmt_plugin.inputs.vectors import arrow_width, as_matrix, as_queries, as_vector, check_dimension
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks, smallest
@@ -55,13 +55,13 @@ __all__ = [
     "check_dimension",
     "checked_count",
     "evenly_spaced",
+    "find_shards",
     "ids_for",
     "ids_of_type",
     "join_ids",
     "loose_table",
     "missing_column",
     "needs_extra",
-    "parquet_shards",
     "positions_in",
     "read_matrix",
     "read_parquet",

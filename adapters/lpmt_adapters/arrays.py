@@ -26,8 +26,8 @@ from lpmt_plugin import InputError
 from lpmt_plugin.extension import (
     Array,
     as_matrix,
+    find_shards,
     ids_for,
-    parquet_shards,
     read_matrix,
     read_parquet,
     row_blocks,
@@ -193,7 +193,7 @@ def open_parquet(address: str, options: StoreOptions) -> Store:
     """A table of vectors, in one file or a folder of shards. Without an id column, ids are row numbers."""
     path = Path(address)
     return FileStore(
-        partial(parquet_shards, path) if path.is_dir() else [path], partial(_load_parquet, path, options)
+        partial(find_shards, path) if path.is_dir() else [path], partial(_load_parquet, path, options)
     )
 
 

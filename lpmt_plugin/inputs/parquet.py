@@ -10,6 +10,8 @@ from lpmt_plugin.errors import InputError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 def find_shards(folder: Path) -> list[Path]:
     """The Parquet files below a folder, with part-2 before part-10. Names that begin with . or _ are writers' own."""
@@ -26,20 +28,16 @@ def find_shards(folder: Path) -> list[Path]:
     return sorted(filter(is_shard, folder.rglob("*")), key=natural)
 
 
-def parquet_shards(folder: Path) -> list[Path]:
-    """``find_shards``, for a folder that must have some."""
-    if not (shards := find_shards(folder)):
-        raise InputError(f"There are no .parquet files in {folder}. Check the path.")
-    return shards
-
-
 def read_parquet(path: Path) -> "pa.Table":
     """The table. A shard's folder with a name such as ``language=en`` gives its rows a column of text."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     tables: list[pa.Table] = []
-    files = parquet_shards(path) if path.is_dir() else [path]
+    files = find_shards(path) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"There are no .parquet files in {path}. Check the path.")
+    # pyarrow.dataset would read shop=007 as the number 7, and fill a column that one shard lacks with nulls.
     for file in files:
         try:
             table = pq.read_table(file, partitioning=None)
@@ -47,7 +45,8 @@ def read_parquet(path: Path) -> "pa.Table":
             raise InputError(f"Cannot read {file} as Parquet: {error}") from error
         for name, is_key, value in (part.partition("=") for part in file.relative_to(path).parts[:-1]):
             if is_key and name not in table.column_names:
-                table = table.append_column(name, pa.repeat(unquote(value), len(table)))
+                cell = pa.scalar(None if value == _HIVE_NULL else unquote(value), pa.string())
+                table = table.append_column(name, pa.repeat(cell, len(table)))
         if tables and set(table.column_names) != set(tables[0].column_names):
             raise InputError(
                 f"{file} has other columns than {files[0]}. Keep only one table's shards in {path}."

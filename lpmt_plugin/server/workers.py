@@ -1,4 +1,8 @@
-"""Runs the server in several processes, which share one listening socket and map the same index files."""
+"""Runs the server in several processes, which share one listening socket and map the same index files.
+
+uvicorn's own supervisor always runs the plain ``uvicorn.Server``, which drops waiting requests when it stops. It also
+cannot say when all workers are ready, and leaves them running if it is killed.
+"""
 
 import logging
 import multiprocessing

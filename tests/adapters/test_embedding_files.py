@@ -39,10 +39,12 @@ def test_a_folder_of_shards_is_one_table_and_a_new_shard_is_seen(data, tmp_path)
 
 
 def test_the_folders_of_a_partitioned_table_become_a_column(data, tmp_path):
-    pq.write_to_dataset(arrow_rows(data.vectors, language=["en", "fr"] * 300), tmp_path, ["language"])
+    pq.write_to_dataset(arrow_rows(data.vectors, language=[None, "fr"] * 300), tmp_path, ["language"])
     with opened(str(tmp_path), StoreOptions()) as store:
         found = store.search(data.queries[:1], 600, store.compile_filter([Condition("language", "=", "fr")]))
         assert sorted(found[0]) == list(range(1, 600, 2))
+        unknown = store.compile_filter([Condition("language", "is null")])
+        assert sorted(store.view().passing_ids(unknown)) == list(range(0, 600, 2))
 
 
 def test_fvecs(data, tmp_path):

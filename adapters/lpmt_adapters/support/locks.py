@@ -1,4 +1,8 @@
-"""Keeps queries out of an in-memory index while it is written, since neither hnswlib nor FAISS does."""
+"""Keeps queries out of an in-memory index while it is written, since neither hnswlib nor FAISS does.
+
+A library's readers-writer lock, such as that of fasteners, would do but for forks. A child would inherit readers
+whose threads it does not have, and its first write would wait for them for ever.
+"""
 
 import threading
 from collections.abc import Iterator

@@ -130,10 +130,6 @@ class Hits:
         """The size of the columns that the search asked for."""
         return 0 if self._columns is None else self._columns.nbytes
 
-    def _column(self, name: str) -> list[Any]:
-        assert self._columns is not None
-        return self._columns[name].to_pylist()
-
     def to_list(self) -> list[dict[str, Any]]:
         """Values that JSON can carry: ``id``, ``distance``, ``plain_distance``, and the ``columns`` and
         ``explanation`` that the search asked for."""

@@ -15,9 +15,11 @@ from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
-from lpmt_plugin.kernels.arrays import Array, row_blocks
-from lpmt_plugin.query.reranking import Reranking, refuse_unknown, rerank
-from lpmt_plugin.query.walker import Query, Walker
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.query.batch import for_each_query
+from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.request import Source, excluded_ids, rerank_request
+from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 from lpmt_plugin.store import Metric, checked_metric, default_convention
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 class Index:
     """A neighbour graph with a state for each row. It is immutable, and safe to share between threads.
 
-    Make one with ``Index.build`` or ``Index.load``.
+    Make one with ``Index.build`` or ``Index.load``. ``contents`` and ``walker`` are for this package's own use.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -161,10 +163,9 @@ class Index:
         *,
         expand: bool = False,
         candidate_vectors: Any = None,
-        settings: QuerySettings | None = None,
-        explain: bool = False,
+        **options: Any,
     ) -> Hits:
-        """Order candidates by the cheapest chain of transitions from the query.
+        """Order candidates by their closest matches and their cheapest chains of transitions from the query.
 
         Args:
             query: one vector (d,).
@@ -174,11 +175,14 @@ class Index:
                 whether the store still holds them; ``Searcher.rerank`` does.
             candidate_vectors: a vector for each candidate. A candidate that is new or has changed needs one, and
                 then keeps the place that its plain distance gives it.
-            settings: replaces the index's own query settings for this call.
-            explain: fill ``hits.explanations``.
+            options: those of ``Searcher.search`` that need no store: ``goal``, ``settings``, ``explain``,
+                ``exclude``, ``offset``, ``group_size``, and ``group_by`` as a function of the id.
         """
         prepared = self.walker.prepare(as_vector(query, self.dimension))[0]
-        return self._rerank(prepared, candidate_ids, k, expand, candidate_vectors, settings, explain)
+        request = rerank_request(
+            self.contents, candidate_ids, k, expand=expand, candidate_vectors=candidate_vectors, **options
+        )
+        return answer(request, Source(self.walker), prepared)
 
     def rerank_batch(
         self,
@@ -186,11 +190,9 @@ class Index:
         candidate_ids: Iterable[Any],
         k: int | None = None,
         *,
-        expand: bool = False,
         candidate_vectors: Iterable[Any] | None = None,
-        settings: QuerySettings | None = None,
-        explain: bool = False,
         threads: int | None = None,
+        **options: Any,
     ) -> list[Hits]:
         """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
         prepared = self.walker.prepare(as_queries(queries, self.dimension))
@@ -203,29 +205,16 @@ class Index:
             raise InputError(
                 f"There are {count:,} queries, so give {count:,} lists of candidates, one for each."
             )
+        if options.get("exclude") is not None:
+            options["exclude"] = excluded_ids(options["exclude"])  # it may be an iterator
 
-        def block(start: int, stop: int) -> list[Hits]:
-            return [
-                self._rerank(prepared[i], id_lists[i], k, expand, vector_lists[i], settings, explain)
-                for i in range(start, stop)
-            ]
+        def one(i: int) -> Hits:
+            request = rerank_request(
+                self.contents, id_lists[i], k, candidate_vectors=vector_lists[i], **options
+            )
+            return answer(request, Source(self.walker), prepared[i])
 
-        return [hits for part in Executor(threads).map("", block, row_blocks(count, 32)) for hits in part]
-
-    def _rerank(
-        self,
-        query: Query,
-        ids: Any,
-        k: int | None,
-        expand: bool,
-        vectors: Any,
-        settings: QuerySettings | None,
-        explain: bool,
-    ) -> Hits:
-        request = Reranking.checked(self.contents, ids, vectors, k, settings, expand, explain)
-        if (given := request.given).vectors is None:
-            refuse_unknown(given.ids[self.contents.rows_of(given.ids) < 0])
-        return rerank(self.walker, query, request)
+        return for_each_query(one, count, threads)
 
 
 def _unpickled(description: dict[str, Any], arrays: dict[str, Array]) -> Index:

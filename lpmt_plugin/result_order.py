@@ -14,9 +14,8 @@ from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import parse_ids, positions_in
 from lpmt_plugin.inputs.vectors import as_matrix, as_vector
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.query.rank import Scope, rank
-from lpmt_plugin.query.reranking import Reranking, rerank
-from lpmt_plugin.query.verification import source_distances
+from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.request import Given, Request, Source
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.store import Rows
 
@@ -84,8 +83,8 @@ class ResultOrder:
         if contents.collection.space.prepare(vectors)[1][0] != USABLE:
             return None
         query = index.walker.prepare(vectors)[0]
-        ids = rank(index.walker, query, _COMPARED, index.query_settings, Scope()).ids
-        distances = source_distances(contents, query, contents.rows_of(ids))
+        ids = answer(Request(_COMPARED, index.query_settings), Source(index.walker), query).ids
+        distances = contents.distances_of(contents.rows_of(ids), query.source)
         return (
             ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
         )
@@ -94,7 +93,7 @@ class ResultOrder:
         """The Euclidean distance of each indexed row from the query, after both are prepared for the metric."""
         index = self.index
         prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-        return source_distances(index.contents, prepared, index.contents.rows_of(ids))
+        return index.contents.distances_of(index.contents.rows_of(ids), prepared.source)
 
     def has_vectors(self, query: Any, ids: Array, vectors: Any) -> Array:
         """Whether each indexed row has the given vector, but for an embedding model's rounding."""
@@ -130,7 +129,8 @@ class ResultOrder:
             order = np.arange(count)[:k]
             return order, order.astype(np.float32) + 1
         prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-        hits = rerank(index.walker, prepared, Reranking(results, k, settings or index.query_settings))
+        request = Request(k or count, settings or index.query_settings, given=Given(results))
+        hits = answer(request, Source(index.walker), prepared)
         ranks = positions_in(hits.ids, results.ids)
         ranks[ranks < 0] = len(hits)
         order = ranks.argsort(kind="stable")[:k]

@@ -1,10 +1,10 @@
 """``Searcher``: reranked search over a live store."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,21 +18,17 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
-from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids, uuid_spellings
+from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
-from lpmt_plugin.kernels.arrays import Array, row_blocks
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
-from lpmt_plugin.query.answering import Search, answer
-from lpmt_plugin.query.grouping import GroupBy, Grouping
-from lpmt_plugin.query.reranking import Reranking, rerank_with_store
-from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.query.batch import for_each_query
+from lpmt_plugin.query.grouping import GroupBy
+from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.request import QueryType, Request, Source, excluded_ids, rerank_request, search_request
+from lpmt_plugin.query.row_checks import MissingRowsError
+from lpmt_plugin.query.walker import Query
 from lpmt_plugin.runtime.forking import DELAY_FORKS
-from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.settings import Goal, QuerySettings, check_kinds
 from lpmt_plugin.store import Store, check_store
-
-QueryType: TypeAlias = Literal["vector", "hybrid"]
-
-_NOTHING: Set[int | str] = frozenset()
 
 
 class Status(NamedTuple):
@@ -56,6 +52,20 @@ class _Bound(NamedTuple):
     opened: Index
     store: Store
     live: LiveIndex
+
+    def source(self, request: Request) -> Source:
+        """Take a view of the store, and catch up with it."""
+        view = self.store.view()
+        if request.store_options:
+            view = view.with_options(request.store_options)
+        walker, is_current = self.live.at(view, request.settings.scan_share)
+        return Source(walker, self.store, view, is_current, self.live.notice_unindexed_rows)
+
+    def answer(self, request: Request, vector: Any) -> Hits:
+        vectors = as_vector(vector, self.store.dimension)
+        with DELAY_FORKS:
+            source = self.source(request)
+            return _answer(request, source, source.walker.prepare(vectors)[0])
 
 
 class Searcher:
@@ -145,6 +155,7 @@ class Searcher:
         columns: Sequence[str] | None = None,
         exclude: Any = None,
         offset: int = 0,
+        goal: Goal | None = None,
         settings: QuerySettings | None = None,
         explain: bool = False,
         group_by: GroupBy | None = None,
@@ -161,6 +172,7 @@ class Searcher:
             columns: the rows' own columns to fetch with the search, for ``hits.to_arrow()``.
             exclude: ids never to return.
             offset: how many of the best rows to skip, for paging.
+            goal: "answer" for one right row, "similar" for many, or "balanced". It replaces that of the settings.
             settings: replaces the query settings for this call.
             explain: fill ``hits.explanations``.
             group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
@@ -170,59 +182,47 @@ class Searcher:
                 query of the store's own, such as LanceDB's ``MatchQuery``.
             store_options: options of the store's own search, such as LanceDB's ``nprobes``.
         """
-        text = _full_text(query, query_type, text, explain)
-        query = self._current().store.embed(query) if isinstance(query, str) else query
-        grouping = Grouping.checked(group_by, group_size)
-        with DELAY_FORKS:
-            search = self._begin(
-                k, offset, where, columns, exclude, settings, explain, grouping, store_options
-            )
-            vectors = as_vector(query, search.store.dimension)
-            search = search if text is None else search._replace(text=text)
-            return answer(search, vectors[0], search.walker.prepare(vectors)[0])
+        bound = self._current()
+        request = search_request(
+            bound.opened.query_settings,
+            query,
+            k,
+            where,
+            columns=columns,
+            exclude=exclude,
+            offset=offset,
+            goal=goal,
+            settings=settings,
+            explain=explain,
+            group_by=group_by,
+            group_size=group_size,
+            query_type=query_type,
+            text=text,
+            **store_options,
+        )
+        return bound.answer(request, bound.store.embed(query) if isinstance(query, str) else query)
 
     async def asearch(self, query: Any, k: int = 10, where: Any = None, **options: Any) -> Hits:
         """``search`` on a worker thread, so that the event loop goes on meanwhile."""
         return await asyncio.to_thread(self.search, query, k, where, **options)
 
     def search_batch(
-        self,
-        queries: Any,
-        k: int = 10,
-        where: Any = None,
-        *,
-        columns: Sequence[str] | None = None,
-        exclude: Any = None,
-        offset: int = 0,
-        settings: QuerySettings | None = None,
-        explain: bool = False,
-        group_by: GroupBy | None = None,
-        group_size: int = 1,
-        query_type: QueryType = "vector",
-        threads: int | None = None,
-        **store_options: Any,
+        self, queries: Any, k: int = 10, where: Any = None, *, threads: int | None = None, **options: Any
     ) -> list[Hits]:
         """``search`` for each of ``queries``, which are a matrix (m, d) or texts, on every core by default."""
+        bound = self._current()
         texts = listed_texts(queries)
-        queries = [self._current().store.embed(each) for each in texts] if texts else queries
-        grouping = Grouping.checked(group_by, group_size)
-        executor = Executor(threads)
+        request = search_request(
+            bound.opened.query_settings, texts[0] if texts else None, k, where, **options
+        )
+        vectors = as_queries(list(map(bound.store.embed, texts)) if texts else queries, bound.store.dimension)
+        requests = [request] * len(vectors)
+        if texts and request.text is not None and options.get("text") is None:
+            requests = [request._replace(text=text) for text in texts]
         with DELAY_FORKS:
-            search = self._begin(
-                k, offset, where, columns, exclude, settings, explain, grouping, store_options
-            )
-            vectors = as_queries(queries, search.store.dimension)
-            prepared = search.walker.prepare(vectors)
-        searches = [
-            search._replace(text=_full_text(each, query_type, None, explain)) for each in texts or vectors
-        ]
-
-        def block(start: int, stop: int) -> list[Hits]:
-            with DELAY_FORKS:
-                return [answer(searches[i], vectors[i], prepared[i]) for i in range(start, stop)]
-
-        blocks = row_blocks(len(vectors), min(64, len(vectors) // executor.threads) or 1)
-        return [hits for part in executor.map("", block, blocks) for hits in part]
+            source = bound.source(request)
+            prepared = source.walker.prepare(vectors)
+        return for_each_query(lambda i: _answer(requests[i], source, prepared[i]), len(vectors), threads)
 
     def search_by_id(
         self, id: int | str, k: int = 10, where: Any = None, *, exclude: Any = None, **options: Any
@@ -234,99 +234,27 @@ class Searcher:
             raise InputError(f"The store has no row with the id {id!r} and a vector.")
         if len(row.ids) > 1:
             raise duplicate_ids(row.ids[1:])
-        others = [] if exclude is None else _excluded_ids(exclude).tolist()
+        others = [] if exclude is None else excluded_ids(exclude).tolist()
         return self.search(row.vectors[0], k, where, exclude=[*row.ids.tolist(), *others], **options)
 
-    def rerank(
-        self,
-        query: Any,
-        candidate_ids: Any,
-        k: int | None = None,
-        *,
-        expand: bool = False,
-        candidate_vectors: Any = None,
-        settings: QuerySettings | None = None,
-        explain: bool = False,
-    ) -> Hits:
-        """``Index.rerank``, checked against the store.
+    def rerank(self, query: Any, candidate_ids: Any, k: int | None = None, **options: Any) -> Hits:
+        """``Index.rerank``, checked against the store. It also takes ``where``, ``columns`` and a column to group by.
 
         A row that the store has deleted is never returned, nor named in an explanation. A candidate that is new or
         has changed is ranked by the store's vector, unless ``candidate_vectors`` gives one.
         """
         bound = self._current()
-        request = Reranking.checked(
-            bound.live.state.walker.contents,
-            candidate_ids,
-            candidate_vectors,
-            k,
-            settings,
-            expand,
-            explain,
+        return bound.answer(
+            rerank_request(bound.live.state.walker.contents, candidate_ids, k, **options), query
         )
-        vectors = as_vector(query, bound.store.dimension)
-        with DELAY_FORKS:
-            view = bound.store.view()
-            walker, current = bound.live.at(view, request.settings.scan_share)
-            return rerank_with_store(walker, walker.prepare(vectors)[0], request, view, current)
-
-    def _begin(
-        self,
-        k: int,
-        offset: int,
-        where: Any,
-        columns: Sequence[str] | None,
-        exclude: Any,
-        settings: QuerySettings | None,
-        explain: bool,
-        grouping: Grouping | None,
-        store_options: Mapping[str, Any],
-    ) -> Search:
-        """Check the arguments, take a view of the store, and catch up with it."""
-        bound, k = self._current(), checked_count("k", k, 1, MAX_K)
-        if offset:
-            k += checked_count("offset", offset, 0, MAX_K - k)
-        if settings is None:
-            settings = bound.opened.query_settings
-        else:
-            check_kinds(None, settings)
-        if where is not None and isinstance(where, Iterator):
-            where = set(where)  # it is read more than once
-        if columns is not None:
-            columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
-        view = bound.store.view()
-        view = view.with_options(store_options) if store_options else view
-        walker, current = bound.live.at(view, settings.scan_share)
-        ids, rows = _NOTHING, NO_IDS
-        if exclude is not None:
-            excluded = _excluded_ids(exclude)
-            excluded = join_ids(uuid_spellings(excluded)) if bound.store.uuid_ids else excluded
-            rows = walker.contents.rows_of(excluded)
-            ids, rows = frozenset(excluded.tolist()), rows[rows >= 0]
-        arguments = k, offset, settings, where, columns, ids, rows, explain, grouping
-        return Search(view, walker, current, *arguments, bound.store, bound.live)
 
 
-def _excluded_ids(exclude: Any) -> Array:
-    return as_ids(exclude, MAX_CANDIDATES, "There are more excluded ids than the limit of {limit}.")
-
-
-def _full_text(query: Any, query_type: str, text: Any, explain: bool) -> Any:
-    """What the full-text half of a hybrid search looks for; None for a vector search."""
-    if query_type == "vector" and text is None:
-        return None
-    if query_type == "vector":
-        raise InputError(
-            "text= is for a hybrid search. Add query_type='hybrid', or give the text as the query."
-        )
-    if query_type != "hybrid":
-        raise InputError(
-            f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."
-        )
-    if text is None and not isinstance(query, str):
-        raise InputError("A hybrid search needs a text. Give it as the query, or as text= beside a vector.")
-    if explain:
-        raise InputError("A hybrid search has no explanations. Explain its vector search alone.")
-    return query if text is None else text
+def _answer(request: Request, source: Source, query: Query) -> Hits:
+    try:
+        return answer(request, source, query)
+    except MissingRowsError:
+        # A row was written after the view's version was read, which a store without snapshots allows.
+        return answer(request, source._replace(is_current=False), query)
 
 
 def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _Bound:
@@ -338,6 +266,11 @@ def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _
             version = contents.source.version
         if version is None or version != view.version:
             check_sample(contents, view)
+    if not contents.finds_neighbors:
+        # Imported here, since a process that only searches seldom needs the code that builds.
+        from lpmt_plugin.build.base import with_search_graph
+
+        contents = with_search_graph(contents)
     collection = replace(collection, space=replace(collection.space, convention=store.convention))
     index = Index(
         replace(contents, collection=collection, query_settings=settings or contents.query_settings)

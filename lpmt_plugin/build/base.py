@@ -125,6 +125,15 @@ def stored_by_codec(
     )
 
 
+def with_search_graph(contents: Contents) -> Contents:
+    """The same contents, with a search graph made now. A large base of format 1 may lack one."""
+    collection = contents.collection
+    vectors = collection.vectors
+    count = contents.settings.searched_neighbors
+    search_graph, _ = _search(collection, vectors, vectors, Codec(), count, _no_graph, 1, Executor())
+    return replace(contents, search_graph=search_graph)
+
+
 def _search(
     collection: Collection,
     vectors: Array,

@@ -63,8 +63,11 @@ class LiveIndex:
         self._thread: threading.Thread | None = None
         self._started = self._allowed_from = -np.inf
         self._needs_scan, self.follows_writes = False, True
-        self.has_unindexed_rows = False
-        """Set by a query that met such a row. For a store with no versions, that is the only sign of a write."""
+        self._has_unindexed_rows = False
+
+    def notice_unindexed_rows(self) -> None:
+        """Called by a query that met such a row. For a store with no versions, that is the only sign of a write."""
+        self._has_unindexed_rows = True
 
     def at(self, view: StoreView, scan_share: float, opening: bool = False) -> tuple[Walker, bool]:
         """The newest state's walker, and whether it holds exactly the rows of ``view``."""
@@ -72,7 +75,7 @@ class LiveIndex:
         if state.version is not None and state.version == view.version:
             return state.walker, state.holds_exactly(view)
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
-        if view.version is not None or self.has_unindexed_rows or state.walker.contents.learned is not None:
+        if view.version is not None or self._has_unindexed_rows or state.walker.contents.learned is not None:
             wait = _OPENING_WAIT if opening else QUERY_WAIT
             deadline = time.monotonic() + wait
             # A catch-up that was already under way may have read an older version.
@@ -116,7 +119,7 @@ class LiveIndex:
             walker, version, repeated_before = self.state
             if not self.follows_writes or (version is not None and version == view.version):
                 return
-            self.has_unindexed_rows = False
+            self._has_unindexed_rows = False
             changes = None if version is None or view.version is None else view.changes(version)
             if changes is not None:
                 changes = with_last_rows(changes, view, repeated_before)

@@ -21,7 +21,8 @@ from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.limits import MAX_K, checked_count
-from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
@@ -190,6 +191,6 @@ def _latencies(
             view.search(vector, 10 if method is None else _TIMED_CANDIDATES)
             if method is not None:
                 walker, settings = method
-                rank(walker, walker.prepare(vector[None])[0], 10, settings, Scope())
+                answer(Request(10, settings), Source(walker), walker.prepare(vector[None])[0])
             times[name].append(1000 * (time.perf_counter() - started))
     return {name: float(np.median(each)) for name, each in times.items()}

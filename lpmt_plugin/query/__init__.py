@@ -1,1 +1,1 @@
-"""The query path: candidates, one walk, and the hits."""
+"""A query in five steps: request, scope, signals, order and page. ``pipeline.py`` runs them."""

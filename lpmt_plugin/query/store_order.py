@@ -9,17 +9,17 @@ distances change with the limit. So the limit never depends on the page that is 
    the remaining rows follow by their exact distance.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.query.candidates import match
+from lpmt_plugin.query.row_checks import RowChecks
 from lpmt_plugin.query.walker import Query
-from lpmt_plugin.store import BATCH_ROWS, Matches, Rows, StoreView
+from lpmt_plugin.store import BATCH_ROWS, Matches, Rows
 
 _GROWTH = 4
 
@@ -27,19 +27,18 @@ _GROWTH = 4
 class StoreOrder(NamedTuple):
     """One query, as it is put to a store."""
 
-    view: StoreView
-    contents: Contents
+    checks: RowChecks
     query: Query
-    vector: Array  # the query (d,) in the store's own coordinates
-    where: Any
-    columns: Sequence[str]
-    current: bool  # whether the index holds exactly the view's rows; if not, their vectors are read too
 
     def tiers(self, size: int) -> Iterator[Matches]:
         """Every row that passes, once. The first search asks for ``size`` rows."""
+        checks = self.checks
+        vector = checks.contents.collection.space.for_store(self.query.given)
         seen: set[int | str] = set()
         while True:
-            found = self.view.search(self.vector, size, self.where, self.columns, not self.current)
+            found = checks.view.search(
+                vector, size, checks.where, checks.early_columns, not checks.is_current
+            )
             tier = _without(found, seen)
             if len(found.rows.ids) < size:
                 break
@@ -58,26 +57,28 @@ class StoreOrder(NamedTuple):
 
     def _remaining(self, seen: set[int | str]) -> Array:
         """The ids that pass and are not among ``seen``, nearest first."""
-        passing = self.view.passing_ids(self.where)
+        checks = self.checks
+        passing = checks.view.passing_ids(checks.where)
         unseen = passing[_positions_outside(passing, seen)]
         if len(unseen) == 0:
             return NO_IDS
-        is_indexed = self.contents.rows_of(unseen) >= 0
-        measured = [match(self.contents, self.query, Rows(unseen[is_indexed]))]
-        if not self.current:
+        is_indexed = checks.contents.rows_of(unseen) >= 0
+        measured = [match(checks.contents, self.query, Rows(unseen[is_indexed]))]
+        if not checks.is_current:
             new = unseen[~is_indexed]
             for start, stop in row_blocks(len(new), BATCH_ROWS):
-                rows = self.view.fetch(new[start:stop], vectors=True)
-                measured.append(match(self.contents, self.query, rows))
+                rows = checks.view.fetch(new[start:stop], vectors=True)
+                measured.append(match(checks.contents, self.query, rows))
         ids = join_ids([each.ids for each in measured])
         return ids[_by_distance_and_id(np.concatenate([each.distances for each in measured]), ids)]
 
     def _read(self, ids: Array) -> Rows:
         """The rows with these ids, nearest first. A row that has changed is measured anew."""
-        if self.current:
+        checks = self.checks
+        if checks.is_current:
             return Rows(ids)
-        found = self.view.fetch(ids, self.where, self.columns, vectors=True)
-        measured = match(self.contents, self.query, found)
+        found = checks.view.fetch(ids, checks.where, checks.early_columns, vectors=True)
+        measured = match(checks.contents, self.query, found)
         return found.take(measured.positions[_by_distance_and_id(measured.distances, measured.ids)])
 
 

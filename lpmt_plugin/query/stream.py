@@ -8,13 +8,16 @@ from lpmt_plugin.ann.beam import MISSING, search_all
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.graph.members import UNLIMITED, Eligible, rows_of_nodes
+from lpmt_plugin.inputs.ids import NO_IDS
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.kernels.converted import Converted
+from lpmt_plugin.query.routes import BY_DISTANCE_ALONE, Route, route_to
 from lpmt_plugin.query.walker import Walker
-from lpmt_plugin.ranking.scoring import Blend
 from lpmt_plugin.ranking.scratch import Scratch
+from lpmt_plugin.settings import QuerySettings
 
-_FIRST_TIER, _WIDEST_BEAM = 32, 2048
+_FIRST_TIER = 32
+_WIDEST_BEAM = 2048
 """A beam costs the square of its width, so beyond the widest every node is measured."""
 
 _SPREAD_NODES = 16
@@ -44,99 +47,120 @@ NOTHING = Ranked(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.
 
 
 class Stream:
-    """The rows that the walk reaches, then optionally all others in plain order. The walk is resumed, never repeated.
+    """The rows that the walk reaches, and then any others in plain order. The walk is resumed, never repeated.
 
     Args:
-        scratch: holds the placed query; None leaves the walk out.
-        limits: the most nodes that the walk may settle, and the most rows that will be asked for.
-        complete: go on with the rows that no chain reaches. They are found in tiers whose sizes do not depend on
-            how many rows are asked for, so that pages join up.
+        query: in the graph's space.
+        searches_index: whether to go on with the rows that no chain reaches. They are found in tiers whose sizes do
+            not depend on how many rows are asked for, so that pages join up.
+        most_rows: the most rows that will be asked for. No more are taken from a node of many copies.
     """
 
     def __init__(
-        self,
-        walker: Walker,
-        scratch: Converted[Scratch] | None,
-        query: Array,
-        blend: Blend,
-        eligible: Eligible,
-        limits: tuple[int, int],
-        complete: bool,
+        self, walker: Walker, query: Array, eligible: Eligible, searches_index: bool, most_rows: int
     ) -> None:
-        self._walker, self._scratch, self._complete = walker, scratch, complete
-        self._arguments = blend, query, limits
-        self._eligible, self._ranked, self._tier = eligible, NOTHING, 0
-        self._walking = scratch is not None
-        self.walked = 0
-        """How many of the first rows came from the walk."""
+        self._walker = walker
+        self._query = query
+        self._eligible = eligible
+        self._searching = searches_index
+        self._most_rows = most_rows
+        self._scratch: Converted[Scratch] | None = None
+        self._walking = False
+        self._ranked = NOTHING
+        self._walked = 0  # how many of the first rows came from the walk
+        self._tier = 0
 
-    def first(self, depth: int) -> Ranked:
-        """The first ``depth`` rows, or all of them if there are fewer."""
-        if self._walking and self.walked < depth:
-            self._walk(depth)
-        while self._complete and len(self._ranked.rows) < depth:
+    def begin_walk(self, settings: QuerySettings, starts: Array, budget: int) -> None:
+        """Place the query in the graph, near the nodes ``starts`` if there are any. With reranking off, do nothing."""
+        self._blend = self._walker.blend(settings)
+        self._budget = budget
+        if self._blend.walk_weight:
+            self._scratch = self._walker.borrow()
+            self._walker.place(self._scratch, self._query, starts)
+            self._walking = True
+
+    def first(self, depth: int, excluded: Array = NO_IDS) -> Ranked:
+        """The first ``depth`` rows that are not among the ``excluded`` ones, or all of them if there are fewer."""
+        wanted = depth + len(excluded) if depth else 0
+        if self._walking and self._walked < wanted:
+            self._walk(wanted)
+        while self._searching and len(self._ranked.rows) < wanted:
             self._add_tier()
+        if len(excluded):
+            return self._ranked.pick(np.flatnonzero(~np.isin(self._ranked.rows[:wanted], excluded))[:depth])
         return self._ranked if len(self._ranked.rows) <= depth else self._ranked.pick(slice(depth))
 
     def restrict(self, rows: Array, budget: int) -> None:
         """From here on, walk for these rows alone, until ``budget`` nodes are settled."""
-        blend, query, (_, most) = self._arguments
-        self._arguments = blend, query, (budget, most)
+        self._budget = budget
         self._eligible = Eligible.of(rows, self._walker.contents.nodes_of(rows))
+
+    def routes(self, rows: Array) -> list[Route]:
+        """What gave each of ``rows`` its place. A row that did not come from the walk has no chain."""
+        routes = [BY_DISTANCE_ALONE] * len(rows)
+        walked = np.flatnonzero(np.isin(rows, self._ranked.rows[: self._walked]))
+        for place, node in zip(walked, self._walker.contents.nodes_of(rows[walked]).tolist(), strict=True):
+            assert self._scratch is not None
+            routes[place] = route_to(self._walker.graph, self._scratch.value, node)
+        return routes
+
+    def close(self) -> None:
+        if self._scratch is not None:
+            self._walker.give_back(self._scratch)
 
     def rows_within(self, radius: float) -> float:
         """About how many rows lie within a distance of the query, judged from a few nodes all over the graph."""
-        contents, nodes = self._walker.contents, self._walker.graph.nodes
+        nodes = self._walker.graph.nodes
         spread = np.arange(0, nodes, nodes // _SPREAD_NODES or 1, dtype=np.uint32)
-        within = np.count_nonzero(
-            distances_to(self._walker.graph.vectors, self._arguments[1], spread) < radius
-        )
-        return len(contents) * max(int(within), 1) / len(spread)
+        within = np.count_nonzero(distances_to(self._walker.graph.vectors, self._query, spread) < radius)
+        return len(self._walker.contents) * max(int(within), 1) / len(spread)
 
     def _walk(self, depth: int) -> None:
         assert self._scratch is not None
-        found = self.walked
+        found = self._walked
         out = np.empty(depth, np.int64), np.empty(depth, np.float32), np.empty(depth, np.float32)
         if found:
             out[0][:found], out[1][:found], out[2][:found] = self._ranked
-        found = self._walker.next_rows(self._scratch, self._eligible, self._arguments, found, out)
-        self._ranked, self.walked, self._walking = Ranked(*out), found, found == depth
-        if found < depth:
-            self._ranked = self._ranked.pick(slice(found))
+        arguments = self._blend, self._query, (self._budget, self._most_rows)
+        self._walked = self._walker.next_rows(self._scratch, self._eligible, arguments, found, out)
+        self._walking = self._walked == depth
+        self._ranked = Ranked(*out) if self._walking else Ranked(*out).pick(slice(self._walked))
 
     @reports_damage
     def _add_tier(self) -> None:
-        contents, (_, query, (_, most)), ranked = self._walker.contents, self._arguments, self._ranked
-        graph, search_graph = self._walker.graph, contents.search_graph
+        """Add the rows of the nearest nodes by plain distance: four times as many as last time, or all."""
+        contents = self._walker.contents
+        graph = self._walker.graph
+        search_graph = contents.search_graph
+        ranked = self._ranked
         self._tier = 4 * self._tier or max(_FIRST_TIER, search_graph.beam_width)
         while self._tier <= len(ranked.rows) // 2:
             self._tier *= 4
-        nodes = np.arange(len(contents.graph.vectors), graph.nodes, dtype=np.uint32)
         if search_graph.beam_width and self._tier <= _WIDEST_BEAM:
-            found = search_all(graph.vectors[0], search_graph, query[None], self._tier)[0]
-            nodes, count = np.concatenate([found[found != MISSING], nodes]), self._tier
+            found = search_all(graph.vectors[0], search_graph, self._query[None], self._tier)[0]
+            added = np.arange(len(contents.graph.vectors), graph.nodes, dtype=np.uint32)
+            rows, distances = self._nearest_rows(np.concatenate([found[found != MISSING], added]), self._tier)
         else:
-            nodes, count, self._complete = np.arange(graph.nodes, dtype=np.uint32), UNLIMITED, False
-        distances = distances_to(graph.vectors, query, nodes)
-        if len(contents.collection.near_copies.row_slots):
-            rows, distances = self._nearest_own(nodes, distances, count)
-        else:
-            nearest = smallest(distances, min(count, most + len(ranked.rows) + len(contents.delta.deleted)))
-            rows, distances = rows_of_nodes(self._eligible, nodes[nearest], distances[nearest], most)
+            rows, distances = self._nearest_rows(np.arange(graph.nodes, dtype=np.uint32), UNLIMITED)
+            self._searching = False
         fresh = ~np.isin(rows, ranked.rows)
-        offset = ranked.scores[self.walked - 1] if self.walked else 0
+        offset = ranked.scores[self._walked - 1] if self._walked else 0
         self._ranked = ranked.followed_by(
             rows[fresh], distances[fresh], offset, contents.measurements.typical_length
         )
 
-    def _nearest_own(self, nodes: Array, distances: Array, count: int) -> tuple[Array, Array]:
-        """Of the rows of ``nodes``, those with the ``count`` nearest vectors, and their own distances.
-
-        A near-copy may lie nearer than its node, so every row of every node is measured.
-        """
+    def _nearest_rows(self, nodes: Array, count: int) -> tuple[Array, Array]:
+        """Of the rows of ``nodes``, those with the ``count`` nearest vectors, and their distances."""
+        contents = self._walker.contents
+        near_copies = contents.collection.near_copies
+        distances = distances_to(self._walker.graph.vectors, self._query, nodes)
+        if len(near_copies.row_slots) == 0:
+            needed = self._most_rows + len(self._ranked.rows) + len(contents.delta.deleted)
+            nearest = smallest(distances, min(count, needed))
+            return rows_of_nodes(self._eligible, nodes[nearest], distances[nearest], self._most_rows)
+        # A near-copy may lie nearer than its node, so every row of every node is measured.
         rows, distances = rows_of_nodes(self._eligible, nodes, distances, UNLIMITED)
-        near_copies = self._walker.contents.collection.near_copies
-        distances = near_copies.own_distances(rows, self._arguments[1], distances)
+        distances = near_copies.own_distances(rows, self._query, distances)
         order = np.lexsort((rows, distances))
         kept = order[distances[order] <= np.unique(distances)[:count].max(initial=0)]
         return rows[kept], distances[kept]

@@ -1,4 +1,4 @@
-"""Drives the query kernels over one snapshot of an index, and owns their scratch memory."""
+"""Drives the query kernels over one state of an index, and owns their scratch memory."""
 
 from functools import cached_property
 from typing import NamedTuple, get_args
@@ -38,29 +38,30 @@ _RANKING = {
 
 
 class Query(NamedTuple):
-    """One query: prepared, and then stored as the rows are, in the store's space and in the graph's.
+    """One query vector, in each of the forms that it is used in."""
 
-    The last two differ only with ILIA, and with the float32 codec the first two are the same.
-    """
-
-    exact: Array
-    source: Array
-    indexed: Array
+    given: Array  # as the caller gave it, which is how a store takes it
+    exact: Array  # prepared for the metric
+    source: Array  # that, stored as the rows are; the same with the float32 codec
+    indexed: Array  # in the graph's space; the same again without ILIA
+    starts: Array = NO_STARTS  # nodes that are known to be near; with none, the index is searched
 
 
 class Walker:
     """It is safe to share between threads: each query borrows scratch, and there is as much as was ever in use at once.
 
     Args:
-        earlier: the walker of an earlier snapshot with the same base, whose scratch is then shared.
+        earlier: the walker of an earlier state of the index with the same base, whose scratch is then shared.
     """
 
     def __init__(self, contents: Contents, earlier: "Walker | None" = None) -> None:
-        self.contents, self.graph = contents, contents.live_graph
+        self.contents = contents
+        self.graph = contents.live_graph
         self.state_settings = StateSettings.of(contents.settings, contents.measurements)
         self.lossy = contents.collection.codec.lossy
         codec = "int8" if self.lossy else "float32"
-        self._place_query, self._next_rows = _PLACING[codec], _RANKING[codec, contents.settings.ranking]
+        self._place_query = _PLACING[codec]
+        self._next_rows = _RANKING[codec, contents.settings.ranking]
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
@@ -68,7 +69,8 @@ class Walker:
         self._room: tuple[int, int] = (nodes + _SPARE_NODES, links + 64 * _SPARE_NODES)
         self._idle: list[Converted[Scratch]] = []
         if earlier is not None and nodes <= earlier._room[0] and links <= earlier._room[1]:
-            self._room, self._idle = earlier._room, earlier._idle
+            self._room = earlier._room
+            self._idle = earlier._idle
 
     @cached_property
     def inputs(self) -> Converted[QueryInputs]:
@@ -82,24 +84,25 @@ class Walker:
     def prepare(self, vectors: Array) -> list[Query]:
         """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
         self.contents.integrity.check()
-        exact, learned = self.contents.collection.space.prepare_queries(vectors), self.contents.learned
-        queries = []
+        exact = self.contents.collection.space.prepare_queries(vectors)
         # Iterating over an array ends with an exception, which costs as much as preparing a query.
-        for position in range(len(exact)):
-            row = exact[position]
-            queries.append(self.stored(row, row if learned is None else learned.encoder.encode(row[None])[0]))
-        return queries
+        return [self.query(vectors[position], exact[position]) for position in range(len(exact))]
 
-    def stored(self, exact: Array, indexed: Array) -> Query:
-        """The query that is ``exact`` (d,) in the store's space and ``indexed`` in the graph's."""
+    def query(self, given: Array, exact: Array, encoded: Array | None = None) -> Query:
+        """The query for a prepared vector ``exact`` (d,). ``encoded`` is its ILIA vector, if that is at hand."""
         contents = self.contents
         source = contents.collection.codec.encode(exact[None])[0] if self.lossy else exact
         if contents.learned is None:
-            return Query(exact, source, source)
+            return Query(given, exact, source, source)
         # Encoding rounds by more than near-duplicates differ, so a copy of a row takes that row's own search vector.
         if (node := contents.node_with_vector(exact)) >= 0:
-            return Query(exact, source, take(self.graph.vectors, np.array([node]))[0])
-        return Query(exact, source, contents.learned.codec.encode(indexed[None])[0])
+            return Query(given, exact, source, take(self.graph.vectors, np.array([node]))[0])
+        indexed = contents.learned.encoder.encode(exact[None]) if encoded is None else encoded[None]
+        return Query(given, exact, source, contents.learned.codec.encode(indexed)[0])
+
+    def is_plain(self, settings: QuerySettings) -> bool:
+        """Whether these settings give the order of a plain search of the store."""
+        return self.contents.learned is None and (self._too_small or settings.plain_weight == 1)
 
     def blend(self, settings: QuerySettings) -> Blend:
         return self._stored_blend if settings is self.contents.query_settings else self._resolve(settings)

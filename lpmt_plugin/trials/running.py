@@ -9,7 +9,8 @@ from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.kernels.arrays import Array, row_blocks, smallest
-from lpmt_plugin.query.rank import Scope, rank
+from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.walker import NO_STARTS, Walker
 from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import QuerySettings
@@ -52,14 +53,9 @@ class ExactSearch(NamedTuple):
 
     def reranked(self, walker: Walker, settings: QuerySettings) -> Ranker:
         def ranker(query: int, k: int) -> Array:
-            hits = rank(
-                walker,
-                walker.stored(self.queries[0][query], self.queries[1][query]),
-                k,
-                settings,
-                Scope(),
-                self.starts[query],
-            )
+            exact, encoded = (each[query] for each in self.queries)
+            placed = walker.query(exact, exact, encoded)._replace(starts=self.starts[query])
+            hits = answer(Request(k, settings), Source(walker), placed)
             return self.gallery.ids.rows_of(hits.ids)
 
         return ranker

@@ -1,0 +1,106 @@
+"""The scopes of a rerank, which ranks the candidates that a caller gives."""
+
+import numpy as np
+
+from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.contents.id_table import duplicate_ids
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.graph.members import UNLIMITED, Eligible
+from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.query.candidates import in_plain_order, match
+from lpmt_plugin.query.request import Given, Request, Source
+from lpmt_plugin.query.row_checks import RowChecks
+from lpmt_plugin.query.scope import Scope
+from lpmt_plugin.query.stream import Ranked, Stream
+from lpmt_plugin.query.walker import Query
+from lpmt_plugin.store import StoreView
+
+
+class ExpandedScope(Scope):
+    """The candidates, and every other row of the index. The walk starts among the candidates."""
+
+    def __init__(self, request: Request, source: Source, query: Query) -> None:
+        super().__init__(request, source, query)
+        assert request.given is not None
+        contents = self.contents
+        given = request.given if source.view is None else self._in_the_store(request.given, source.view)
+        candidates = match(contents, query, given.rows, given.strict)
+        unindexed = candidates.ids[candidates.rows < 0]
+        if source.view is None and given.strict and given.rows.vectors is None:
+            _refuse_unknown(unindexed)
+        candidates = in_plain_order(contents, query, given.rows, candidates)
+        self._indexed = candidates.rows[candidates.rows >= 0]
+        self.proposed = (
+            candidates.pick(self.not_excluded(candidates.ids)) if self.excluded_ids else candidates
+        )
+
+        # A candidate that has changed must not also come as the row that it was.
+        if len(unindexed):
+            outdated = contents.rows_of(unindexed)
+            self.excluded_rows = np.concatenate([self.excluded_rows, outdated[outdated >= 0]])
+        # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
+        if not (given.expand and contents.learned is not None):
+            self.starts = contents.nodes_of(self._indexed)
+        if source.view is not None:
+            self.checks = RowChecks(request, source)
+            self.checks.record(passed=self._indexed)
+
+    def _in_the_store(self, given: Given, view: StoreView) -> Given:
+        """The candidates that the store has not deleted and that pass the filter, with its vectors if need be."""
+        if not self.source.is_current or self.contents.rows_of(given.rows.ids).min(initial=0) < 0:
+            given = _without_deleted_rows(given, view, self.contents)
+        if self.request.where is None:
+            return given
+        passing = view.fetch(given.rows.ids, self.request.where).ids
+        return given._replace(
+            rows=given.rows.take(np.flatnonzero(positions_in(passing, given.rows.ids) >= 0))
+        )
+
+
+class CandidateScope(ExpandedScope):
+    """The candidates alone. The walk has a budget for each, and those that it does not reach follow in plain order."""
+
+    searches_index = False
+
+    def __init__(self, request: Request, source: Source, query: Query) -> None:
+        super().__init__(request, source, query)
+        assert self.proposed is not None
+        self.eligible = Eligible.of(self._indexed, self.starts)
+        self.budget = min(request.settings.walk_budget * (len(self.proposed.ids) + 8), UNLIMITED)
+
+    def first_passing(self, stream: Stream, depth: int) -> Ranked:
+        return stream.first(min(depth, len(self._indexed)), self.excluded_rows)
+
+    def plain_rivals(self) -> Array:
+        assert self.proposed is not None
+        return self.proposed.distances
+
+
+def _without_deleted_rows(given: Given, view: StoreView, contents: Contents) -> Given:
+    rows = given.rows
+    stored = view.fetch(rows.ids, vectors=rows.vectors is None)
+    is_absent = positions_in(stored.ids, rows.ids) < 0
+    is_deleted = is_absent & _was_ever_indexed(contents, rows.ids)
+    if rows.vectors is not None:
+        return given._replace(rows=rows.take(np.flatnonzero(~is_deleted)))
+    _refuse_unknown(rows.ids[is_absent & ~is_deleted])
+    distinct, counts = np.unique(stored.ids, return_counts=True)
+    if len(repeated := distinct[counts > 1]):
+        raise duplicate_ids(repeated)
+    return given._replace(rows=stored, strict=False)
+
+
+def _was_ever_indexed(contents: Contents, ids: Array) -> Array:
+    """Whether each id has a row in the index, even one that is marked as deleted."""
+    in_delta = np.array([id_ in contents.delta.positions for id_ in ids.tolist()], np.bool_)
+    return in_delta | (contents.collection.ids.rows_of(ids) >= 0)
+
+
+def _refuse_unknown(unknown: Array) -> None:
+    """A candidate that has no vector, given or stored, cannot be placed."""
+    if len(unknown):
+        raise InputError(
+            f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(set(unknown)):,} unknown in all). "
+            "Give the candidates' vectors (candidate_vectors), or reindex."
+        )

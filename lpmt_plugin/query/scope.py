@@ -1,0 +1,91 @@
+"""Step 2: which rows a query may return. The scopes are the only callers of a store during a query."""
+
+from collections.abc import Sequence, Set
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lpmt_plugin.graph.members import UNLIMITED
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids, uuid_spellings
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.query.candidates import Candidates
+from lpmt_plugin.query.filtering import first_passing
+from lpmt_plugin.query.request import Request, Source
+from lpmt_plugin.query.row_checks import RowChecks
+from lpmt_plugin.query.stream import Ranked, Stream
+from lpmt_plugin.query.walker import Query
+from lpmt_plugin.store import Rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Scope:
+    """Every row of the index but the excluded ones. The other scopes narrow that, or add rows to it."""
+
+    budget = UNLIMITED
+    """The most nodes that the walk may settle."""
+    searches_index = True
+    """Whether rows that the walk does not reach are found by the index's own search. If not, they are proposed."""
+    follows_store = False
+    """Whether the store's own order is the answer."""
+    proposed: Candidates | None = None
+    """Rows in plain order that follow those of the walk. The unindexed ones among them keep their places."""
+    checks: RowChecks | None = None
+    """What the store has said of the rows, if it has a say."""
+    excluded_ids: Set[int | str] = frozenset()
+    excluded_rows: Array = NO_IDS
+
+    def __init__(self, request: Request, source: Source, query: Query) -> None:
+        self.request = request
+        self.source = source
+        self.query = query
+        self.contents = source.walker.contents
+        self.starts = query.starts
+        self.eligible = self.contents.eligible
+        if len(request.exclude):
+            has_uuids = source.store is not None and source.store.uuid_ids
+            ids = join_ids(uuid_spellings(request.exclude)) if has_uuids else request.exclude
+            rows = self.contents.rows_of(ids)
+            self.excluded_ids = frozenset(ids.tolist())
+            self.excluded_rows = rows[rows >= 0]
+
+    def first_passing(self, stream: Stream, depth: int) -> Ranked:
+        """The stream's first ``depth`` rows that may be returned. There are fewer if it ends, or is given up."""
+        if self.checks is None:
+            return stream.first(min(depth, len(self.contents)), self.excluded_rows)
+        self.checks.expect(depth)
+        return first_passing(stream, min(depth, len(self.contents)), self.excluded_rows, self.checks)
+
+    def propose(self, depth: int, found: int) -> Candidates | None:
+        """``proposed``, with enough rows to fill ``depth`` places of which the walk has ``found`` some."""
+        return self.proposed
+
+    def plain_rivals(self) -> Array:
+        """The distance of each row with which a result competes for its plain rank."""
+        indexed = self.contents.distances_of(self.contents.live_rows(), self.query.source)
+        if self.proposed is None:
+            return indexed
+        return np.concatenate([indexed, self.proposed.distances[self.proposed.rows < 0]])
+
+    def visible(self, rows: Array) -> Array:
+        """Those of ``rows`` that an explanation may name, since they exist and pass the filter."""
+        return rows if self.checks is None else rows[self.checks.passes(rows)]
+
+    def columns(self, ids: Array, names: Sequence[str]) -> "pa.Table":
+        """The named columns of rows that this scope has given."""
+        assert self.checks is not None
+        return self.checks.columns(ids, names)
+
+    def has_column(self, name: str) -> bool:
+        return self.source.view is not None and self.source.view.has_column(name)
+
+    def search_text(self, text: Any, depth: int) -> Rows:
+        """The store's best ``depth`` full-text matches that may be returned, with their vectors."""
+        assert self.checks is not None
+        found = self.checks.search_text(text, depth + len(self.excluded_ids))
+        return found.take(self.not_excluded(found.ids)) if self.excluded_ids else found
+
+    def not_excluded(self, ids: Array) -> Array:
+        """The positions of those ``ids`` that are not excluded."""
+        return np.flatnonzero([id_ not in self.excluded_ids for id_ in ids.tolist()])

@@ -9,7 +9,7 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Index, InputError, Searcher, reindex
-from lpmt_plugin.query import answering
+from lpmt_plugin.query import order
 from tests.support import Recorded, clusters, hnsw_index
 
 ROWS = np.arange(600)
@@ -91,7 +91,7 @@ def test_a_store_without_columns_groups_by_a_function():
 
 
 def test_a_page_that_the_limit_would_cut_short_is_refused(library, monkeypatch):
-    monkeypatch.setattr(answering, "MAX_GROUPED_ROWS", 100)
+    monkeypatch.setattr(order, "MAX_GROUPED_ROWS", 100)
     assert len(library.search(QUERY, where="id < 100", group_by="shelf")) == 3
     with pytest.raises(InputError, match="best 100 rows"):
         library.search(QUERY, where="id < 101", group_by="shelf")

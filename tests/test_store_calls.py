@@ -70,13 +70,13 @@ def test_filtered_pages_join_up_and_name_no_row_that_fails(searcher, rows, where
 
 def test_a_page_larger_than_the_querys_component_measures_few_rows(monkeypatch):
     random = np.random.default_rng(0)
-    vectors = np.repeat(large(500).vectors, 20, axis=0) + 1e-3 * random.normal(size=(10_000, 24))
+    vectors = np.repeat(large(300).vectors, 30, axis=0) + 1e-3 * random.normal(size=(9000, 24))
     index, measured, distances_to = Index.build(vectors, metric="l2"), [], stream.distances_to
     monkeypatch.setattr(
         stream, "distances_to", lambda *given: measured.append(len(given[2])) or distances_to(*given)
     )
-    ids = index.rerank(vectors[0], [0], 21, expand=True).ids
-    assert (set(ids[:20]), len(set(ids))) == (set(range(20)), 21)
+    ids = index.rerank(vectors[0], [0], 31, expand=True).ids
+    assert (set(ids[:30]), len(set(ids))) == (set(range(30)), 31)
     assert 0 < sum(measured) < 500
 
 

@@ -24,38 +24,38 @@ class ExpandedScope(Scope):
         super().__init__(request, source, query)
         assert request.given is not None
         contents = self.contents
-        given = request.given if source.view is None else self._in_the_store(request.given, source.view)
+        view = source.view
+        given = request.given
+        if view is not None and (
+            not source.is_current or contents.rows_of(given.rows.ids).min(initial=0) < 0
+        ):
+            given = _without_deleted_rows(given, view, contents)
         candidates = match(contents, query, given.rows, given.strict)
         unindexed = candidates.ids[candidates.rows < 0]
-        if source.view is None and given.strict and given.rows.vectors is None:
+        if view is None and given.strict and given.rows.vectors is None:
             _refuse_unknown(unindexed)
         candidates = in_plain_order(contents, query, given.rows, candidates)
-        self._indexed = candidates.rows[candidates.rows >= 0]
-        self.proposed = (
-            candidates.pick(self.not_excluded(candidates.ids)) if self.excluded_ids else candidates
-        )
 
+        # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
+        if not (given.expand and contents.learned is not None):
+            self.starts = contents.nodes_of(candidates.rows[candidates.rows >= 0])
         # A candidate that has changed must not also come as the row that it was.
         if len(unindexed):
             outdated = contents.rows_of(unindexed)
             self.excluded_rows = np.concatenate([self.excluded_rows, outdated[outdated >= 0]])
-        # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
-        if not (given.expand and contents.learned is not None):
-            self.starts = contents.nodes_of(self._indexed)
-        if source.view is not None:
-            self.checks = RowChecks(request, source)
-            self.checks.record(passed=self._indexed)
+        if self.excluded_ids:
+            candidates = candidates.pick(self.not_excluded(candidates.ids))
+        self.proposed = candidates if view is None else self._passing(candidates, view)
 
-    def _in_the_store(self, given: Given, view: StoreView) -> Given:
-        """The candidates that the store has not deleted and that pass the filter, with its vectors if need be."""
-        if not self.source.is_current or self.contents.rows_of(given.rows.ids).min(initial=0) < 0:
-            given = _without_deleted_rows(given, view, self.contents)
-        if self.request.where is None:
-            return given
-        passing = view.fetch(given.rows.ids, self.request.where).ids
-        return given._replace(
-            rows=given.rows.take(np.flatnonzero(positions_in(passing, given.rows.ids) >= 0))
-        )
+    def _passing(self, candidates: Candidates, view: StoreView) -> Candidates:
+        """Those that pass the filter. From here on, the store checks any other row that the walk brings in."""
+        asked = candidates.rows
+        if self.request.where is not None:
+            passing = view.fetch(candidates.ids, self.request.where).ids
+            candidates = candidates.pick(np.flatnonzero(positions_in(passing, candidates.ids) >= 0))
+        self.checks = RowChecks(self.request, self.source)
+        self.checks.record(candidates.rows, asked)
+        return candidates
 
 
 class CandidateScope(ExpandedScope):
@@ -66,11 +66,12 @@ class CandidateScope(ExpandedScope):
     def __init__(self, request: Request, source: Source, query: Query) -> None:
         super().__init__(request, source, query)
         assert self.proposed is not None
-        self.eligible = Eligible.of(self._indexed, self.starts)
+        self._indexed = self.proposed.rows[self.proposed.rows >= 0]
+        self.eligible = Eligible.of(self._indexed, self.contents.nodes_of(self._indexed))
         self.budget = min(request.settings.walk_budget * (len(self.proposed.ids) + 8), UNLIMITED)
 
     def first_passing(self, stream: Stream, depth: int) -> Ranked:
-        return stream.first(min(depth, len(self._indexed)), self.excluded_rows)
+        return stream.first(min(depth, len(self._indexed)))
 
     def plain_rivals(self) -> Array:
         assert self.proposed is not None

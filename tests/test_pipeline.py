@@ -92,13 +92,16 @@ def test_a_signal_is_one_class_and_one_line(searcher, monkeypatch):
     class Newest(Signal):
         def first(self, depth):
             contents = self.scope.contents
-            rows = self.scope.visible(contents.live_rows()[::-1][:depth])
+            rows = self.scope.allowed(contents.live_rows()[::-1])[:depth]
             return self.ranking_of(rows, np.arange(len(rows)))
 
     best = searcher.search(QUERY, 5).ids
     monkeypatch.setattr(pipeline, "SIGNALS", [*pipeline.SIGNALS, Newest])
     hits = searcher.search(QUERY, 10)
     assert set(hits.ids) == {*best, *range(595, 600)}
+    not_598 = searcher.store.compile_filter([Condition("id", "!=", 598)])
+    assert set(searcher.search(QUERY, 10, not_598, exclude=[599]).ids) == {*best, *range(593, 598)}
+    assert set(searcher.rerank(QUERY, NEAREST[:20]).ids) == set(NEAREST[:20])
     unit = VECTORS[hits.ids] / np.linalg.norm(VECTORS[hits.ids], axis=1, keepdims=True)
     np.testing.assert_allclose(hits.plain_distances, 1 - unit @ QUERY / np.linalg.norm(QUERY), atol=1e-5)
 

@@ -8,7 +8,7 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.graph.members import UNLIMITED, Eligible
 from lpmt_plugin.inputs.ids import positions_in
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.query.candidates import in_plain_order, match
+from lpmt_plugin.query.candidates import Candidates, in_plain_order, match
 from lpmt_plugin.query.request import Given, Request, Source
 from lpmt_plugin.query.row_checks import RowChecks
 from lpmt_plugin.query.scope import Scope
@@ -72,6 +72,9 @@ class CandidateScope(ExpandedScope):
 
     def first_passing(self, stream: Stream, depth: int) -> Ranked:
         return stream.first(min(depth, len(self._indexed)))
+
+    def allowed(self, rows: Array) -> Array:
+        return rows[np.isin(rows, self._indexed)]
 
     def plain_rivals(self) -> Array:
         assert self.proposed is not None

@@ -68,6 +68,10 @@ class Scope:
             return indexed
         return np.concatenate([indexed, self.proposed.distances[self.proposed.rows < 0]])
 
+    def allowed(self, rows: Array) -> Array:
+        """Those of the index's live ``rows`` that may be returned."""
+        return self.visible(rows[~np.isin(rows, self.excluded_rows)])
+
     def visible(self, rows: Array) -> Array:
         """Those of ``rows`` that an explanation may name, since they exist and pass the filter."""
         return rows if self.checks is None else rows[self.checks.passes(rows)]

@@ -68,12 +68,16 @@ def test_an_address_is_not_taken_for_a_folder(index, data, tmp_path, monkeypatch
     assert [each.name for each in tmp_path.iterdir()] == ["rows.npy"]
 
 
-def test_sparse_features_and_tensors(data):
+def test_sparse_features_are_refused(data):
     with pytest.raises(InputError, match="toarray"):
         ILIA().fit(sparse.csr_matrix(data.vectors), data.classes)
-    torch = pytest.importorskip("torch", reason="needs PyTorch")
+
+
+def test_tensors(data):
+    torch = pytest.importorskip("torch", reason="needs PyTorch, which `bash .ci/run` installs")
     index = Index.build(torch.tensor(data.vectors).bfloat16(), torch.arange(600))
-    assert index.rerank(torch.tensor(data.vectors[2], requires_grad=True), torch.tensor([1, 2])).ids[0] == 2
+    hits = index.rerank(torch.tensor(data.vectors[2], requires_grad=True), torch.tensor([1, 2]))
+    assert hits.ids.tolist() == [2, 1]
 
 
 def test_ilias_parameters_and_the_thread_limit_hold_in_every_later_fit(data, tmp_path, monkeypatch):

@@ -17,5 +17,5 @@ index.nprobe = 4
 with tempfile.TemporaryDirectory() as folder:
     store = FaissStore(index)  # a compressed index also needs vectors=vectors
     reindex(store, folder)
-    hits = Searcher(store, folder).search_by_id(0, k=10, where=lambda id_: id_ > 100)
-    print(f"Nearest to a {digits[0]}:", digits[hits.ids])
+    hits = Searcher(store, folder).search_by_id(46, k=10, where=lambda id_: id_ > 900)
+    print(f"The ids and digits nearest to a {digits[46]}:", {hit.id: int(digits[hit.id]) for hit in hits})

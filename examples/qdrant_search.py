@@ -11,13 +11,12 @@ from lpmt_plugin import Searcher, reindex
 vectors, digits = load_digits(return_X_y=True)
 client = QdrantClient(":memory:")
 client.create_collection("digits", models.VectorParams(size=64, distance=models.Distance.COSINE))
-client.upload_collection(
-    "digits", vectors, [{"digit": digit} for digit in digits.tolist()], range(len(vectors))
-)
+payloads = [{"row": row, "digit": digit} for row, digit in enumerate(digits.tolist())]
+client.upload_collection("digits", vectors, payloads, range(len(vectors)))
 
 with tempfile.TemporaryDirectory() as folder:
     store = QdrantStore(client, "digits")
     reindex(store, folder)
-    below_five = models.Filter(must=[models.FieldCondition(key="digit", range=models.Range(lt=5))])
-    hits = Searcher(store, folder).search(vectors[0], k=10, where=below_five)
-    print(f"Nearest to a {digits[0]}:", hits.to_arrow()["digit"].to_pylist())
+    later_rows = models.Filter(must=[models.FieldCondition(key="row", range=models.Range(gt=900))])
+    hits = Searcher(store, folder).search(vectors[46], k=10, where=later_rows, columns=["digit"])
+    print(f"The ids and digits nearest to a {digits[46]}:", {hit.id: hit.columns["digit"] for hit in hits})

@@ -1,21 +1,22 @@
-"""The quality targets, on the benchmark data."""
+"""The quality that the docs claim, on the benchmark data."""
 
 from functools import cache
 
 import numpy as np
 import pytest
+from sklearn.metrics import ndcg_score
 
 from benchmarks import ilia_folds
 from benchmarks.codec import codec_scores
-from benchmarks.data import NEURAL_SETS, SEVEN_SETS, retrieval_set
+from benchmarks.data import NEURAL_SETS, SEVEN_SETS, multilabel_set, retrieval_set, unit
 from benchmarks.ilia_search import reuters_scores
-from benchmarks.losses import raw_vectors
 from benchmarks.near_copies import document_gains, with_copies
 from benchmarks.quality import NEURAL, RUN_HERE, SEVEN, quoted
 from benchmarks.recall import MIXTURES, recalls
 from benchmarks.routes import lancedb_scores, noisy_copy_gains
 from benchmarks.scoring import REPORTED, plain_order, reranked, score
-from lpmt_plugin import ILIA, Index, QuerySettings, evaluate
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import ILIA, Index, QuerySettings, Searcher, evaluate
 
 pytestmark = pytest.mark.data
 
@@ -27,10 +28,10 @@ def built(name):
 
 def means_and_gains(names, goal="balanced", k=None):
     """Our mean of each measure, its mean gain over plain search, and each set's gain in nDCG@10."""
-    sets, settings = [retrieval_set(name) for name in names], QuerySettings(goal=goal)
+    sets = [retrieval_set(name) for name in names]
     ours = np.array(
         [
-            score(data, reranked(data, built(name), k, settings=settings))
+            score(data, reranked(data, built(name), k, settings=QuerySettings(goal=goal)))
             for name, data in zip(names, sets, strict=True)
         ]
     )
@@ -43,15 +44,15 @@ def test_the_seven_sets():
     assert means["mAP"] >= 67
     assert means["nDCG@10"] >= 77.5
     assert gains["hit@10"] >= -0.5
-    assert each.min() > 0
+    assert each.min() > 0.5
 
 
 def test_the_neural_sets():
     _, gains, each = means_and_gains(NEURAL_SETS)
-    assert gains["nDCG@10"] >= 1.8
-    assert gains["mAP"] >= 4.5
+    assert gains["nDCG@10"] >= 2.2
+    assert gains["mAP"] >= 5.8
     assert gains["hit@10"] >= -0.5
-    assert each.min() > -0.2
+    assert each.min() > 0.5
 
 
 def test_the_neural_sets_when_the_goal_is_an_answer():
@@ -103,14 +104,29 @@ def test_ilia_passes_the_paper_on_emotions():
         assert means[voter]["average_precision"] > ilia_folds.PAPER[voter, "paper: ILIA"][1]
 
 
-@pytest.mark.parametrize(("share", "target"), [(1, 0.86), (0.1, 0.82)])
-def test_ilia_on_reuters_in_lancedb(share, target):
+@pytest.mark.parametrize(("share", "least"), [(1, 0.88), (0.1, 0.835)])
+def test_ilia_on_reuters_in_lancedb(share, least):
     ndcg, duplicate_first, _ = reuters_scores(share)
-    assert ndcg >= target
-    assert duplicate_first >= 0.95
+    assert ndcg >= least
+    assert duplicate_first >= 0.985
 
 
-def test_the_loss_on_raw_reuters_is_reported():
-    store, relevance = raw_vectors("reuters")
-    result = evaluate(store, learn=False, **relevance)
+def test_evaluate_reports_the_loss_on_raw_reuters_that_scikit_learn_measures():
+    stored = multilabel_set("reuters")
+    rows, labels = unit(stored["x"]), 1.0 * stored["Y"]
+    queries, wanted = unit(stored["qx"][:1000]), 1.0 * stored["qY"][:1000]
+    shared = wanted @ labels.T
+    overlaps = shared / (wanted.sum(axis=1)[:, None] + labels.sum(axis=1) - shared)
+
+    store = ArrayStore(rows)
+    merits = np.zeros_like(overlaps)
+    for own, hits in zip(merits, Searcher(store, Index.build(rows)).search_batch(queries), strict=True):
+        own[hits.ids] = np.arange(10, 0, -1)
+    plain = ndcg_score(overlaps, queries @ rows.T, k=10, ignore_ties=True)
+    gain = ndcg_score(overlaps, merits, k=10, ignore_ties=True) - plain
+    assert -0.02 < gain < -0.005
+
+    result = evaluate(store, labels=labels, queries=queries, query_labels=wanted, learn=False)
+    assert result.methods["plain"].measures["nDCG@10"] == pytest.approx(plain, abs=0.001)
+    assert result.methods["lpmt"].gains["nDCG@10"].mean == pytest.approx(gain, abs=0.002)
     assert (result.methods["lpmt"].outcome, result.best) == ("mixed", "plain")

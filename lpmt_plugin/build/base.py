@@ -44,10 +44,6 @@ _SMALL_EFFORT = Effort(200, (128, 192))
 _LEARNED_EFFORT = Effort(100, (128,))
 
 
-def _no_graph() -> None:
-    return None
-
-
 def learn_vectors(
     collection: Collection, encoder: SearchEncoder, executor: Executor, folder: Path | None = None
 ) -> Array:
@@ -67,7 +63,7 @@ def build_contents(
     executor: Executor,
     *,
     learned: Learned | None = None,
-    lent_graph: LentGraph = _no_graph,
+    lent_graph: LentGraph | None = None,
     folder: Path | None = None,
     parts: int = 1,
 ) -> Contents:
@@ -87,7 +83,7 @@ def build_contents(
         collection = merged
         vectors = collection.vectors
         stored = codec.encode_all(vectors, folder)
-        search_graph, *lists = _search(collection, vectors, stored, codec, count, _no_graph, parts, executor)
+        search_graph, *lists = _search(collection, vectors, stored, codec, count, None, parts, executor)
     check_rounding(codec, stored, lists[0])
     graph, measurements = build_graph(vectors, lists.pop(), settings, executor)
     contents = Contents(collection, graph, measurements, settings, query_settings, search_graph, learned)
@@ -140,7 +136,7 @@ def _search(
     stored: Array,
     codec: Codec,
     count: int,
-    lent_graph: LentGraph,
+    lent_graph: LentGraph | None,
     most_parts: int,
     executor: Executor,
 ) -> tuple[SearchGraph, Neighbors]:
@@ -149,7 +145,7 @@ def _search(
         return NO_SEARCH_GRAPH, find_neighbors(vectors, count, executor)
     small, is_learned = len(vectors) <= EXACT_ROWS, vectors is not collection.vectors
     parts, width = partition(vectors, stored, codec, 1 if small else most_parts, executor), None
-    if not is_learned and len(parts.members) == 1 and (lent := lent_graph()) is not None:
+    if not is_learned and len(parts.members) == 1 and lent_graph and (lent := lent_graph()) is not None:
         rows, graph = collection.ids.rows_of(lent[0]), lent[1]
         nodes = np.where(rows < 0, -1, collection.members.row_nodes[rows].astype(np.int64))
         graph, lent = graph.merged(nodes, len(vectors)), None

@@ -191,21 +191,14 @@ def warm_up(walker: Walker, view: StoreView) -> None:
     contents = walker.contents
     if len(contents) == 0:
         return
-    space, vectors = (
-        contents.collection.space,
-        contents.collection.codec.decode(contents.collection.vectors[:2]),
-    )
-    view.search(space.restore(vectors[0]), 1)
-    if (
-        delta_limit(contents)
-        and (kind := (contents.collection.ids.kind, contents.settings.codec)) not in _warmed
-    ):
-        moved, ids = (
-            vectors[:2].mean(axis=0, keepdims=True) + np.float32(1e-3),
-            contents.ids_of(contents.live_rows()[:1]),
+    collection = contents.collection
+    vectors = collection.codec.decode(collection.vectors[:2])
+    view.search(collection.space.restore(vectors[0]), 1)
+    kind = collection.ids.kind, contents.settings.codec
+    if delta_limit(contents) and kind not in _warmed:
+        moved = vectors.mean(axis=0, keepdims=True) + np.float32(1e-3)
+        row = Rows(
+            contents.ids_of(contents.live_rows()[:1]), collection.space.restore(moved / np.linalg.norm(moved))
         )
-        difference = find_difference(
-            contents, Changes([Rows(ids, space.restore(moved / np.linalg.norm(moved)))]), 1
-        )
-        Walker(apply_difference(contents, difference, lambda *_: None))
+        Walker(apply_difference(contents, find_difference(contents, Changes([row]), 1), lambda *_: None))
         _warmed.add(kind)

@@ -94,10 +94,6 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
             contents.measurements,
             contents.whitening,
         )
-        own = (
-            graph.vectors
-            if contents.learned is None
-            else frozen(np.concatenate([delta.vectors, vectors[new]]))
-        )
+        own = frozen(np.concatenate([delta.vectors, vectors[new]])) if contents.learned else graph.vectors
         contents = replace(contents, delta=replace(delta, graph=graph, vectors=own))
     return contents, nodes[groups].astype(np.uint32)

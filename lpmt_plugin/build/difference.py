@@ -34,9 +34,7 @@ class Difference(NamedTuple):
     vectors: Array  # theirs, prepared
     outdated: Array  # the index's rows that were changed or deleted
     skipped: Skipped
-    shares_vectors: (
-        bool  # whether any row that was read has a vector that the index knows, apart from rounding
-    )
+    shares_vectors: bool  # whether the index knows any vector that was read, apart from rounding
 
 
 def find_difference(
@@ -64,7 +62,9 @@ def find_difference(
         rows, usable = contents.rows_of(batch.ids), verdicts == USABLE
         same = contents.unchanged(rows, prepared, verdicts)
         fresh, known = usable & ~same, usable & (rows >= 0)
-        gone[rows[~usable & (rows >= 0)]], gone[rows[known]], changed[rows[known & fresh]] = True, False, True
+        gone[rows[~usable & (rows >= 0)]] = True
+        gone[rows[known]] = False
+        changed[rows[known & fresh]] = True
         np.add.at(times_read, rows[known], np.uint8(1))
         written, unusable = written + int(fresh.sum()), unusable + int((~usable).sum())
         nulls += 0 if batch.nulls is None else int(batch.nulls.sum())

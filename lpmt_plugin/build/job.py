@@ -2,11 +2,11 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from lpmt_plugin.build.delta import apply_difference, delta_limit
 from lpmt_plugin.build.difference import ChangeCounts, find_difference
@@ -114,25 +114,21 @@ def reindex(
             a cluster or the whole would not fit in memory.
         progress: called with a stage's name, the work done and the work in all.
     """
-    started, location = time.perf_counter(), index_location(path)
+    started = time.perf_counter()
+    location = index_location(path)
     check_store(store)
-    plan = Plan.checked(
-        settings,
-        query_settings,
-        labels,
-        label_separator,
-        ilia,
-        store.options.get("id_column", "id"),
-        keep_minus_one,
-    )
+    id_column = store.options.get("id_column", "id")
+    plan = Plan.checked(settings, query_settings, labels, label_separator, ilia, id_column, keep_minus_one)
     column = LearnedColumn(store, write_column)
     location.check_own()
     parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
 
     def prepare() -> _Job:
-        start = _start(store, location, plan, rebuild, drop_model, reset)
-        start.plan.settings_after()  # refuses bad settings before the folder is touched
-        return _Job(store, location, start, compact, column, parts)
+        job = _Job(store, location, plan, compact, column, parts)
+        if not reset and location.has_index():
+            job.follow_index(rebuild, drop_model)
+        job.plan.settings_after()  # refuses bad settings before the folder is touched
+        return job
 
     if not dry_run:
         location.protect()
@@ -150,27 +146,6 @@ def reindex(
         for note in report.notes:
             _log.warning("%s", note)
     return replace(report, seconds=time.perf_counter() - started)
-
-
-class _Start(NamedTuple):
-    """The plan with what it keeps, and the generation to refresh, if there is one."""
-
-    plan: Plan
-    notes: list[str]
-    previous: Contents | None = None
-    manifest: Manifest | None = None
-
-
-def _start(
-    store: Store, location: Location, plan: Plan, rebuild: bool, drop_model: bool, reset: bool
-) -> _Start:
-    if reset or not location.has_index():
-        return _Start(plan, [])
-    if rebuild or drop_model:
-        return _Start(*plan_rebuild(plan, location, store, drop_model))
-    previous, manifest = index_format.load(location, verify=True)
-    check_same_space(previous, store)
-    return _Start(plan._replace(kept=Kept.of(previous)), [], previous, manifest)
 
 
 def _executor(
@@ -203,18 +178,27 @@ def _most_delta_rows(contents: Contents) -> int:
     return min(int(COMPACTION_SHARE * len(contents.collection)), delta_limit(contents) // 2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Job:
     store: Store
     location: Location
-    start: _Start
+    plan: Plan
     compact: bool
     column: LearnedColumn
     parts: int | None
+    notes: Sequence[str] = ()
+    previous: Contents | None = None
+    """The generation to refresh, if there is one."""
+    manifest: Manifest = field(default_factory=dict)
 
-    @property
-    def plan(self) -> Plan:
-        return self.start.plan
+    def follow_index(self, rebuild: bool, drop_model: bool) -> None:
+        """Take over from the index that exists: all of it for a refresh, and its settings and model for a rebuild."""
+        if rebuild or drop_model:
+            self.plan, self.notes = plan_rebuild(self.plan, self.location, self.store, drop_model)
+        else:
+            self.previous, self.manifest = index_format.load(self.location, verify=True)
+            check_same_space(self.previous, self.store)
+            self.plan = self.plan._replace(kept=Kept.of(self.previous))
 
     def estimate(self, machines: int = 0) -> Estimate:
         settings, _ = self.plan.settings_after()
@@ -227,19 +211,19 @@ class _Job:
 
     def report_if_current(self) -> ReindexReport | None:
         """A report, if the store's version and the settings show that the index is current. No lock is needed then."""
-        _, _, previous, manifest = self.start
-        if previous is None or manifest is None:
-            return None
-        is_current = (
-            self.plan.labels is None
+        previous = self.previous
+        if (
+            previous is not None
+            and self.plan.labels is None
             and self.column.name is None
             and not (self.compact and len(previous.delta))
             and self.plan.settings_after() == (previous.settings, previous.query_settings)
-            and not self.location.has_leftovers(manifest)
+            and not self.location.leftovers(self.manifest)
             and previous.source.version is not None
             and previous.source == self._view()[1]
-        )
-        return _report("unchanged", previous, manifest["generation"], ChangeCounts()) if is_current else None
+        ):
+            return _report("unchanged", previous, self.manifest["generation"], ChangeCounts())
+        return None
 
     def _view(self) -> tuple[StoreView, Source]:
         with store_errors():
@@ -247,12 +231,12 @@ class _Job:
         return view, Source(view.version if view.durable else None, dict(self.store.options))
 
     def run(self, writer: Writer, executor: Executor) -> ReindexReport:
-        plan, notes, previous, manifest = self.start
+        plan = self.plan
         view, source = self._view()
         settings, query_settings = plan.settings_after()
         contents = changes = snapshot = tags = new_tags = objection = None
-        if previous is not None:
-            contents, changes = self._refreshed(previous, view, settings, executor)
+        if self.previous is not None:
+            contents, changes = self._refreshed(self.previous, view, settings, executor)
         if contents is None or plan.labels is not None:
             (needs := self.estimate(executor.machines)).require()
             scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
@@ -261,32 +245,29 @@ class _Job:
             new_tags, objection = self._tags_to_fit(tags, snapshot.collection, changes, executor)
 
         if contents is not None and new_tags is None:
-            assert manifest is not None
             contents = replace(contents, source=source, query_settings=query_settings)
             self.column.approve(contents.learned)
             if changes == ChangeCounts():
-                action, generation = "unchanged", manifest["generation"]
+                action = "unchanged"
+                generation = self.manifest["generation"]
                 described = index_format.describe(contents)
                 writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
             else:
-                action, generation = "refreshed", index_format.publish(contents, writer, manifest)
+                action = "refreshed"
+                generation = index_format.publish(contents, writer, self.manifest)
         else:
             assert snapshot is not None
-            collection, snapshot, lent = snapshot.collection, None, store_errors()(view.proximity_graph)
+            collection = snapshot.collection
+            del snapshot  # its columns may be large
+            lent = store_errors()(view.proximity_graph)
+            approve = partial(self.column.approve, earlier=plan.kept.learned)
             contents = index_snapshot(
-                collection,
-                plan,
-                new_tags,
-                executor,
-                writer.folder,
-                lent,
-                partial(self.column.approve, earlier=plan.kept.learned),
-                needs.parts,
+                collection, plan, new_tags, executor, writer.folder, lent, approve, needs.parts
             )
             executor.progress("writing", 0, 1)
             generation = index_format.publish(replace(contents, source=source), writer)
             executor.progress("writing", 1, 1)
-            action = "refreshed" if previous else "built"
+            action = "refreshed" if self.previous else "built"
 
         if self.column.name is not None:
             self.column.write(contents)
@@ -295,7 +276,7 @@ class _Job:
             if not any(find_difference(contents, view.scan(), 0).counts):
                 writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
         report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
-        report = replace(report, notes=tuple(notes if objection is None else [objection]))
+        report = replace(report, notes=tuple(self.notes if objection is None else [objection]))
         if tags is None or plan.labels is None:
             return report
         return replace(
@@ -324,7 +305,8 @@ class _Job:
         self, previous: Contents, view: StoreView, settings: BuildSettings, executor: Executor
     ) -> tuple[Contents | None, ChangeCounts]:
         """The index with the store's changes in its delta, or None if it needs a new base; and those changes."""
-        most, delta = _most_delta_rows(previous), previous.delta
+        most = _most_delta_rows(previous)
+        delta = previous.delta
         # New labels refit the model if any row has changed, and a new model needs a new base.
         if self.compact or self.plan.labels is not None:
             most = 0
@@ -339,6 +321,5 @@ class _Job:
         ):
             return None, difference.counts
         contents = apply_difference(previous, difference, executor.progress)
-        return replace(
-            contents, collection=replace(contents.collection, skipped=difference.skipped)
-        ), difference.counts
+        collection = replace(contents.collection, skipped=difference.skipped)
+        return replace(contents, collection=collection), difference.counts

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64
 
 from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.contents.collection import Collection
@@ -64,9 +63,8 @@ class LabelSource:
         """The tags of queries with these ids, if the labels are keyed by id or have an entry for each."""
         if isinstance(given := self._given, KeyedTags):
             numbers = QueryNumbers(ids).of(given.ids)
-            self._count(
-                given.ids, numbers, len(ids) if ids == [str(number) for number in range(len(ids))] else 0
-            )
+            is_numbered = ids == [str(number) for number in range(len(ids))]
+            self._count(given.ids, numbers, len(ids) if is_numbered else 0)
             return given.tags.placed(numbers, len(ids))
         return given if given is not None and given.matrix.shape[0] == len(ids) else None
 
@@ -127,11 +125,3 @@ def as_stored(ids: Sequence[str], collection: Collection) -> list[str]:
     """The ids from a file as the collection spells them: 1 where a spreadsheet wrote 1.0."""
     has_text_ids = collection.ids.dtype == object
     return stored_spellings(ids, lambda some: has_text_ids and collection.rows_named(some).max() >= 0)
-
-
-def tags_digest(tags: Tags, settings: object) -> str:
-    """Equal for the same tags on the same rows under the same settings."""
-    digest = xxh3_64(repr((tags.names, settings)).encode(errors="replace"))
-    digest.update(tags.matrix.indptr.astype(np.int64).tobytes())
-    digest.update(tags.matrix.indices.astype(np.int64).tobytes())
-    return digest.hexdigest()

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64
 
 from lpmt_plugin.build.base import LentGraph, build_contents
-from lpmt_plugin.build.labels import LabelSource, tags_digest
+from lpmt_plugin.build.labels import LabelSource
 from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, LabelColumn, Learned
@@ -80,19 +81,11 @@ class Plan(NamedTuple):
             raise InputError("ilia= only configures learning from labels. Pass labels too.")
         if ilia is not None and not hasattr(ilia, "get_params"):
             raise InputError(f"Expected an ILIA(...) for ilia=; got {type(ilia).__name__}.")
-        source = (
-            None
-            if labels is None
-            else LabelSource(labels, separator, id_column, keep_minus_one=keep_minus_one)
-        )
-        return Plan(
-            settings,
-            query_settings,
-            source,
-            ilia,
-            LabelColumn(labels, separator, keep_minus_one) if source is not None and source.columns else None,
-            keeps_blend=_names_blend(query_settings),
-        )
+        source = column = None
+        if labels is not None:
+            source = LabelSource(labels, separator, id_column, keep_minus_one=keep_minus_one)
+            column = LabelColumn(labels, separator, keep_minus_one) if source.columns else None
+        return Plan(settings, query_settings, source, ilia, column, keeps_blend=_names_blend(query_settings))
 
     def settings_after(self) -> tuple[BuildSettings, QuerySettings]:
         """The settings that the next generation gets, before any blend is chosen."""
@@ -128,7 +121,12 @@ class Plan(NamedTuple):
         }
 
     def digest(self, tags: Tags) -> str:
-        return tags_digest(tags, sorted(self.ilia_parameters().items()) or None)
+        """Equal for the same tags on the same rows under the same parameters."""
+        parameters = sorted(self.ilia_parameters().items()) or None
+        digest = xxh3_64(repr((tags.names, parameters)).encode(errors="replace"))
+        digest.update(tags.matrix.indptr.astype(np.int64).tobytes())
+        digest.update(tags.matrix.indices.astype(np.int64).tobytes())
+        return digest.hexdigest()
 
 
 def model_lost(reason: str) -> InputError:
@@ -149,7 +147,7 @@ def index_snapshot(
     tags: Tags | None,
     executor: Executor,
     folder: Path | None = None,
-    lent_graph: LentGraph = lambda: None,
+    lent_graph: LentGraph | None = None,
     approve: Callable[[Learned | None], None] = lambda learned: None,
     parts: int = 1,
 ) -> Contents:

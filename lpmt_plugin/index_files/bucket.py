@@ -85,9 +85,8 @@ class Bucket(Location):
         try:
             yield
         except exceptions.BaseError as error:
-            if isinstance(error, exceptions.PermissionDeniedError) and not _WRONG_CREDENTIALS.search(
-                str(error)
-            ):
+            is_denied = isinstance(error, exceptions.PermissionDeniedError)
+            if is_denied and not _WRONG_CREDENTIALS.search(str(error)):
                 raise IndexDeniedError(
                     f"Access to {self} was denied. Either a permission is lacking, or the index is missing: S3 tells "
                     "these apart only for a role that has s3:ListBucket. A reader needs s3:GetObject, and a job also "
@@ -147,23 +146,11 @@ class Bucket(Location):
         with self.requests():
             return {each["path"].rpartition("/")[2] for batch in self.objects.list() for each in batch}
 
-    def protect(self) -> None:
-        """An object is never mapped, and the cache protects its own copies."""
-
-    def check_own(self) -> None:
+    def _is_empty_or_marked(self) -> bool:
         names = self.names()
-        if any(map(GENERATION_FOLDER.fullmatch, names)) and all(
+        return names != [MANIFEST_FILE] and all(
             name == MANIFEST_FILE or GENERATION_FOLDER.fullmatch(name) for name in names
-        ):
-            return
-        try:
-            _ = names and self.manifest()
-        except IndexUnavailableError:
-            raise
-        except IndexFileError:
-            raise IndexFileError(
-                f"{self} exists and is not an lpmt index, so it will not be touched. Choose a new path."
-            ) from None
+        )
 
     def leftovers(self, manifest: Manifest) -> list[str]:
         """The folders that no reader needs any more, and that no job can still publish.
@@ -178,9 +165,6 @@ class Bucket(Location):
             and int(match[1]) <= manifest["generation"]
             and name not in kept
         ]
-
-    def has_leftovers(self, manifest: Manifest) -> bool:
-        return bool(self.leftovers(manifest))
 
     def remove(self, folder: str) -> None:
         with self.requests():
@@ -210,7 +194,7 @@ class _BucketWriter(Writer):
     def __init__(self, bucket: Bucket, job_folder: Path) -> None:
         self._bucket, self.manifest = bucket, {}
         text, self._version = bucket.versioned_manifest()
-        with suppress(IndexFileError):  # a rebuild replaces a damaged manifest
+        with suppress(IndexFileError):
             self.manifest = decode_manifest(text or b"", str(bucket))
         taken = [int(match[1]) for match in map(GENERATION_FOLDER.fullmatch, bucket.names()) if match]
         self.number = max([self.manifest.get("generation", 0), *taken]) + 1
@@ -218,19 +202,16 @@ class _BucketWriter(Writer):
         self.folder.mkdir()
 
     def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
-        previous = folders_of(self.manifest) if self.manifest else set()
-        retired = _still_kept(self.manifest) | dict.fromkeys(
-            previous - folders_of(manifest), int(time.time())
-        )
+        unused = folders_of(self.manifest) - folders_of(manifest)
+        retired = _still_kept(self.manifest) | dict.fromkeys(unused, int(time.time()))
         with self._bucket.requests():
             for name, file in written.items():
-                self._bucket.objects.put(
-                    file["path"], self.folder / name, chunk_size=_part_bytes(file["bytes"])
-                )
+                part_bytes = max(8 * 2**20, file["bytes"] // 9000)  # an upload to S3 has at most 10,000 parts
+                self._bucket.objects.put(file["path"], self.folder / name, chunk_size=part_bytes)
         if written:
             self._check_conditional_writes(min(written.values(), key=lambda file: file["bytes"])["path"])
         try:
-            self._replace_manifest({**manifest, "previous_folders": sorted(previous), "retired": retired})
+            self._replace_manifest({**manifest, "retired": retired})
         except BusyError:
             # A write whose answer was lost may have been published, and then built upon by the other job.
             with suppress(IndexFileError):
@@ -254,10 +235,6 @@ class _BucketWriter(Writer):
             "index. Nothing was changed. Upgrade the server, or keep the index in a folder."
         )
 
-    def amend(self, changes: Manifest) -> None:
-        if any(self.manifest.get(name) != value for name, value in changes.items()):
-            self._replace_manifest({**self.manifest, **changes})
-
     def _replace_manifest(self, manifest: Manifest) -> None:
         text, bucket = encode_manifest(manifest), self._bucket
         with bucket.requests():
@@ -278,11 +255,6 @@ def _still_kept(manifest: Manifest) -> dict[str, int]:
     """The folders that went out of use so recently that a reader may be downloading them, and when they did."""
     earliest = time.time() - number_from_environment("LPMT_KEEP_SECONDS", 3600)
     return {name: since for name, since in manifest.get("retired", {}).items() if since > earliest}
-
-
-def _part_bytes(size: int) -> int:
-    """An upload to S3 has at most 10,000 parts."""
-    return max(8 * 2**20, size // 9000)
 
 
 @contextmanager

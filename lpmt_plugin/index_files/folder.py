@@ -28,7 +28,8 @@ class Folder(Location):
     is_remote = False
 
     def __init__(self, path: Path) -> None:
-        self.path, self._manifest_file = path, str(path / MANIFEST_FILE)
+        self.path = path
+        self._manifest_file = str(path / MANIFEST_FILE)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -63,33 +64,23 @@ class Folder(Location):
             for file in (*files.values(), self.path / MANIFEST_FILE):
                 make_read_only(file)
 
-    def check_own(self) -> None:
-        if not (path := self.path).exists():
-            return
-        names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
-        if names and MARKER_FILE not in names:
-            try:
-                self.manifest()  # a copy may have lost the hidden marker
-            except IndexFileError:
-                raise IndexFileError(
-                    f"{path} exists and is not an lpmt index, so it will not be touched. Choose a new or empty folder."
-                ) from None
+    def _is_empty_or_marked(self) -> bool:
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return (self.path / MARKER_FILE).exists() or not any(self.path.iterdir())
 
-    def has_leftovers(self, manifest: Manifest) -> bool:
-        return bool(self._leftovers(manifest))
-
-    def _leftovers(self, manifest: Manifest | None) -> list[Path]:
+    def leftovers(self, manifest: Manifest) -> list[Path]:
         """What a dead job left, and the folders that neither the current generation nor the one before it uses."""
-        kept = folders_of(manifest) | set(manifest["previous_folders"]) if manifest else set()
+        kept = folders_of(manifest) | set(manifest.get("previous_folders", ()))
         folders = [folder for folder in _generations(self.path) if folder.name not in kept]
         return folders + list(self.path.glob(_NEXT_MANIFEST))
 
     def _prune(self) -> None:
         try:
-            manifest = self.manifest() if self.has_index() else None
+            manifest = self.manifest() if self.has_index() else {}
         except IndexFileError:
             return  # with no readable manifest there is no telling which generation is live
-        for entry in self._leftovers(manifest):
+        for entry in self.leftovers(manifest):
             # Windows will not delete a file that a reader has mapped; a later run gets it.
             with suppress(OSError):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
@@ -123,7 +114,10 @@ class Folder(Location):
 
 class _FolderWriter(Writer):
     def __init__(self, location: Folder) -> None:
-        self._location, self._path = location, location.path
+        self._path = location.path
+        self.manifest = {}
+        with suppress(IndexFileError):
+            self.manifest = location.manifest()
         self.number = max(_generations(self._path).values(), default=0) + 1
         self.folder = self._path / generation_name(self.number)
         self.folder.mkdir()
@@ -134,16 +128,7 @@ class _FolderWriter(Writer):
             make_read_only(self.folder / name)
         _sync(self.folder)
         _sync(self._path)
-        try:
-            previous = sorted(folders_of(self._location.manifest()))
-        except IndexFileError:
-            previous = []
-        self._replace_manifest({**manifest, "previous_folders": previous})
-
-    def amend(self, changes: Manifest) -> None:
-        manifest = self._location.manifest()
-        if any(manifest[name] != value for name, value in changes.items()):
-            self._replace_manifest({**manifest, **changes})
+        self._replace_manifest(manifest)
 
     def _replace_manifest(self, manifest: Manifest) -> None:
         draft = self._path / _NEXT_MANIFEST
@@ -153,6 +138,7 @@ class _FolderWriter(Writer):
         make_read_only(draft)
         draft.replace(self._path / MANIFEST_FILE)
         _sync(self._path)
+        self.manifest = manifest
 
 
 def _generations(path: Path) -> dict[Path, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from lpmt_plugin.ann.beam import MISSING, SearchGraph
 from lpmt_plugin.ann.codes import Codec, stored_layout
 from lpmt_plugin.contents.collection import Collection, Skipped
-from lpmt_plugin.contents.contents import Contents, LabelColumn, Learned, Source
+from lpmt_plugin.contents.contents import Contents, Integrity, LabelColumn, Learned, Source
 from lpmt_plugin.contents.delta import Delta
 from lpmt_plugin.contents.id_table import open_ids, packed_ids
 from lpmt_plugin.contents.space import Space
@@ -21,7 +21,7 @@ from lpmt_plugin.graph.near_copies import NearCopies
 from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.index_files.location import Location, Writer
 from lpmt_plugin.index_files.manifest import Manifest
-from lpmt_plugin.index_files.reading import Generation, read_current
+from lpmt_plugin.index_files.reading import read_current
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.store import checked_metric
@@ -72,8 +72,9 @@ def describe(contents: Contents) -> Manifest:
 
 def summary(manifest: Manifest) -> dict[str, Any]:
     """What ``lpmt info`` and the server say of an index."""
-    near_copies = manifest["near_copies"]
-    delta, sizes = manifest["delta"], {name: file["bytes"] for name, file in manifest["files"].items()}
+    merged_away = manifest["near_copies"]["vectors"] - manifest["near_copies"]["nodes"]
+    delta = manifest["delta"]
+    sizes = {name: file["bytes"] for name, file in manifest["files"].items()}
     settings = BuildSettings(**manifest["build_settings"])
     return {
         **{name: manifest[name] for name in ("format", "generation", "created")},
@@ -84,10 +85,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
             "bytes": sum(size for name, size in sizes.items() if name.startswith(_DELTA_PREFIX)),
         },
         **{name: manifest[name] for name in ("skipped", "id_type")},
-        "distinct_vectors": manifest["nodes"]
-        + delta["nodes"]
-        + near_copies["vectors"]
-        - near_copies["nodes"],
+        "distinct_vectors": manifest["nodes"] + delta["nodes"] + merged_away,
         "dimension": manifest["source_dimension"],
         "metric": manifest["space"]["metric"],
         "ranking": settings.ranking,
@@ -114,10 +112,8 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         "centre": collection.space.centre,
     }
     if len(contents.search_graph.centres):
-        arrays |= {
-            "route_entries": contents.search_graph.entries,
-            "route_centres": contents.search_graph.centres,
-        }
+        arrays["route_entries"] = contents.search_graph.entries
+        arrays["route_centres"] = contents.search_graph.centres
     if len(collection.near_copies.row_slots):
         arrays |= {
             _NEAR_COPY_PREFIX + name: array for name, array in collection.near_copies._asdict().items()
@@ -150,9 +146,8 @@ def publish(contents: Contents, writer: Writer, same_base: Manifest | None = Non
 def load(location: Location, verify: bool = False) -> tuple[Contents, Manifest]:
     """Open the current generation. Every byte is checked: in the background if it is large, unless ``verify``."""
 
-    def read(generation: Generation) -> tuple[Contents, Manifest]:
-        contents = restore(generation.manifest, generation.arrays)
-        return replace(contents, integrity=generation.integrity), generation.manifest
+    def read(manifest: Manifest, arrays: Mapping[str, Array], checks: Integrity) -> tuple[Contents, Manifest]:
+        return replace(restore(manifest, arrays), integrity=checks), manifest
 
     return read_current(location, read, verify)
 
@@ -160,8 +155,7 @@ def load(location: Location, verify: bool = False) -> tuple[Contents, Manifest]:
 def load_model(location: Location) -> tuple[Learned, Space]:
     """The ILIA model and the space of its inputs. No other file is read, so the others may be damaged."""
 
-    def read(generation: Generation) -> tuple[Learned, Space]:
-        manifest, arrays = generation.manifest, generation.arrays
+    def read(manifest: Manifest, arrays: Mapping[str, Array], _: Integrity) -> tuple[Learned, Space]:
         return _learned(manifest, _prefixed(arrays, _ILIA_PREFIX), Codec()), _space(manifest, arrays)
 
     return read_current(location, read, True, lambda name: is_model_file(name) or name == "centre.npy")
@@ -293,14 +287,13 @@ def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Buil
     }
     if min(manifest["routes"].values()) < 0:
         raise damaged("its manifest gives a negative number for the search graph")
+    (_, width), kind = layout["vectors"]
     if "route_centres" in arrays:
-        (_, width), kind = layout["vectors"]
         parts = max(len(arrays["route_centres"]), 1)
         layout |= {"route_centres": ((parts, width), kind), "route_entries": ((parts, 2), np.int64)}
         if not 0 <= arrays["route_entries"].min() <= arrays["route_entries"].max() <= max(nodes, 1024):
             raise damaged("route_entries.npy names a node outside the graph")
     if own := manifest["near_copies"]["vectors"]:
-        (_, width), kind = layout["vectors"]
         layout["near_copy_vectors"] = ((own, width), kind)
         layout["near_copy_row_slots"] = ((rows,), np.uint32)
     centres = {"codec_centre": indexed}

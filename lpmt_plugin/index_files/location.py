@@ -3,7 +3,7 @@
 import os
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,8 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from lpmt_plugin.errors import IndexFileError, NoIndexError
-from lpmt_plugin.index_files.manifest import MANIFEST_FILE, Manifest, decode_manifest, describe_file
+from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, NoIndexError
+from lpmt_plugin.index_files.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    decode_manifest,
+    describe_file,
+    folders_of,
+)
 from lpmt_plugin.kernels.arrays import Array
 
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
@@ -35,6 +41,8 @@ def make_read_only(file: Path) -> None:
 class Writer(ABC):
     """Writes the next generation. Until the manifest is replaced, nothing that a reader can see has changed."""
 
+    manifest: Manifest
+    """The one that is published now. It is empty if there is none, or if a rebuild is replacing a damaged one."""
     number: int
     folder: Path
     """A local folder with the generation's name, which may also take temporary files."""
@@ -46,12 +54,9 @@ class Writer(ABC):
             np.save(file := self.folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
             written[file.name] = describe_file(file, array)
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        manifest = {
-            "generation": self.number,
-            "created": created,
-            **description,
-            "files": {**shared, **written},
-        }
+        manifest = {"generation": self.number, "created": created, **description}
+        manifest["files"] = {**shared, **written}
+        manifest["previous_folders"] = sorted(folders_of(self.manifest))
         self._commit(manifest, written)
         return self.number
 
@@ -59,9 +64,13 @@ class Writer(ABC):
     def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
         """Make the ``written`` files durable, and then replace the manifest in one step."""
 
-    @abstractmethod
     def amend(self, changes: Manifest) -> None:
         """Change fields of the manifest, and no array."""
+        if any(self.manifest[name] != value for name, value in changes.items()):
+            self._replace_manifest({**self.manifest, **changes})
+
+    @abstractmethod
+    def _replace_manifest(self, manifest: Manifest) -> None: ...
 
 
 class Location(ABC):
@@ -99,17 +108,29 @@ class Location(ABC):
     def file_names(self) -> set[str]:
         """The names of the files of all generations, found without the manifest."""
 
-    @abstractmethod
-    def protect(self) -> None:
+    def protect(self) -> None:  # noqa: B027 - only a local file can be mapped
         """Make the current generation read-only, if an earlier release or a copy has left it writable."""
 
-    @abstractmethod
     def check_own(self) -> None:
         """Refuse a place that holds anything but an index."""
+        if self._is_empty_or_marked():
+            return
+        try:
+            self.manifest()  # a copy may have lost the marks
+        except IndexUnavailableError:
+            raise
+        except IndexFileError:
+            raise IndexFileError(
+                f"{self} exists and is not an lpmt index, so it will not be touched. Choose a new or empty folder."
+            ) from None
 
     @abstractmethod
-    def has_leftovers(self, manifest: Manifest) -> bool:
-        """Whether a job would find files to remove."""
+    def _is_empty_or_marked(self) -> bool:
+        """Whether the names of its files alone show that a job may write here."""
+
+    @abstractmethod
+    def leftovers(self, manifest: Manifest) -> Sequence[object]:
+        """What a job would remove."""
 
     @abstractmethod
     def writing(self) -> AbstractContextManager[Writer]:

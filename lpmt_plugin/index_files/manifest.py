@@ -77,7 +77,7 @@ def _from_format_1(manifest: Manifest) -> Manifest:
 
 def folders_of(manifest: Manifest) -> set[str]:
     """The folders that hold a generation's files."""
-    return {file["path"].partition("/")[0] for file in manifest["files"].values()}
+    return {file["path"].partition("/")[0] for file in manifest.get("files", {}).values()}
 
 
 def file_checksum(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from lpmt_plugin.errors import IndexDeniedError, IndexFileError, IndexUnavailableError, damaged
 from lpmt_plugin.index_files.integrity import FileIntegrity, MappedFile
@@ -11,19 +11,13 @@ from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.kernels.arrays import Array
 
 T = TypeVar("T")
-
-
-class Generation(NamedTuple):
-    """A manifest, and the arrays that it lists, memory-mapped."""
-
-    manifest: Manifest
-    arrays: dict[str, Array]
-    integrity: FileIntegrity
+Reader = Callable[[Manifest, dict[str, Array], FileIntegrity], T]
+"""Takes a manifest, the arrays that it lists, memory-mapped, and what verifies their files."""
 
 
 def read_current(
     location: Location,
-    read: Callable[[Generation], T],
+    read: Reader[T],
     verify: bool,
     wanted: Callable[[str], bool] = lambda name: True,
 ) -> T:
@@ -58,7 +52,7 @@ def read_current(
             raise
 
 
-def _read(manifest: Manifest, paths: Mapping[str, Path], read: Callable[[Generation], T], verify: bool) -> T:
+def _read(manifest: Manifest, paths: Mapping[str, Path], read: Reader[T], verify: bool) -> T:
     try:
         files = {name: MappedFile(path, manifest["files"][name]) for name, path in paths.items()}
         integrity = FileIntegrity(files.values())
@@ -67,6 +61,6 @@ def _read(manifest: Manifest, paths: Mapping[str, Path], read: Callable[[Generat
         else:
             integrity.begin()
         arrays = {name.removesuffix(".npy"): file.array() for name, file in files.items()}
-        return read(Generation(manifest, arrays, integrity))
+        return read(manifest, arrays, integrity)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise damaged(f"its manifest does not describe its files ({error!r})") from error

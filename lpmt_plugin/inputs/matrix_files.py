@@ -80,10 +80,9 @@ def _read_hdf5(path: Path, dataset: str) -> MatrixFile:
                     f"There is no matrix {dataset!r} in {path}. Those that exist: {', '.join(names) or 'none'}. "
                     "A store's can be named with --vector-column."
                 )
-            matrix, distance = file[dataset if dataset in names else names[0]], file.attrs.get("distance", "")
-            distance = (
-                distance.decode(errors="replace") if isinstance(distance, bytes) else str(distance)
-            ).lower()
+            matrix = file[dataset if dataset in names else names[0]]
+            named = file.attrs.get("distance", "")
+            distance = (named.decode(errors="replace") if isinstance(named, bytes) else str(named)).lower()
             if distance and distance not in _METRICS:
                 raise InputError(
                     f"{path} uses the distance {distance!r:.40}. Only angular, euclidean and dot can be used."

@@ -75,30 +75,26 @@ def _read(path: Path) -> Iterable[tuple[Any, Any, Any]]:
         return _from_table(read_table(path, ()), str(path))
     if find_header(text := read_text(path), _QUERY_COLUMNS) is not None:
         return _from_table(read_delimited(text, _QUERY_COLUMNS, path), str(path))
-    lines = [
-        (number, fields) for number, line in enumerate(text.split("\n"), start=1) if (fields := line.split())
-    ]
-    if lines and find_column(names := lines[0][1], _QUERY_COLUMNS):  # a header with spaces between its names
-        if odd := [number for number, fields in lines if len(fields) != len(names)]:
+    lines = {number: line.split() for number, line in enumerate(text.split("\n"), start=1) if line.split()}
+    names, *rows = lines.values() or [[]]
+    if find_column(names, _QUERY_COLUMNS):  # a header with spaces between its names
+        if odd := [number for number, fields in lines.items() if len(fields) != len(names)]:
             raise InputError(f"Line {odd[0]} of {path} does not have the {len(names)} fields of its header.")
-        return _from_table(
-            columns_of([dict(zip(names, fields, strict=True)) for _, fields in lines[1:]], path), str(path)
-        )
-    if odd := [number for number, fields in lines if len(fields) != 4]:
+        return _from_table(columns_of([dict(zip(names, row, strict=True)) for row in rows], path), str(path))
+    if odd := [number for number, fields in lines.items() if len(fields) != 4]:
         raise InputError(
             f"Line {odd[0]} of {path} is not in TREC form (query 0 row grade), "
             "and the file has no header such as query_id, doc_id, relevance."
         )
-    return [(query, row, grade) for _, (query, _, row, grade) in lines]
+    return [(query, row, grade) for query, _, row, grade in lines.values()]
 
 
 def _entries(given: Any, holder: str) -> Iterable[tuple[Any, Any, Any]]:
     if (columns := as_columns(given)) is not None:
         return _from_table(columns, holder)
     if isinstance(given, Mapping | _Pairs):
-        if find_column(map(str, table := dict(given)), _QUERY_COLUMNS) and find_column(
-            map(str, table), _ROW_COLUMNS
-        ):
+        table = dict(given)
+        if all(find_column(map(str, table), names) for names in (_QUERY_COLUMNS, _ROW_COLUMNS)):
             return _from_table({name: _cells(column) for name, column in table.items()}, holder)
         return [(query, *each) for query, rows in _pairs(given) for each in _graded(rows)]
     if not isinstance(given, Iterable) or isinstance(given, str | bytes):

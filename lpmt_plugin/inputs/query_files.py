@@ -101,27 +101,18 @@ def as_query_set(
     ``others`` are names of columns that a table may have beside its queries, such as that of their labels.
     ``vector_column`` is the store's own name for vectors, which the queries may use too.
     """
-    path, holder = (
-        (Path(given), str(given)) if isinstance(given, str | os.PathLike) else (None, "the queries")
-    )
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
+    holder = str(given) if path else "the queries"
     if path is not None:
         columns = _read(path)
     elif find_column(table := as_columns(given) or {}, _KEYS):
         columns = table
     else:
         columns = _in_columns(given)
-    if (
-        vector_column
-        and not find_column(columns, VECTOR_COLUMNS)
-        and (name := find_column(columns, [vector_column]))
-    ):
+    if name := find_column(columns, [*VECTOR_COLUMNS, vector_column or "vector"]):
         columns["vector"] = columns.pop(name)
-    cells = {
-        keys: columns.pop(name)
-        for keys in (_ID_COLUMNS, _TEXT_COLUMNS)
-        if (name := find_column(columns, keys))
-    }
-    ids, texts = cells.get(_ID_COLUMNS), cells.get(_TEXT_COLUMNS)
+    ids = columns.pop(name) if (name := find_column(columns, _ID_COLUMNS)) else None
+    texts = columns.pop(name) if (name := find_column(columns, _TEXT_COLUMNS)) else None
     own = {name: columns.pop(name) for other in others if (name := find_column(columns, [other]))}
     vectors = vectors_in(columns, dimension, holder)
     if vectors is not None:
@@ -139,11 +130,9 @@ def as_query_set(
 
 
 def _in_columns(given: Any) -> dict[str, Any]:
-    ids, values = (list(given), list(given.values())) if isinstance(given, Mapping) else (None, given)
-    return {
-        **({"id": ids} if ids else {}),
-        ("text" if listed_texts(values) else "vector"): listed_texts(values) or values,
-    }
+    if isinstance(given, Mapping):
+        return {"id": list(given), **_in_columns(list(given.values()))}
+    return {"text": texts} if (texts := listed_texts(given)) else {"vector": given}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -67,21 +67,21 @@ class Executor:
         """``function(start, stop, *shared)`` for each block. Progress is reported as ``stage``, if that is given."""
         arguments = read_only(shared)
         results = self._on_threads(function, ((*block, *arguments) for block in blocks), len(blocks))
-        return self._reported(stage, results, len(blocks))
+        return self.reported(stage, results, len(blocks))
 
     def map_small(
         self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
     ) -> Iterator[T]:
         """``function(*task)`` for each of ``count`` tasks, each on one core."""
-        return self._reported(stage, self._on_threads(function, map(read_only, tasks), count), count)
+        return self.reported(stage, self._on_threads(function, map(read_only, tasks), count), count)
 
     def map_large(
         self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
     ) -> Iterator[T]:
         """``function(*task, threads)`` for each task. A machine runs one at a time, on all its cores."""
-        return self._reported(stage, (function(*read_only(task), self.threads) for task in tasks), count)
+        return self.reported(stage, (function(*read_only(task), self.threads) for task in tasks), count)
 
-    def _reported(self, stage: str, results: Iterable[T], count: int) -> Iterator[T]:
+    def reported(self, stage: str, results: Iterable[T], count: int) -> Iterator[T]:
         if stage:
             self.progress(stage, 0, count)
         for done, result in enumerate(results, start=1):
@@ -94,14 +94,19 @@ class Executor:
             yield from (function(*task) for task in tasks)
             return
         with ThreadPoolExecutor(self.threads) as pool:
-            # A bounded window keeps finished blocks from piling up behind a slow consumer.
-            running: deque[Future[T]] = deque()
-            for task in tasks:
-                running.append(pool.submit(function, *task))
-                if len(running) > 4 * self.threads:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+            for future in started_ahead((pool.submit(function, *task) for task in tasks), 4 * self.threads):
+                yield future.result()
+
+
+def started_ahead(jobs: Iterable[T], window: int) -> Iterator[T]:
+    """The jobs in order, of which up to ``window`` are started early. The limit keeps results from piling up."""
+    running: deque[T] = deque()
+    for job in jobs:
+        running.append(job)
+        if len(running) >= window:
+            yield running.popleft()
+    while running:
+        yield running.popleft()
 
 
 def read_only(arguments: Task) -> Task:

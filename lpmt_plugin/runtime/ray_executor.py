@@ -1,13 +1,19 @@
 """Runs the build's tasks on a Ray cluster."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from lpmt_plugin.errors import LPMTError, needs_extra
-from lpmt_plugin.runtime.executor import Executor, Progress, Task, read_only, single_threaded_blas
+from lpmt_plugin.runtime.executor import (
+    Executor,
+    Progress,
+    Task,
+    read_only,
+    single_threaded_blas,
+    started_ahead,
+)
 
 with needs_extra("ray"):
     import ray
@@ -32,27 +38,21 @@ class RayExecutor(Executor):
     def map_small(
         self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
     ) -> Iterator[T]:
-        return self._reported(stage, _on_cluster(function, tasks, 1, 4 * sum(self._cores)), count)
+        return self.reported(stage, _on_cluster(function, tasks, 1, 4 * sum(self._cores)), count)
 
     def map_large(
         self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
     ) -> Iterator[T]:
         cores = min(self._cores)
         results = _on_cluster(function, ((*task, cores) for task in tasks), cores, 2 * self.machines)
-        return self._reported(stage, results, count)
+        return self.reported(stage, results, count)
 
 
 def _on_cluster(function: Callable[..., T], tasks: Iterable[Task], cores: int, window: int) -> Iterator[T]:
     """At most ``window`` tasks have their arrays in the object store at once."""
     remote = ray.remote(_task).options(num_cpus=cores, max_retries=5, scheduling_strategy="SPREAD")
-    running: deque[Any] = deque()
     try:
-        for task in tasks:
-            running.append(remote.remote(function, *task))
-            if len(running) >= window:
-                yield ray.get(running.popleft())
-        while running:
-            yield ray.get(running.popleft())
+        yield from map(ray.get, started_ahead((remote.remote(function, *task) for task in tasks), window))
     except ray.exceptions.RayError as error:
         raise LPMTError(
             f"A Ray task failed. Every node needs this version of lpmt-plugin. {error}"

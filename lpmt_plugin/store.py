@@ -65,10 +65,10 @@ class Rows(NamedTuple):
 
     def take(self, positions: Array) -> "Rows":
         """The rows at the given positions, in that order."""
-        arrays = (None if array is None else array[positions] for array in (self.vectors, self.nulls))
-        return Rows(
-            self.ids[positions], *arrays, None if self.columns is None else self.columns.take(positions)
-        )  # type: ignore[call-arg]
+        vectors = None if self.vectors is None else self.vectors[positions]
+        nulls = None if self.nulls is None else self.nulls[positions]
+        columns = None if self.columns is None else self.columns.take(positions)
+        return Rows(self.ids[positions], vectors, nulls, columns)
 
 
 class Matches(NamedTuple):
@@ -207,9 +207,8 @@ def matches_of(
         return Matches(Rows(ids), distances)
     found = view.fetch(ids, None, columns, vectors)
     positions = positions_in(found.ids, ids)
-    return Matches(
-        found.take(positions[positions >= 0]), None if distances is None else distances[positions >= 0]
-    )
+    exists = positions >= 0
+    return Matches(found.take(positions[exists]), None if distances is None else distances[exists])
 
 
 class Store(ABC):
@@ -255,6 +254,10 @@ class Store(ABC):
         return self.view().fetch(ids, where, columns, vectors)
 
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
+        if unknown := [sign for _, sign, _ in conditions if sign not in get_args(Operator)]:
+            raise InputError(
+                f"A filter has no operator {unknown[0]!r}. It has: {', '.join(get_args(Operator))}."
+            )
         return self.view().compile_filter(conditions)
 
 

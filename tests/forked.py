@@ -198,7 +198,7 @@ def use_grpc_in_a_child():
     """The client makes no connection before its first call, so no server is needed."""
     from qdrant_client import QdrantClient
 
-    from lpmt_adapters.qdrant.forks import check_client
+    from lpmt_adapters.qdrant.calls import check_client
 
     client = QdrantClient("127.0.0.1", prefer_grpc=True, check_compatibility=False)
     check_client(client)

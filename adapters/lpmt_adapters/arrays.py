@@ -139,16 +139,12 @@ class _View(StoreView):
             return pc.field(*path).is_null() if sign == "is null" else pc.field(*path).is_valid()
         if sign == "contains":
             # An expression cannot look into lists, and the rows never change, so they are listed now.
-            wanted, lists = (
-                typed_value(value, element_type(self._fields[column])),
-                arrow_column(self._table, column),
-            )
+            wanted = typed_value(value, element_type(self._fields[column]))
+            lists = arrow_column(self._table, column)
             rows = pc.list_parent_indices(lists).filter(pc.equal(pc.list_flatten(lists), wanted))
             return pc.field(_POSITION).isin(rows.combine_chunks())
-        field, values = (
-            pc.field(*path),
-            [typed_value(each, kind) for each in (value if sign == "in" else [value])],
-        )
+        field = pc.field(*path)
+        values = [typed_value(each, kind) for each in (value if sign == "in" else [value])]
         if pa.types.is_float16(kind):  # Arrow cannot compare these
             field, values = field.cast(pa.float32()), [pa.scalar(each).cast(pa.float32()) for each in values]
         if sign != "in":
@@ -182,19 +178,16 @@ def open_npy(address: str, options: StoreOptions) -> Store:
 def _load_matrix(path: Path, options: StoreOptions) -> Store:
     vectors, own = read_matrix(path, options.vector_column or "train")
     store = ArrayStore(unmapped(path, vectors), metric=options.metric or own)
-    store.options = {
-        **store.options,
-        **({"vector_column": options.vector_column} if options.vector_column else {}),
-    }
+    if options.vector_column:
+        store.options = {**store.options, "vector_column": options.vector_column}
     return store
 
 
 def open_parquet(address: str, options: StoreOptions) -> Store:
     """A table of vectors, in one file or a folder of shards. Without an id column, ids are row numbers."""
     path = Path(address)
-    return FileStore(
-        partial(find_shards, path) if path.is_dir() else [path], partial(_load_parquet, path, options)
-    )
+    files = partial(find_shards, path) if path.is_dir() else [path]
+    return FileStore(files, partial(_load_parquet, path, options))
 
 
 def _load_parquet(path: Path, options: StoreOptions) -> Store:

@@ -293,6 +293,8 @@ class StoreContract:
             list(store.scan(["colour"]))
         with pytest.raises(LPMTError, match="filter"):
             store.search(_data(metric)[1], 3, where=3.5)
+        with pytest.raises(InputError, match="no operator '=='"):
+            store.compile_filter([Condition("id", "==", 7)])  # type: ignore[arg-type]
 
     def test_reranked_search(self, store: Store, metric: str, tmp_path: Path) -> None:
         vectors, queries = _data(metric)

@@ -8,10 +8,12 @@ import chromadb
 import httpx
 from chromadb.errors import ChromaError, InternalError, InvalidArgumentError, NotFoundError
 
-from lpmt_adapters.chroma.forks import check_client
+from lpmt_adapters.support.connections import reconnect_after_forks
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
+from lpmt_plugin.extension import ProcessBound
 
 _MOST_RETRIES = 4
+_EMBEDDED_ENGINE = ProcessBound()
 
 
 class NamedCollection:
@@ -22,7 +24,10 @@ class NamedCollection:
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         """The result of one of the collection's reading methods."""
-        check_client(self.latest)
+        if (session := getattr(self.latest._client, "_session", None)) is None:
+            claim_the_embedded_engine()
+        else:
+            reconnect_after_forks(session)
         with own_errors():
             for _ in range(_MOST_RETRIES):
                 try:
@@ -32,6 +37,15 @@ class NamedCollection:
                 except InternalError:
                     continue  # Chroma fails a read now and then if one of its rows is deleted meanwhile
             return getattr(self.latest, method)(*arguments, **options)
+
+
+def claim_the_embedded_engine() -> None:
+    """In a forked child every call to it waits for ever, even through a new client."""
+    if not _EMBEDDED_ENGINE.claim():
+        raise StoreUnavailableError(
+            "Chroma's embedded client does not work in a process that was forked after it was opened. Open it "
+            "after the fork, start the process with 'spawn', or use a Chroma server."
+        )
 
 
 def _opened_again(old: chromadb.Collection) -> chromadb.Collection:

@@ -1,4 +1,4 @@
-"""Embeds a text with a Chroma collection's own function, and never starts the download of Chroma's default model."""
+"""Refuses to embed with Chroma's default model if that would download it, or if it did not make the rows."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from chromadb.api.types import DefaultEmbeddingFunction
 from chromadb.utils.embedding_functions.onnx_mini_lm_l6_v2 import ONNXMiniLM_L6_V2
 
 from lpmt_adapters.chroma.calls import NamedCollection
-from lpmt_plugin import InputError
 
 MODEL_FILES = (
     "config.json",
@@ -21,41 +20,23 @@ MODEL_FILES = (
 """Chroma downloads its default model if any of these is missing."""
 
 
-class Embedder:
+def check_default_model(collection: NamedCollection) -> None:
     """A collection has Chroma's default model unless it was given another, even if its vectors were given too."""
-
-    def __init__(self, collection: NamedCollection) -> None:
-        self._collection = collection
-        self._checked: object = None
-        """The id of the collection whose embedding function is known to be safe to call."""
-
-    def embed(self, text: str) -> Any:
-        collection = self._collection.latest
-        try:
-            if self._checked != collection.id:
-                if _uses_the_default_model(collection):
-                    self._check_the_default_model()
-                self._checked = collection.id
-            return collection._embed(input=[text], is_query=True)[0]
-        except ValueError as error:
-            raise InputError(f"Chroma cannot embed the text: {error}") from error
-
-    def _check_the_default_model(self) -> None:
-        folder = Path(ONNXMiniLM_L6_V2.DOWNLOAD_PATH, ONNXMiniLM_L6_V2.EXTRACTED_FOLDER_NAME)
-        if not all((folder / name).exists() for name in MODEL_FILES):
-            raise ValueError(
-                "the collection has no embedding function of its own, and Chroma's default model is not on this "
-                "machine. Give the query as a vector. If that model made the rows, one call of "
-                "collection.query(query_texts=...) downloads it."
-            )
-        row = self._collection.call("get", limit=1, include=["documents", "embeddings"])
-        made = DefaultEmbeddingFunction()(row["documents"]) if any(row["documents"]) else np.empty((1, 0))
-        if np.shape(made) != np.shape(row["embeddings"]) or not np.allclose(
-            made, row["embeddings"], atol=0.02
-        ):
-            raise ValueError(
-                "its default embedding function did not make these rows. Give the query as a vector."
-            )
+    if not _uses_the_default_model(collection.latest):
+        return
+    folder = Path(ONNXMiniLM_L6_V2.DOWNLOAD_PATH, ONNXMiniLM_L6_V2.EXTRACTED_FOLDER_NAME)
+    if not all((folder / name).exists() for name in MODEL_FILES):
+        raise ValueError(
+            "the collection has no embedding function of its own, and Chroma's default model is not on this "
+            "machine. Give the query as a vector. If that model made the rows, one call of "
+            "collection.query(query_texts=...) downloads it."
+        )
+    row = collection.call("get", limit=1, include=["documents", "embeddings"])
+    made = DefaultEmbeddingFunction()(row["documents"]) if any(row["documents"]) else np.empty((1, 0))
+    if np.shape(made) != np.shape(row["embeddings"]) or not np.allclose(made, row["embeddings"], atol=0.02):
+        raise ValueError(
+            "its default embedding function did not make these rows. Give the query as a vector."
+        )
 
 
 def _uses_the_default_model(collection: Any) -> bool:

@@ -8,9 +8,8 @@ from typing import Any
 import chromadb
 import httpx
 
-from lpmt_adapters.chroma.calls import NamedCollection, own_errors, space_of
-from lpmt_adapters.chroma.embedding import Embedder
-from lpmt_adapters.chroma.forks import claim_the_embedded_engine
+from lpmt_adapters.chroma.calls import NamedCollection, claim_the_embedded_engine, own_errors, space_of
+from lpmt_adapters.chroma.embedding import check_default_model
 from lpmt_adapters.chroma.view import ChromaView
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
 from lpmt_plugin.extension import check_dimension
@@ -43,7 +42,9 @@ class ChromaStore(Store):
         self.convention = default_convention(self.metric)
         self.options = {"table": collection.name, "metric": self.metric}
         self._view = ChromaView(self._named, self.dimension, self.metric)
-        self._embedder = Embedder(self._named)
+        self._checked_id: object = (
+            None  # of the collection whose embedding function is known to be safe to call
+        )
 
     @property
     def collection(self) -> Any:
@@ -53,7 +54,14 @@ class ChromaStore(Store):
         return self._view
 
     def embed(self, text: str) -> Any:
-        return self._embedder.embed(text)
+        collection = self.collection
+        try:
+            if self._checked_id != collection.id:
+                check_default_model(self._named)
+                self._checked_id = collection.id
+            return collection._embed(input=[text], is_query=True)[0]
+        except ValueError as error:
+            raise InputError(f"Chroma cannot embed the text: {error}") from error
 
 
 def open_store(address: str, options: StoreOptions) -> Store:

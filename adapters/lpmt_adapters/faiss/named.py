@@ -45,9 +45,7 @@ class _View(IdOnlyView):
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
         for batch in self._inner.scan(columns):
-            yield self._named(
-                batch.take(np.flatnonzero([label in self._names for label in batch.ids.tolist()]))
-            )
+            yield self._named(batch.take(np.flatnonzero(self._on_labels(None).mask(batch.ids))))
 
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False

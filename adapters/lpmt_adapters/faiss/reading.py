@@ -1,6 +1,7 @@
 """Reads ids and vectors out of a FAISS index, without the direct map that would change it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import faiss
@@ -10,12 +11,14 @@ from lpmt_adapters.faiss.composition import parts_of, transforms_of
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array
 
+Reader = Callable[[Array], Array]
+
 
 class Held(NamedTuple):
     """What an index holds."""
 
     ids: Array
-    vectors_at: Callable[[Array], Array] | None
+    vectors_at: Reader | None
     """The vectors at some positions in ``ids``; None if the index does not keep them exactly."""
 
 
@@ -49,16 +52,7 @@ def _read_shards(index: Any) -> Held:
     ids = np.concatenate([shard.ids + shift for shard, shift in zip(shards, shifts, strict=False)])
     readers = [shard.vectors_at for shard in shards if shard.vectors_at is not None]
 
-    def vectors_at(positions: Array) -> Array:
-        out, numbers = (
-            np.empty((len(positions), index.d), np.float32),
-            np.searchsorted(starts, positions, "right") - 1,
-        )
-        for number in np.unique(numbers).tolist():
-            out[numbers == number] = readers[number](positions[numbers == number] - starts[number])
-        return out
-
-    return Held(ids, vectors_at if len(readers) == len(shards) else None)
+    return Held(ids, _in_parts(starts, readers, index.d) if len(readers) == len(shards) else None)
 
 
 def _read_lists(index: Any) -> Held:
@@ -67,18 +61,28 @@ def _read_lists(index: Any) -> Held:
     parts = [faiss.rev_swig_ptr(lists.get_ids(number), size) for number, size in enumerate(sizes) if size]
     ids, starts = np.concatenate([np.empty(0, np.int64), *parts]), np.cumsum([0, *sizes])
 
+    def read_list(number: int, positions: Array) -> Array:
+        if lists.list_size(number) != sizes[number]:
+            raise InputError("The FAISS index was changed outside `with store.writing():`.")
+        codes = faiss.rev_swig_ptr(lists.get_codes(number), sizes[number] * index.code_size)
+        return codes.view(np.float32).reshape(-1, index.d)[positions]
+
+    readers = [partial(read_list, number) for number in range(index.nlist)]
+    return Held(ids, _in_parts(starts, readers, index.d) if type(index) is faiss.IndexIVFFlat else None)
+
+
+def _in_parts(starts: Array, readers: Sequence[Reader], dimension: int) -> Reader:
+    """One reader for several parts, whose first rows are at ``starts``."""
+
     def vectors_at(positions: Array) -> Array:
-        out = np.empty((len(positions), index.d), np.float32)
+        out = np.empty((len(positions), dimension), np.float32)
         numbers = np.searchsorted(starts, positions, "right") - 1
         for number in np.unique(numbers).tolist():
-            if lists.list_size(number) != sizes[number]:
-                raise InputError("The FAISS index was changed outside `with store.writing():`.")
-            codes = faiss.rev_swig_ptr(lists.get_codes(number), sizes[number] * index.code_size)
             here = numbers == number
-            out[here] = codes.view(np.float32).reshape(-1, index.d)[positions[here] - starts[number]]
+            out[here] = readers[number](positions[here] - starts[number])
         return out
 
-    return Held(ids, vectors_at if type(index) is faiss.IndexIVFFlat else None)
+    return vectors_at
 
 
 def order_added(index: Any) -> Array:
@@ -106,8 +110,6 @@ def last_row(index: Any) -> bytes:
         return b"%d" % index.id_map.at(index.ntotal - 1) + last_row(index.index)
     if isinstance(index, faiss.IndexPreTransform):
         return last_row(index.index)
-    return (
-        np.asarray(index.reconstruct(index.ntotal - 1)).tobytes()
-        if index.ntotal and isinstance(index, faiss.IndexFlat)
-        else b""
-    )
+    if index.ntotal and isinstance(index, faiss.IndexFlat):
+        return np.asarray(index.reconstruct(index.ntotal - 1)).tobytes()
+    return b""

@@ -71,11 +71,14 @@ class FaissStore(Store):
             raise InputError(
                 f"Expected a FAISS index of floats under L2 or inner product; got {type(index).__name__}."
             )
-        self.index, self.dimension, (own, is_product) = index, check_dimension(index.d), metric_of(index)
+        self.index = index
+        self.dimension = check_dimension(index.d)
+        own, is_product = metric_of(index)
         # On unit vectors the two are one metric.
         self.metric = checked_metric(own if is_product and metric in ("cosine", "dot") else metric, own)
         self.convention, self.options = "dot" if is_product else "squared", {"metric": self.metric}
-        self._lock, self._name, self._writes = SharedLock(), uuid4().hex, 0
+        self._lock = SharedLock()
+        self._name = uuid4().hex
         self._counter = count_writes(index, _WRITES)
         self._originals = self._keyed(vectors, ids)
         self._known = self._read_catalogue()
@@ -86,19 +89,15 @@ class FaissStore(Store):
         faiss.omp_set_num_threads(1)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            self.index,
-            *(self._originals[1::-1] if self._originals else (None, None)),
-            self.metric,
-        )
+        ids, vectors = self._originals or (None, None)
+        return type(self), (self.index, vectors, ids, self.metric)
 
     def view(self) -> StoreView:
         with self._lock:
             return _View(self, self._version())
 
     def _version(self) -> str:
-        writes = self._writes + self._counter.writes
-        return f"{self._name} {writes} {self.index.ntotal} {xxh3_64_hexdigest(last_row(self.index))}"
+        return f"{self._name} {self._counter.writes} {self.index.ntotal} {xxh3_64_hexdigest(last_row(self.index))}"
 
     @contextmanager
     def writing(self, vectors: Any = None, ids: Any = None) -> Iterator[Any]:
@@ -115,7 +114,7 @@ class FaissStore(Store):
                 yield self.index
                 self._originals = self._keyed(vectors, ids)
             finally:
-                self._writes += 1
+                self._counter.writes += 1
 
     def _keyed(self, vectors: Any, ids: Any) -> tuple[Array, Array | FileRows] | None:
         if vectors is None:
@@ -195,9 +194,7 @@ class _View(IdOnlyView):
                 if (total := self._index.ntotal) == 0:
                     return None
                 wider = {"params": wider_search(self._index, 4**attempt)} if attempt else {}
-                distances, ids = (
-                    each[0] for each in self._index.search(query, min(k * 4**attempt, total), **wider)
-                )
+                (distances,), (ids,) = self._index.search(query, min(k * 4**attempt, total), **wider)
             kept = np.flatnonzero(ids >= 0)
             kept = kept if allowed is None else kept[allowed.mask(ids[kept])]
             if len(kept) >= min(k, total):

@@ -44,18 +44,15 @@ class HnswlibView(IdOnlyView):
                 doubled = self.listed(np.unique(labels[1:][labels[1:] == labels[:-1]]))
                 assert doubled.vectors is not None
                 live = live[np.unique(labels, return_index=True)[1]]
-                records["vector"][live[np.searchsorted(records["label"][live], doubled.ids)]] = (
-                    doubled.vectors
-                )
+                slots = live[np.searchsorted(records["label"][live], doubled.ids)]
+                records["vector"][slots] = doubled.vectors
         return records, live
 
     def changes(self, since: str) -> Changes | None:
         if (labels := self._journal.writes_since(self._index, since)) is None:
             return None
-        blocks = row_blocks(len(labels), 1024)
-        return Changes(
-            (self.fetch(labels[start:stop], vectors=True) for start, stop in blocks), removed=labels
-        )
+        written = (self.fetch(labels[start:stop], vectors=True) for start, stop in row_blocks(len(labels)))
+        return Changes(written, removed=labels)
 
     def proximity_graph(self) -> tuple[Array, ProximityGraph]:
         with self._journal.lock:
@@ -98,10 +95,9 @@ class HnswlibView(IdOnlyView):
         """Those of the labels that ``get_items`` knows. An unknown one fails a whole call, which is then halved."""
         if len(labels):
             with suppress(RuntimeError):
-                return Rows(
-                    labels, np.asarray(self._index.get_items(labels), np.float32).reshape(len(labels), -1)
-                )
+                vectors = np.asarray(self._index.get_items(labels), np.float32)
+                return Rows(labels, vectors.reshape(len(labels), -1))
         if len(labels) <= 1:
             return Rows(labels[:0], np.empty((0, self._index.dim), np.float32))
-        ids, vectors, *_ = zip(*map(self.listed, np.array_split(labels, 2)), strict=True)
-        return Rows(np.concatenate(ids), np.concatenate(vectors))
+        ids, halves, *_ = zip(*map(self.listed, np.array_split(labels, 2)), strict=True)
+        return Rows(np.concatenate(ids), np.concatenate(halves))

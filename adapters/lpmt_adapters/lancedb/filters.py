@@ -41,17 +41,11 @@ def _test(field: Field, sign: str, value: Any) -> Expr | str:
         return f"array_has({sql_name(field.path)}, {_literal(value, element_type(field)).to_sql()})"
     values = [_literal(each, field.type) for each in (value if sign == "in" else [value])]
     if len(field.path) == 1:
-        return (
-            col(field.path[0]).isin(values)
-            if sign == "in"
-            else COMPARISONS[sign](col(field.path[0]), values[0])
-        )
+        column = col(field.path[0])
+        return column.isin(values) if sign == "in" else COMPARISONS[sign](column, values[0])
     operator = "IN" if sign == "in" else next(known for known in COMPARISONS if known == sign)
-    return (
-        f"{sql_name(field.path)} {operator} ({', '.join(each.to_sql() for each in values)})"
-        if values
-        else "false"
-    )
+    listed = ", ".join(each.to_sql() for each in values)
+    return f"{sql_name(field.path)} {operator} ({listed})" if values else "false"
 
 
 def _literal(value: Any, kind: pa.DataType) -> Expr:

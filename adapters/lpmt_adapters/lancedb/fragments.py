@@ -14,7 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from xxhash import xxh3_64_hexdigest
 
-from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.extension import NO_IDS, Array, as_ids
 
 _FOOTER = struct.Struct("<q4x4s")
 _ADDRESS = "_rowaddr"
@@ -79,22 +79,18 @@ def _within(numbers: Iterable[int]) -> str:
 
 def difference(
     before: set[bytes], now: set[bytes], open_before: Callable[[], Any], table: Any, id_column: str
-) -> tuple[str, Array | None]:
+) -> tuple[str, Array]:
     """SQL for the rows of ``table`` that may be new or changed, or "" for none; and the ids that were removed."""
-    old, new = _files_by_number(before - now), _files_by_number(now - before)
-    written, removed = {number for number in new if new[number] != old.get(number)}, None
-    if old:
-        rows = open_before().search().where(_within(old)).select([id_column, _ADDRESS]).limit(None).to_arrow()
-        addresses, kept = rows[_ADDRESS].to_numpy(), np.empty(0, np.uint64)
-        if same_files := new.keys() - written:
-            kept = (
-                table.search()
-                .where(_within(same_files))
-                .select([_ADDRESS])
-                .limit(None)
-                .to_arrow()[_ADDRESS]
-                .to_numpy()
-            )
-            written |= set((kept[~np.isin(kept, addresses)] >> np.uint64(32)).tolist())
-        removed = as_ids(rows[id_column].filter(~np.isin(addresses, kept)).drop_null())
-    return _within(written), removed
+    old = _files_by_number(before - now)
+    new = _files_by_number(now - before)
+    written = {number for number in new if new[number] != old.get(number)}
+    if not old:
+        return _within(written), NO_IDS
+    rows = open_before().search().where(_within(old)).select([id_column, _ADDRESS]).limit(None).to_arrow()
+    addresses = rows[_ADDRESS].to_numpy()
+    kept = np.empty(0, np.uint64)
+    if same_files := new.keys() - written:
+        query = table.search().where(_within(same_files)).select([_ADDRESS]).limit(None)
+        kept = query.to_arrow()[_ADDRESS].to_numpy()
+        written |= set((kept[~np.isin(kept, addresses)] >> np.uint64(32)).tolist())
+    return _within(written), as_ids(rows[id_column].filter(~np.isin(addresses, kept)).drop_null())

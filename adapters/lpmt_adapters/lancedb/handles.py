@@ -8,20 +8,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import lancedb
+import pyarrow as pa
 
 from lpmt_adapters.lancedb.fragments import TableVersion
 from lpmt_adapters.support.columns import Field, arrow_fields
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import ForkSafeLock, after_fork
 
+_OBJECT_STORAGE = re.compile(r"(?!file:|memory:)[\w+-]+://")
+
 
 class Handle(NamedTuple):
     """A table to read. Without a manifest, its writes cannot be seen."""
 
     table: Any
+    schema: pa.Schema
     fields: Mapping[str, Field]
-    columns: list[str]
-    metadata: Mapping[bytes, bytes] | None
     manifest: TableVersion | None = None
 
     @staticmethod
@@ -32,13 +34,8 @@ class Handle(NamedTuple):
                 "Call disable_rte() on it, or use LPMTReranker with an index of a copy."
             )
         schema = table.schema
-        return Handle(
-            table,
-            arrow_fields(schema),
-            schema.names,
-            schema.metadata,
-            TableVersion.read(versions, table.version) if versions else None,
-        )
+        manifest = TableVersion.read(versions, table.version) if versions else None
+        return Handle(table, schema, arrow_fields(schema), manifest)
 
 
 class RemoteTable:
@@ -47,9 +44,7 @@ class RemoteTable:
     def __init__(self, table: Any) -> None:
         self._opened = table
         self._is_inherited = False
-        if isinstance(table, lancedb.table.LanceTable) and re.match(
-            r"(?!file:|memory:)[\w+-]+://", table.uri
-        ):
+        if isinstance(table, lancedb.table.LanceTable) and _OBJECT_STORAGE.match(table.uri):
             after_fork(self._mark_as_inherited)
 
     def _mark_as_inherited(self) -> None:

@@ -58,7 +58,7 @@ class LanceDBStore(Store):
         with own_errors():
             self._tables = follow(table)
             handle = self._tables.current()
-            self.vector_column = arrow_vector_column(vector_column, handle.table.schema, holder)
+            self.vector_column = arrow_vector_column(vector_column, handle.schema, holder)
             self.dimension = vector_dimension(handle.table, self.vector_column)
             self.id_column = pick_id_column(handle.table, id_column)
             own = indexed_metric(handle.table, self.vector_column)
@@ -87,7 +87,7 @@ class LanceDBStore(Store):
         return view
 
     def embed(self, text: str) -> Any:
-        function = embedding_function(self._view.handle.metadata, self.vector_column)
+        function = embedding_function(self._view.handle.schema.metadata, self.vector_column)
         return function.compute_query_embeddings_with_retry(text)[0] if function else super().embed(text)
 
     def vector_columns_of(self, model: str) -> list[str]:

@@ -43,10 +43,9 @@ class Layout(NamedTuple):
 class LanceDBView(StoreView):
     def __init__(self, handle: Handle, tables: LocalTable | RemoteTable, layout: Layout) -> None:
         self.handle, self._table, self._tables, self._layout = handle, handle.table, tables, layout
-        self._fields = {
-            **handle.fields,
-            **({ROW_ID: Field((ROW_ID,), pa.uint64())} if layout.id_column == ROW_ID else {}),
-        }
+        self._fields = dict(handle.fields)
+        if layout.id_column == ROW_ID:
+            self._fields[ROW_ID] = Field((ROW_ID,), pa.uint64())
         self.version, self._options = handle.manifest and handle.manifest.version, SearchOptions()
         self._few_pass = lru_cache(_COUNTED_FILTERS)(partial(_few_pass, handle.table))
         if not {layout.id_column, layout.vector_column} <= self._fields.keys():
@@ -99,12 +98,9 @@ class LanceDBView(StoreView):
         except (OSError, ValueError, RuntimeError):
             return None  # the old version was cleaned up
         # Another row may have a removed row's id. After a compaction, which removes all, they are read anyway.
-        twins = (
-            [self.fetch(removed, vectors=True)] if removed is not None and 0 < len(removed) <= 1024 else []
-        )
-        return Changes(
-            chain(twins, self._scan(f"({written}) AND {self._has_id}") if written else ()), removed
-        )
+        twins = [self.fetch(removed, vectors=True)] if 0 < len(removed) <= 1024 else []
+        rows = self._scan(f"({written}) AND {self._has_id}") if written else ()
+        return Changes(chain(twins, rows), removed)
 
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
@@ -113,16 +109,12 @@ class LanceDBView(StoreView):
         kind = self._fields[layout.vector_column].type
         if not (pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type)):
             # LanceDB searches only fixed-size lists of floats.
-            return matches_of(
-                self, exact_search(self._scan(where), query, k, layout.metric), columns, vectors
-            )
+            ids = exact_search(self._scan(where), query, k, layout.metric)
+            return matches_of(self, ids, columns, vectors)
         with own_errors(where, self._table):
-            search = self._table.search(query, vector_column_name=layout.vector_column).distance_type(
-                layout.metric
-            )
-            search = self._options.applied(
-                search.select([*self._selection(columns, vectors), "_distance"]).limit(k)
-            )
+            search = self._table.search(query, vector_column_name=layout.vector_column)
+            search = search.select([*self._selection(columns, vectors), "_distance"])
+            search = self._options.applied(search.distance_type(layout.metric).limit(k))
             found = _filtered(search, where).to_arrow()
             if found[layout.id_column].null_count:
                 found = search.where(self._has_id).to_arrow()
@@ -174,7 +166,7 @@ class LanceDBView(StoreView):
     ) -> Rows:
         layout = self._layout
         if columns is None:
-            columns = [name for name in self.handle.columns if name != layout.vector_column]
+            columns = [name for name in self.handle.schema.names if name != layout.vector_column]
         wanted = ids_of_type(ids, layout.id_dtype)[0].tolist()
         with own_errors(where, self._table):
             query = self._table.search().select(self._selection(columns, vectors)).limit(None)

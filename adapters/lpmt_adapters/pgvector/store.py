@@ -49,16 +49,12 @@ class PgVectorStore(Store):
         except BaseException:
             self.close()
             raise
-        self.id_column, self.vector_column, self.uuid_ids = (
-            layout.id_column,
-            layout.vector_column,
-            layout.id_type == "uuid",
-        )
-        self.metric, self.dimension, self.convention = (
-            layout.metric,
-            layout.dimension,
-            _CONVENTIONS[layout.metric],
-        )
+        self.id_column = layout.id_column
+        self.vector_column = layout.vector_column
+        self.uuid_ids = layout.id_type == "uuid"
+        self.metric = layout.metric
+        self.dimension = layout.dimension
+        self.convention = _CONVENTIONS[layout.metric]
         self.options = {
             "table": table,
             "id_column": self.id_column,
@@ -68,13 +64,8 @@ class PgVectorStore(Store):
         self._latest: tuple[object, StoreView] = None, PgVectorView(self._database, layout, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (
-            self._address,
-            self.options["table"],
-            self.id_column,
-            self.vector_column,
-            self.metric,
-        )
+        table = self.options["table"]
+        return type(self), (self._address, table, self.id_column, self.vector_column, self.metric)
 
     def close(self) -> None:
         self._database.close()

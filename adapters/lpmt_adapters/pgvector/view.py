@@ -46,10 +46,8 @@ class PgVectorView(StoreView):
 
     def changes(self, since: str) -> Changes | None:
         """Every transaction that had not finished at ``since`` has an id of at least that snapshot's first number."""
-        (files, _, snapshot), (files_now, _, now) = (
-            since.rpartition("@"),
-            (self.version or "").rpartition("@"),
-        )
+        files, _, snapshot = since.rpartition("@")
+        files_now, _, now = (self.version or "").rpartition("@")
         if not files or files != files_now:
             return None
         oldest = int(snapshot.partition(":")[0])
@@ -57,10 +55,8 @@ class PgVectorView(StoreView):
             return None
         is_text = self._id_dtype == np.dtype(object)
         joined = "convert_to({id_out}, 'UTF8') || '\\x00'::bytea" if is_text else "int8send({id_out})"
-        packed = (
-            self._database.rows(self._layout.sql(f"SELECT string_agg({joined}, '') FROM {{table}}"))[0][0]
-            or b""
-        )
+        statement = self._layout.sql(f"SELECT string_agg({joined}, '') FROM {{table}}")
+        packed = self._database.rows(statement)[0][0] or b""
         ids = np.array(packed.decode().split("\0")[:-1], object) if is_text else np.frombuffer(packed, ">i8")
         recent = SQL("WHERE age(xmin) <= age({}::xid)").format(Literal(str(oldest % 2**32)))
         return Changes(self._scan(recent), remaining=ids.astype(self._id_dtype))
@@ -68,15 +64,12 @@ class PgVectorView(StoreView):
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
     ) -> Matches:
-        parts = {
-            "fields": self._fields(columns, vectors),
-            "distance": self._layout.distance,
-            "test": _test(where),
-        }
         statement = self._layout.sql(
             "SELECT {fields}, {distance} FROM {table} WHERE {vector} IS NOT NULL AND ({test}\n) "
             "ORDER BY {distance} LIMIT $2",
-            **parts,
+            fields=self._fields(columns, vectors),
+            distance=self._layout.distance,
+            test=_test(where),
         )
         found = self._database.rows(statement, [Vector(query).to_text(), k], SEARCH_SETTINGS)
         # A zero vector's cosine distance is NaN.
@@ -92,13 +85,12 @@ class PgVectorView(StoreView):
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
     ) -> Rows:
-        layout, wanted = self._layout, ids_of_type(ids, self._id_dtype)[0].tolist()
-        if layout.id_type != "int8":
-            wanted = (
-                canonical_uuids(wanted)
-                if layout.id_type == "uuid"
-                else [id_ for id_ in wanted if "\0" not in id_]
-            )
+        layout = self._layout
+        wanted = ids_of_type(ids, self._id_dtype)[0].tolist()
+        if layout.id_type == "uuid":
+            wanted = canonical_uuids(wanted)
+        elif layout.id_type == "text":
+            wanted = [id_ for id_ in wanted if "\0" not in id_]
         if columns is None:
             columns = [name for name in layout.top_columns if name != layout.vector_column]
         parts = {"fields": self._fields(columns, vectors), "kind": SQL(layout.id_type), "test": _test(where)}

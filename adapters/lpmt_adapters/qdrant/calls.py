@@ -8,13 +8,30 @@ from typing import Any, TypeVar
 import grpc
 from qdrant_client.common.client_exceptions import QdrantException, ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ApiException
+from qdrant_client.qdrant_remote import QdrantRemote
 
+from lpmt_adapters.support.connections import reconnect_after_forks
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.extension import ProcessBound
+
+_GRPC = ProcessBound()
 
 T = TypeVar("T")
 
 MOST_RETRIES, MOST_WAIT_SECONDS = 3, 5
 """A call that Qdrant asks to be made later is repeated within these limits."""
+
+
+def check_client(client: Any) -> None:
+    """Refuse a client that a fork has broken, and prepare one that can survive the next. A local one is unaffected."""
+    if not isinstance(remote := client._client, QdrantRemote):
+        return
+    if remote._prefer_grpc and not _GRPC.claim():
+        raise StoreUnavailableError(
+            "Qdrant's gRPC client is not safe in a process that was forked after it was opened. Open it after the "
+            "fork, start the process with 'spawn', or leave prefer_grpc off."
+        )
+    reconnect_after_forks(remote.openapi_client.client._client)
 
 
 def call(method: Callable[..., T], *arguments: Any, **options: Any) -> T:

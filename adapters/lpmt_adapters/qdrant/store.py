@@ -7,8 +7,7 @@ from typing import Any
 
 from qdrant_client import QdrantClient
 
-from lpmt_adapters.qdrant.calls import call
-from lpmt_adapters.qdrant.forks import check_client
+from lpmt_adapters.qdrant.calls import call, check_client
 from lpmt_adapters.qdrant.view import QdrantView
 from lpmt_adapters.support.columns import pick_vector_column
 from lpmt_plugin import InputError, LPMTError
@@ -54,10 +53,8 @@ class QdrantStore(Store):
                 "A multivector or Manhattan collection cannot be reranked. "
                 "Use one vector a point, under Cosine, Dot or Euclid."
             )
-        self.metric, self.dimension = (
-            checked_metric(metric, _METRICS[described.distance.value]),
-            check_dimension(described.size),
-        )
+        self.metric = checked_metric(metric, _METRICS[described.distance.value])
+        self.dimension = check_dimension(described.size)
         self.convention = "euclidean" if self.metric == "l2" else "dot"
         named = {} if self.vector_name is None else {"vector_column": self.vector_name}
         self.options = {"table": collection, "metric": self.metric, **named}

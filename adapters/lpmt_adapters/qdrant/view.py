@@ -24,12 +24,10 @@ class QdrantView(StoreView):
     def __init__(
         self, client: QdrantClient, collection: str, vector_name: str | None, dimension: int, strict_mode: Any
     ) -> None:
-        self._client, self._collection, self._vector_name, self._dimension = (
-            client,
-            collection,
-            vector_name,
-            dimension,
-        )
+        self._client = client
+        self._collection = collection
+        self._vector_name = vector_name
+        self._dimension = dimension
         self._is_local = isinstance(client._client, QdrantLocal)
         is_strict = strict_mode is not None and strict_mode.enabled
         self._most_rows: int | None = strict_mode.max_query_limit if is_strict else None
@@ -75,17 +73,11 @@ class QdrantView(StoreView):
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
     ) -> Matches:
-        options = {
-            "using": self._vector_name,
-            "query_filter": checked_filter(where),
-            **self._wanted(columns, vectors),
-        }
+        search = partial(self._client.query_points, self._collection, query.tolist(), using=self._vector_name)
+        options = {"query_filter": checked_filter(where), **self._wanted(columns, vectors)}
         points: list[Any] = []
         for start, stop in row_blocks(k, self._most_rows or k):
-            page = {"limit": stop - start, "offset": start}
-            points += call(
-                self._client.query_points, self._collection, query.tolist(), **options, **page
-            ).points
+            points += call(search, limit=stop - start, offset=start, **options).points
             if len(points) < stop:
                 break
         return Matches(self._rows(points, columns, vectors), np.array([point.score for point in points]))
@@ -93,14 +85,11 @@ class QdrantView(StoreView):
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
     ) -> Rows:
-        possible, wanted, points = (
-            possible_ids(ids.tolist(), self._is_local),
-            self._wanted(columns, vectors),
-            [],
-        )
-        for start, stop in row_blocks(
-            len(possible), self._page if checked_filter(where) is None else self._most_ids
-        ):
+        possible = possible_ids(ids.tolist(), self._is_local)
+        wanted = self._wanted(columns, vectors)
+        size = self._page if checked_filter(where) is None else self._most_ids
+        points: list[Any] = []
+        for start, stop in row_blocks(len(possible), size):
             if where is None:
                 points += call(self._client.retrieve, self._collection, possible[start:stop], **wanted)
             else:
@@ -117,10 +106,9 @@ class QdrantView(StoreView):
     def _wanted(self, columns: Sequence[str] | None, vectors: bool) -> dict[str, Any]:
         # A key may itself hold a dot, so a dotted name is asked for both as a path and as one key.
         keys = [key for name in columns or () for key in {payload_key(name), *[f'"{name}"'] * ("." in name)}]
+        needs_all = columns is None or any('"' in name for name in columns)
         return {
-            "with_payload": True
-            if columns is None or any('"' in name for name in columns)
-            else keys or False,
+            "with_payload": needs_all or keys or False,
             "with_vectors": [self._vector_name] if vectors and self._vector_name is not None else vectors,
         }
 
@@ -136,9 +124,8 @@ class QdrantView(StoreView):
                 for point in points
             ]
             matrix, nulls = as_matrix(held, self._dimension)
-        return Rows(
-            as_ids([point.id for point in points]), matrix, nulls, loose_table(cells) if columns else None
-        )
+        ids = as_ids([point.id for point in points])
+        return Rows(ids, matrix, nulls, loose_table(cells) if columns else None)
 
 
 def _paths(payload: dict[str, Any]) -> Iterator[str]:

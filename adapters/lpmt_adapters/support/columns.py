@@ -23,11 +23,8 @@ def arrow_fields(schema: Iterable[pa.Field], parent: tuple[str, ...] = ()) -> di
     fields = {".".join((*parent, each.name)): Field((*parent, each.name), each.type) for each in schema}
     for field in list(fields.values()):
         if pa.types.is_struct(field.type):
-            fields |= {
-                name: inner
-                for name, inner in arrow_fields(field.type, field.path).items()
-                if name not in fields
-            }
+            for name, inner in arrow_fields(field.type, field.path).items():
+                fields.setdefault(name, inner)
     return fields
 
 

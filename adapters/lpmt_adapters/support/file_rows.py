@@ -36,11 +36,8 @@ class FileRows:
         records = np.empty((len(positions), self._stride), np.uint8)
         firsts = np.flatnonzero(np.diff(positions, prepend=-2) != 1).tolist()
         for first, end in zip(firsts, [*firsts[1:], len(positions)], strict=False):
-            os.preadv(
-                self._descriptor,
-                [records[first:end].data],
-                self._start + int(positions[first]) * self._stride,
-            )
+            offset = self._start + int(positions[first]) * self._stride
+            os.preadv(self._descriptor, [records[first:end].data], offset)
         if self._stamp_now() != self._stamp:
             raise StoreUnavailableError(f"{self._path} was written while it was being read. Try again.")
         return records[:, self._header :].view(self._dtype)

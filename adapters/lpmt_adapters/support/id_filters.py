@@ -10,7 +10,7 @@ import numpy as np
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, as_ids, join_ids
-from lpmt_plugin.store import Condition, Metric, Rows, StoreView
+from lpmt_plugin.store import Condition, Metric, StoreView
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -69,7 +69,26 @@ class IdOnlyView(StoreView):
     durable = False
 
     def compile_filter(self, conditions: Sequence[Condition]) -> IdFilter:
-        return compile_id_filter(conditions)
+        refuse_columns([column for column, _, _ in conditions if column != "id"])
+        for _, sign, value in conditions:
+            if sign != "in" and sign not in COMPARISONS:
+                raise InputError(
+                    f"This store has only ids, which are never lists or null, so a filter cannot use {sign!r}."
+                )
+            if not all(type(each) is int for each in (value if sign == "in" else [value])):
+                raise InputError(
+                    f"This store's ids are integers, so it cannot compare them with {value!r:.60}."
+                )
+        sets = [
+            set(value) if sign == "in" else {value} for _, sign, value in conditions if sign in ("in", "=")
+        ]
+        tests = [(COMPARISONS[sign], value) for _, sign, value in conditions if sign not in ("in", "=")]
+
+        def passes(id_: int) -> bool:
+            return all(test(id_, value) for test, value in tests)
+
+        listed = id_filter(set(filter(passes, set.intersection(*sets)))) if sets else None
+        return listed or IdFilter(passes)
 
     def id_filter(self, where: Any) -> Callable[[Array], Array] | None:
         allowed = id_filter(where)
@@ -85,16 +104,10 @@ class IdOnlyView(StoreView):
         """The ids of the nearest rows that a filter allows, by brute force."""
         if allowed is not None and allowed.few is not None:
             return exact_search([self.fetch(allowed.few, vectors=True)], query, k, metric)
-        batches = (
-            batch if allowed is None else batch._replace(nulls=_hidden(batch, allowed))
-            for batch in self.scan()
-        )
+        batches = self.scan()
+        if allowed is not None:
+            batches = (batch._replace(nulls=~allowed.mask(batch.ids)) for batch in batches)
         return exact_search(batches, query, k, metric)
-
-
-def _hidden(batch: Rows, allowed: IdFilter) -> Array:
-    refused = ~allowed.mask(batch.ids)
-    return refused if batch.nulls is None else refused | batch.nulls
 
 
 def refuse_columns(names: Sequence[str] | None) -> None:
@@ -103,23 +116,3 @@ def refuse_columns(names: Sequence[str] | None) -> None:
             f"There is no column {names[0]!r}: this store holds only ids and vectors. "
             "Give labels as a file or a mapping keyed by id, and filter on 'id'."
         )
-
-
-def compile_id_filter(conditions: Sequence[Condition]) -> IdFilter:
-    """The filter for conditions on integer ids."""
-    refuse_columns([column for column, _, _ in conditions if column != "id"])
-    for _, sign, value in conditions:
-        if sign != "in" and sign not in COMPARISONS:
-            raise InputError(
-                f"This store has only ids, which are never lists or null, so a filter cannot use {sign!r}."
-            )
-        if not all(type(each) is int for each in (value if sign == "in" else [value])):
-            raise InputError(f"This store's ids are integers, so it cannot compare them with {value!r:.60}.")
-    sets = [set(value) if sign == "in" else {value} for _, sign, value in conditions if sign in ("in", "=")]
-    tests = [(COMPARISONS[sign], value) for _, sign, value in conditions if sign not in ("in", "=")]
-
-    def passes(id_: int) -> bool:
-        return all(test(id_, value) for test, value in tests)
-
-    listed = id_filter(set(filter(passes, set.intersection(*sets)))) if sets else None
-    return listed or IdFilter(passes)

@@ -1,6 +1,7 @@
-"""Imports run one way."""
+"""Imports run one way, and each module keeps to the public names of the others."""
 
 import ast
+import re
 import sys
 from graphlib import TopologicalSorter
 
@@ -53,3 +54,62 @@ def test_adapters_import_only_public_names():
     for file in (ROOT / "adapters").rglob("*.py"):
         core = [name for name in imported_by(file) if name.startswith("lpmt_plugin.")]
         assert not [name for name in core if name.count(".") > 1 and not name.startswith(public)], file
+
+
+LIBRARIES_OWN = {
+    "adapters/lpmt_adapters/chroma": {"_client", "_embed", "_embedding_function"},
+    "adapters/lpmt_adapters/frameworks": {"_collection"},
+    "adapters/lpmt_adapters/lancedb": {"_inner", "_limit", "_table"},
+    "adapters/lpmt_adapters/langchain": {"_table"},
+    "adapters/lpmt_adapters/llama_index": {"_table"},
+    "adapters/lpmt_adapters/qdrant": {"_client"},
+    "adapters/lpmt_adapters/support": {"_pool", "_requests"},
+    "lpmt_plugin/kernels": {"_cache"},
+}
+"""The private attributes of libraries that a folder uses, where one of our own classes has the same name."""
+
+
+def private_names(source):
+    """The private names that a module defines, and those that it uses from elsewhere, each with a line."""
+    defined, used = set(), {}
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case (
+                ast.FunctionDef(name)
+                | ast.AsyncFunctionDef(name)
+                | ast.ClassDef(name)
+                | ast.keyword(str(name))
+            ):
+                defined.add(name)
+            case ast.Name(name, ast.Store()) | ast.Attribute(ast.Name("self" | "cls"), name, ast.Store()):
+                defined.add(name)
+            case ast.Attribute(attr=name) | ast.alias(name):
+                used[name] = node.lineno
+            case ast.Call(ast.Name("getattr" | "hasattr" | "setattr"), [_, ast.Constant(name), *_]):
+                used[name] = node.lineno
+    defined = {name for name in defined if re.match("_[^_]", name)} - {"_fields"}  # public on a NamedTuple
+    return defined, {name: line for name, line in used.items() if name not in defined}
+
+
+def trespasses(sources):
+    """Each use of a private name that another of the modules defines."""
+    names = {path: private_names(source) for path, source in sources.items()}
+    ours = set().union(*(defined for defined, _ in names.values()))
+    return [
+        f"{path}:{line} {name}"
+        for path, (_, used) in names.items()
+        for name, line in used.items()
+        if name in ours and name not in LIBRARIES_OWN.get(path.rpartition("/")[0], ())
+    ]
+
+
+def test_no_module_uses_anothers_private_names():
+    files = [file for folder in ("lpmt_plugin", "adapters") for file in (ROOT / folder).rglob("*.py")]
+    assert trespasses({str(file.relative_to(ROOT)): file.read_text("utf-8") for file in files}) == []
+
+
+def test_each_way_to_use_a_private_name_is_noticed():
+    owner = "class A:\n def f(self, other):\n  self._x = other._x\ndef _y(): ..."
+    user = "a._x\nfrom owner import _y\nlibrary._z"
+    found = trespasses({"owner": owner, "user": user, "indirect": "getattr(a, '_x')", "writer": "a._x = 1"})
+    assert sorted(found) == ["indirect:1 _x", "user:1 _x", "user:2 _y", "writer:1 _x"]

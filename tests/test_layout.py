@@ -3,8 +3,10 @@
 import ast
 import re
 import sys
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
+from lpmt_plugin import extension
 from tests.support import ROOT, run
 
 
@@ -49,11 +51,16 @@ def test_a_searching_process_loads_no_heavy_library():
     assert not loaded & {"sklearn", "ot", "lancedb", "pyarrow", "matplotlib"}
 
 
-def test_adapters_import_only_public_names():
+def test_what_several_adapters_import_is_public_and_described():
     public = ("lpmt_plugin.extension.", "lpmt_plugin.store.", "lpmt_plugin.settings.")
-    for file in (ROOT / "adapters").rglob("*.py"):
-        core = [name for name in imported_by(file) if name.startswith("lpmt_plugin.")]
-        assert not [name for name in core if name.count(".") > 1 and not name.startswith(public)], file
+    users = defaultdict(set)
+    for file in (folder := ROOT / "adapters/lpmt_adapters").rglob("*.py"):
+        for name in imported_by(file):
+            if re.match(r"lpmt_plugin\.\w+\.", name) and not name.startswith(public):
+                users[name].add(file.relative_to(folder).parts[0])
+    assert {name: adapters for name, adapters in users.items() if len(adapters) > 1} == {}
+    described = (ROOT / "adapters/README.md").read_text("utf-8")
+    assert [name for name in extension.__all__ if not re.search(rf"`{name}\b", described)] == []
 
 
 LIBRARIES_OWN = {

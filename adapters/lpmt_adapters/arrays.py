@@ -23,16 +23,8 @@ from lpmt_adapters.support.file_rows import FileRows, unmapped
 from lpmt_adapters.support.files import FileStore
 from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import (
-    Array,
-    as_matrix,
-    find_shards,
-    ids_for,
-    read_matrix,
-    read_parquet,
-    row_blocks,
-    sort_ids,
-)
+from lpmt_plugin.extension import Array, as_matrix, ids_for, read_matrix, row_blocks, sort_ids
+from lpmt_plugin.inputs.parquet import find_shards, read_parquet
 from lpmt_plugin.store import (
     BATCH_ROWS,
     NULL_TESTS,

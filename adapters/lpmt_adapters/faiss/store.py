@@ -20,9 +20,9 @@ from lpmt_adapters.support.id_filters import IdFilter, IdOnlyView, id_filter, pa
 from lpmt_adapters.support.locks import SharedLock
 from lpmt_adapters.support.writes import count_writes
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.contents.id_table import IdTable
 from lpmt_plugin.extension import (
     Array,
-    IdTable,
     after_fork,
     as_queries,
     check_dimension,

@@ -6,14 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_plugin import BusyError, Index, InputError, QuerySettings, Searcher, reindex
-from lpmt_plugin.extension import (
-    ForeignIndexError,
-    ForkSafeLock,
-    NoIndexError,
-    ReindexReport,
-    StrPath,
-    as_ids,
-)
+from lpmt_plugin.errors import ForeignIndexError, NoIndexError
+from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath, as_ids
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")

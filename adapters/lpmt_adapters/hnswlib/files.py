@@ -12,7 +12,8 @@ from lpmt_adapters.hnswlib.spaces import Reader, confirmed_metric, sampled_lengt
 from lpmt_adapters.hnswlib.store import HnswlibStore
 from lpmt_adapters.support.files import FileStore
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import Array, record_type
+from lpmt_plugin.ann.hnsw import record_type
+from lpmt_plugin.extension import Array
 from lpmt_plugin.store import Store, StoreOptions, checked_metric
 
 _HEADER = struct.Struct("<6QiI3QdQ")

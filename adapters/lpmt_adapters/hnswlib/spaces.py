@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lpmt_plugin.extension import Array, evenly_spaced
+from lpmt_plugin.extension import Array
+from lpmt_plugin.kernels.arrays import evenly_spaced
 
 Reader = Callable[[Array], Array]
 """Gives the file's records at some positions."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from lpmt_adapters.hnswlib.journal import Journal
 from lpmt_adapters.support.id_filters import IdOnlyView, id_filter, passing, refuse_columns
-from lpmt_plugin.extension import Array, HnswCopy, ProximityGraph, ids_of_type, row_blocks
+from lpmt_plugin.ann.hnsw import HnswCopy, ProximityGraph
+from lpmt_plugin.extension import Array, ids_of_type, row_blocks
 from lpmt_plugin.store import BATCH_ROWS, Changes, Matches, Metric, Rows, matches_of
 
 

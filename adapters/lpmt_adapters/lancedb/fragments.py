@@ -14,7 +14,8 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from xxhash import xxh3_64_hexdigest
 
-from lpmt_plugin.extension import NO_IDS, Array, as_ids
+from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.inputs.ids import NO_IDS
 
 _FOOTER = struct.Struct("<q4x4s")
 _ADDRESS = "_rowaddr"

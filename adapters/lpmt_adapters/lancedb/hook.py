@@ -14,21 +14,19 @@ from lpmt_adapters.support.columns import arrow_column
 from lpmt_plugin import Index, InputError, QuerySettings
 from lpmt_plugin.extension import (
     MAX_K,
-    NO_IDS,
     Array,
     GroupBy,
-    Grouping,
     ResultOrder,
     StrPath,
-    arrow_numbers,
     as_ids,
     as_matrix,
     as_queries,
-    as_vector,
     checked_count,
-    positions_in,
-    take_rows,
 )
+from lpmt_plugin.inputs.columns import arrow_numbers, take_rows
+from lpmt_plugin.inputs.ids import NO_IDS, positions_in
+from lpmt_plugin.inputs.vectors import as_vector
+from lpmt_plugin.query.grouping import Grouping
 from lpmt_plugin.settings import check_kinds
 from lpmt_plugin.store import Rows
 

@@ -13,7 +13,9 @@ import pyarrow as pa
 from lancedb.rerankers import RRFReranker
 
 from lpmt_adapters.lancedb.layout import ROW_ID
-from lpmt_plugin.extension import arrow_numbers, as_ids, positions_in, take_rows
+from lpmt_plugin.extension import as_ids
+from lpmt_plugin.inputs.columns import arrow_numbers, take_rows
+from lpmt_plugin.inputs.ids import positions_in
 
 RELEVANCE = "_relevance_score"
 

@@ -9,7 +9,8 @@ from lancedb.embeddings import get_registry
 
 from lpmt_adapters.support.columns import arrow_fields
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import arrow_width, as_matrix, check_dimension, missing_column
+from lpmt_plugin.extension import as_matrix, check_dimension, missing_column
+from lpmt_plugin.inputs.vectors import arrow_width
 
 ROW_ID = "_rowid"
 

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import NO_IDS, Array, as_ids
+from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.inputs.ids import NO_IDS
 from lpmt_plugin.store import BATCH_ROWS, Rows
 
 _MODEL_KEY = b"lpmt:model"

@@ -17,7 +17,8 @@ from lpmt_adapters.frameworks.faiss import FaissBackend, Test
 from lpmt_adapters.frameworks.lancedb import LanceDBBackend, fields_of, metadata_column
 from lpmt_adapters.llama_index.filters import as_sql, as_test
 from lpmt_plugin import Hit, InputError
-from lpmt_plugin.extension import DerivedKey, GroupBy
+from lpmt_plugin.extension import GroupBy
+from lpmt_plugin.query.grouping import DerivedKey
 from lpmt_plugin.store import Condition, Store
 
 _DOCUMENT_KEYS = ("ref_doc_id", "doc_id", "document_id")

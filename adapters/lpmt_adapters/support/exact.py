@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lpmt_plugin.extension import Array, join_ids, smallest
+from lpmt_plugin.extension import Array
+from lpmt_plugin.inputs.ids import join_ids
+from lpmt_plugin.kernels.arrays import smallest
 from lpmt_plugin.store import Metric, Rows
 
 

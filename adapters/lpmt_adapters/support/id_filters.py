@@ -9,7 +9,8 @@ import numpy as np
 
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import Array, as_ids, join_ids
+from lpmt_plugin.extension import Array, as_ids
+from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.store import Condition, Metric, StoreView
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lpmt_plugin import StoreUnavailableError
-from lpmt_plugin.extension import DELAY_FORKS, ForkDelay, ForkSafeLock, after_fork
+from lpmt_plugin.extension import ForkSafeLock, after_fork
+from lpmt_plugin.runtime.forking import DELAY_FORKS, ForkDelay
 
 _DELAY_FORKS_LONGER = ForkDelay(120)
 """A child cannot use an index that is half written, so a fork waits much longer for a write than for a query."""

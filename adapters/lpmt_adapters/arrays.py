@@ -138,7 +138,8 @@ class _View(StoreView):
         field = pc.field(*path)
         values = [typed_value(each, kind) for each in (value if sign == "in" else [value])]
         if pa.types.is_float16(kind):  # Arrow cannot compare these
-            field, values = field.cast(pa.float32()), [pa.scalar(each).cast(pa.float32()) for each in values]
+            field = field.cast(pa.float32())
+            values = [pa.scalar(each).cast(pa.float32()) for each in values]
         if sign != "in":
             return COMPARISONS[sign](field, values[0])
         return field.isin(pa.array(values)) if values else pc.scalar(False)

@@ -143,12 +143,15 @@ def _search(
     """The search graph, which is the store's own if that is good enough, and each node's neighbours."""
     if is_scanned_quickly(*vectors.shape):
         return NO_SEARCH_GRAPH, find_neighbors(vectors, count, executor)
-    small, is_learned = len(vectors) <= EXACT_ROWS, vectors is not collection.vectors
-    parts, width = partition(vectors, stored, codec, 1 if small else most_parts, executor), None
+    small = len(vectors) <= EXACT_ROWS
+    is_learned = vectors is not collection.vectors
+    parts = partition(vectors, stored, codec, 1 if small else most_parts, executor)
+    width = None
     if not is_learned and len(parts.members) == 1 and lent_graph and (lent := lent_graph()) is not None:
-        rows, graph = collection.ids.rows_of(lent[0]), lent[1]
+        rows = collection.ids.rows_of(lent[0])
         nodes = np.where(rows < 0, -1, collection.members.row_nodes[rows].astype(np.int64))
-        graph, lent = graph.merged(nodes, len(vectors)), None
+        graph = lent[1].merged(nodes, len(vectors))
+        del lent  # it may be large
         width = narrowest_beam(vectors, graph, LENT_BEAM_WIDTHS, executor)
     if width is None:
         effort = _LEARNED_EFFORT if is_learned else _SMALL_EFFORT if small else _EFFORT

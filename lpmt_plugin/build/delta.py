@@ -67,11 +67,13 @@ def apply_difference(contents: Contents, difference: Difference, progress: Progr
 
 def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array]:
     """The node of each prepared vector: the one that already has that vector, or else a new one."""
-    base, delta = contents.graph, contents.delta
+    base = contents.graph
+    delta = contents.delta
     _, first, groups = np.unique(content_hashes(vectors), return_index=True, return_inverse=True)
     vectors = vectors[first]
     indexed = vectors if contents.learned is None else contents.learned.encoder.encode(vectors)
-    vectors, indexed = contents.collection.codec.encode(vectors), contents.graph_codec.encode(indexed)
+    vectors = contents.collection.codec.encode(vectors)
+    indexed = contents.graph_codec.encode(indexed)
     count = min(max(contents.settings.searched_neighbors, ANCHORS), len(base.vectors))
     nearest = search_all(base.vectors, contents.search_graph, indexed, count)
     if len(short := np.flatnonzero(nearest[:, -1] == MISSING)):

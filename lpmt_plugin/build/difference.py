@@ -52,21 +52,27 @@ def find_difference(
             if listed is not None:
                 rows = contents.rows_of(listed)
                 gone[rows[rows >= 0]] = is_gone
-    changed, times_read = np.zeros_like(gone), np.zeros(len(gone), np.uint8)
-    ids, vectors = [contents.delta.ids[:0]], [np.empty((0, contents.collection.space.dimension), np.float32)]
+    changed = np.zeros_like(gone)
+    times_read = np.zeros(len(gone), np.uint8)
+    ids = [contents.delta.ids[:0]]
+    vectors = [np.empty((0, contents.collection.space.dimension), np.float32)]
     written = nulls = unusable = 0
     batches: Iterable[Rows] = changes.written if isinstance(changes, Changes) else changes
-    shares_vectors, known_hashes = False, None
+    shares_vectors = False
+    known_hashes = None
     for batch in batches:
         prepared, verdicts = contents.collection.space.prepare_rows(batch, strict)
-        rows, usable = contents.rows_of(batch.ids), verdicts == USABLE
+        rows = contents.rows_of(batch.ids)
+        usable = verdicts == USABLE
         same = contents.unchanged(rows, prepared, verdicts)
-        fresh, known = usable & ~same, usable & (rows >= 0)
+        fresh = usable & ~same
+        known = usable & (rows >= 0)
         gone[rows[~usable & (rows >= 0)]] = True
         gone[rows[known]] = False
         changed[rows[known & fresh]] = True
         np.add.at(times_read, rows[known], np.uint8(1))
-        written, unusable = written + int(fresh.sum()), unusable + int((~usable).sum())
+        written += int(fresh.sum())
+        unusable += int((~usable).sum())
         nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
         if written <= room:
             ids.append(batch.ids[fresh])

@@ -192,7 +192,8 @@ class Bucket(Location):
 
 class _BucketWriter(Writer):
     def __init__(self, bucket: Bucket, job_folder: Path) -> None:
-        self._bucket, self.manifest = bucket, {}
+        self._bucket = bucket
+        self.manifest = {}
         text, self._version = bucket.versioned_manifest()
         with suppress(IndexFileError):
             self.manifest = decode_manifest(text or b"", str(bucket))

@@ -101,7 +101,8 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
     """The description and the arrays from which ``restore`` makes the contents again."""
     # Whatever is written gets a fresh checksum, which would hide damage for good.
     contents.integrity.verify()
-    collection, delta = contents.collection, contents.delta
+    collection = contents.collection
+    delta = contents.delta
     arrays = {
         **contents.graph._asdict(),
         **collection.members._asdict(),
@@ -126,7 +127,8 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
     added = {**delta.graph._asdict(), **packed_ids(delta.ids).arrays()}
     added |= {"row_nodes": delta.row_nodes, "deleted": delta.deleted}
     if learned := contents.learned:
-        arrays["source_vectors"], added["source_vectors"] = collection.vectors, delta.vectors
+        arrays["source_vectors"] = collection.vectors
+        added["source_vectors"] = delta.vectors
         arrays |= {_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()}
     if len(delta):
         arrays |= {_DELTA_PREFIX + name: array for name, array in added.items()}
@@ -273,7 +275,9 @@ def _id_layout(kind: str, arrays: Mapping[str, Array], rows: int) -> Layout:
 
 
 def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: BuildSettings) -> Layout:
-    rows, nodes, dimension = manifest["rows"], manifest["nodes"], manifest["source_dimension"]
+    rows = manifest["rows"]
+    nodes = manifest["nodes"]
+    dimension = manifest["source_dimension"]
     indexed = manifest["indexed_dimension"] if manifest["transform"] else dimension
     layout: Layout = {
         **graph_layout(nodes, indexed, len(arrays["whitening_axes"]), len(arrays["link_targets"]), settings),
@@ -299,7 +303,8 @@ def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Buil
     centres = {"codec_centre": indexed}
     if manifest["transform"]:
         width, kind = stored_layout(settings.codec, dimension)
-        layout["source_vectors"], centres["source_codec_centre"] = ((nodes, width), kind), dimension
+        layout["source_vectors"] = ((nodes, width), kind)
+        centres["source_codec_centre"] = dimension
     if settings.codec != "float32":
         layout |= {name: ((size,), np.float32) for name, size in centres.items()}
     return layout | _id_layout(manifest["id_type"], arrays, rows)

@@ -42,7 +42,8 @@ def read_current(
             # To a reader that may not list a bucket, a pruned file is a forbidden one.
             if isinstance(error, IndexUnavailableError) and not isinstance(error, IndexDeniedError):
                 raise
-            before, manifest = manifest, location.manifest()
+            before = manifest
+            manifest = location.manifest()
             if manifest["generation"] != before["generation"]:
                 continue
             if isinstance(error, FileNotFoundError):

@@ -59,7 +59,8 @@ def _read_lists(index: Any) -> Held:
     lists = index.invlists
     sizes = [lists.list_size(number) for number in range(index.nlist)]
     parts = [faiss.rev_swig_ptr(lists.get_ids(number), size) for number, size in enumerate(sizes) if size]
-    ids, starts = np.concatenate([np.empty(0, np.int64), *parts]), np.cumsum([0, *sizes])
+    ids = np.concatenate([np.empty(0, np.int64), *parts])
+    starts = np.cumsum([0, *sizes])
 
     def read_list(number: int, positions: Array) -> Array:
         if lists.list_size(number) != sizes[number]:

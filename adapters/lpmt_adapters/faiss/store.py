@@ -76,7 +76,8 @@ class FaissStore(Store):
         own, is_product = metric_of(index)
         # On unit vectors the two are one metric.
         self.metric = checked_metric(own if is_product and metric in ("cosine", "dot") else metric, own)
-        self.convention, self.options = "dot" if is_product else "squared", {"metric": self.metric}
+        self.convention = "dot" if is_product else "squared"
+        self.options = {"metric": self.metric}
         self._lock = SharedLock()
         self._name = uuid4().hex
         self._counter = count_writes(index, _WRITES)

@@ -34,7 +34,8 @@ class HnswlibView(IdOnlyView):
         """All records, and the position of one for each live label. This also finds the labels that were lost."""
         with self._journal.lock:
             copy = HnswCopy(self._index)
-            records, live = copy.records, copy.live()
+            records = copy.records
+            live = copy.live()
             labels = records["label"][live]
             # Lost and doubled labels both come from ``replace_deleted``, and both leave the label table short.
             if len(listed := self._index.get_ids_list()) < len(records):

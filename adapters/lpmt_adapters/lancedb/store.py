@@ -54,7 +54,8 @@ class LanceDBStore(Store):
             raise InputError(
                 f"Expected a table from lancedb.connect(...).open_table(...); got {type(table).__name__}."
             )
-        self.table, holder = table, f"the table {table.name}"
+        self.table = table
+        holder = f"the table {table.name}"
         with own_errors():
             self._tables = follow(table)
             handle = self._tables.current()

@@ -42,11 +42,15 @@ class Layout(NamedTuple):
 
 class LanceDBView(StoreView):
     def __init__(self, handle: Handle, tables: LocalTable | RemoteTable, layout: Layout) -> None:
-        self.handle, self._table, self._tables, self._layout = handle, handle.table, tables, layout
+        self.handle = handle
+        self._table = handle.table
+        self._tables = tables
+        self._layout = layout
         self._fields = dict(handle.fields)
         if layout.id_column == ROW_ID:
             self._fields[ROW_ID] = Field((ROW_ID,), pa.uint64())
-        self.version, self._options = handle.manifest and handle.manifest.version, SearchOptions()
+        self.version = handle.manifest and handle.manifest.version
+        self._options = SearchOptions()
         self._few_pass = lru_cache(_COUNTED_FILTERS)(partial(_few_pass, handle.table))
         if not {layout.id_column, layout.vector_column} <= self._fields.keys():
             raise StoreUnavailableError(f"The id or the vector column is no longer in {layout.holder}.")
@@ -83,12 +87,15 @@ class LanceDBView(StoreView):
                 yield self._rows(pa.table(batch), columns, vectors=True)
 
     def changes(self, since: str) -> Changes | None:
-        number, now, tables = since.partition(":")[0], self.handle.manifest, self._tables
+        number = since.partition(":")[0]
+        now = self.handle.manifest
+        tables = self._tables
         if now is None or not isinstance(tables, LocalTable) or not number.isdigit():
             return None
         try:
             before = fragments.TableVersion.read(tables.versions, int(number))
-            (old_schema, old), (schema, new) = before.parts(), now.parts()
+            old_schema, old = before.parts()
+            schema, new = now.parts()
             # Renaming columns changes the vectors and no fragment.
             if before.version != since or old_schema != schema:
                 return None

@@ -43,7 +43,8 @@ class PgVectorStore(Store):
         vector_column: str | None = None,
         metric: str | None = None,
     ) -> None:
-        self._address, self._database = address, Database(address)
+        self._address = address
+        self._database = Database(address)
         try:
             layout = self._layout = Layout(self._database, table, id_column or "id", vector_column, metric)
         except BaseException:

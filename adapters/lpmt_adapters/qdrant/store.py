@@ -36,7 +36,9 @@ class QdrantStore(Store):
         if not isinstance(client, QdrantClient):
             raise InputError(f"Expected a QdrantClient; got {type(client).__name__}.")
         check_client(client)
-        self.client, self.collection, holder = client, collection, f"the collection {collection}"
+        self.client = client
+        self.collection = collection
+        holder = f"the collection {collection}"
         if not call(client.collection_exists, collection):
             names = ", ".join(each.name for each in call(client.get_collections).collections) or "none"
             raise InputError(f"There is no Qdrant collection {collection!r}. Those that exist: {names}.")

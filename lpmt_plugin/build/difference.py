@@ -11,7 +11,6 @@ from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.inputs.ids import ids_of_type, join_ids
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.kernels.tables import take
 from lpmt_plugin.store import Changes, Rows
 
 _ROUNDING = 2**-7
@@ -107,9 +106,10 @@ def _are_rounded(contents: Contents, rows: Array, prepared: Array) -> bool:
     if len(rows) == 0:
         return False
     codec = contents.collection.codec
-    indexed = codec.decode(take(contents.vectors, contents.nodes_of(rows)))
-    gaps = np.linalg.norm(codec.decode(codec.encode(prepared)) - indexed, axis=1)
-    return bool(np.mean(gaps < _ROUNDING * np.linalg.norm(indexed, axis=1)) > 0.5)
+    space = contents.collection.space
+    indexed = contents.vectors_of(rows)
+    gaps = np.linalg.norm(space.restore(codec.decode(codec.encode(prepared))) - indexed, axis=1)
+    return bool(np.mean(gaps < _ROUNDING * np.linalg.norm(indexed - space.centre, axis=1)) > 0.5)
 
 
 def _fitting(contents: Contents, ids: Array) -> Array | None:

@@ -328,7 +328,7 @@ class StoreContract:
             partial(self.delete, store, self._ids(IDS[:2])),
             partial(self.upsert, store, self._ids([5000, 5001]), new[:2]),
             partial(self.upsert, store, self._ids([IDS[9], 5000]), new[2:4]),
-            partial(self.delete, store, self._ids([5001])),
+            partial(self.delete, store, self._ids([IDS[3], 5001])),
         )
         history = [(store.view().version, _by_id(store.scan()))]
         for write in writes:
@@ -345,15 +345,22 @@ class StoreContract:
                     )
             history.append((view.version, rows))
 
-    def test_a_durable_version_is_not_that_of_other_rows(self, tmp_path: Path) -> None:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def durable_versions(cls) -> set[str]:
+        return set()
+
+    @pytest.mark.parametrize("first", [0, 20])
+    def test_a_durable_version_is_not_that_of_other_rows(
+        self, tmp_path: Path, durable_versions: set[str], first: int
+    ) -> None:
         """An index outlives its store, which may be dropped and made again."""
-        versions = []
-        for number, vectors in enumerate((_data("dot")[0][:20], _data("dot")[0][20:40])):
-            (folder := tmp_path / str(number)).mkdir()
-            with closing(self.create(folder, self._ids(IDS[:20]), vectors, self.metrics[0])) as store:
-                view = store.view()
-                versions.append(view.version if view.durable else None)
-        assert None in versions or versions[0] != versions[1], "other rows have the same durable version"
+        vectors = _data("dot")[0][first : first + 20]
+        with closing(self.create(tmp_path, self._ids(IDS[:20]), vectors, self.metrics[0])) as store:
+            view = store.view()
+        if view.durable and view.version is not None:
+            assert view.version not in durable_versions, "other rows have the same durable version"
+            durable_versions.add(view.version)
 
     def test_writes_show_before_the_next_job(self, store: Store, metric: str, tmp_path: Path) -> None:
         if not self.can_change:

@@ -110,5 +110,8 @@ def test_the_contract_fails_a_broken_view(broken, test, complaint, tmp_path, mon
 
 def test_the_contract_fails_a_version_that_is_falsely_durable(tmp_path, monkeypatch):
     monkeypatch.setattr(MyStore, "view", lambda store: FalselyDurable(store))
+    test = TestMyStore().test_a_durable_version_is_not_that_of_other_rows
+    test(tmp_path, versions := set(), 0)
+    (tmp_path / "rows.sqlite").unlink()
     with pytest.raises(AssertionError, match="same durable version"):
-        TestMyStore().test_a_durable_version_is_not_that_of_other_rows(tmp_path)
+        test(tmp_path, versions, 20)

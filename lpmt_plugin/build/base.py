@@ -126,7 +126,7 @@ def with_search_graph(contents: Contents) -> Contents:
     collection = contents.collection
     vectors = collection.vectors
     count = contents.settings.searched_neighbors
-    search_graph, _ = _search(collection, vectors, vectors, Codec(), count, _no_graph, 1, Executor())
+    search_graph, _ = _search(collection, vectors, vectors, Codec(), count, None, 1, Executor())
     return replace(contents, search_graph=search_graph)
 
 

@@ -16,7 +16,7 @@ from benchmarks.recall import MIXTURES, recalls
 from benchmarks.routes import lancedb_scores, noisy_copy_gains
 from benchmarks.scoring import REPORTED, plain_order, reranked, score
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import ILIA, Index, QuerySettings, Searcher, evaluate
+from lpmt_plugin import ILIA, Index, Searcher, evaluate
 
 pytestmark = pytest.mark.data
 
@@ -31,7 +31,7 @@ def means_and_gains(names, goal="balanced", k=None):
     sets = [retrieval_set(name) for name in names]
     ours = np.array(
         [
-            score(data, reranked(data, built(name), k, settings=QuerySettings(goal=goal)))
+            score(data, reranked(data, built(name), k, goal=goal))
             for name, data in zip(names, sets, strict=True)
         ]
     )

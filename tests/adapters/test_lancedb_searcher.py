@@ -87,6 +87,14 @@ def test_hybrid_search_is_lancedbs_own_but_for_the_reranking(searcher, where):
     assert grouped.ids.tolist() == whole.ids[firsts].tolist()
 
 
+def test_equal_text_scores_keep_one_order_after_rows_are_added(tmp_path, data):
+    table = lance_table(tmp_path, data.vectors, text=["same words"] * 600)
+    table.create_index("text", config=FTS())
+    table.add(arrow_rows(data.queries, 600 + np.arange(24), text=["same"] * 24))
+    view = LanceDBStore(table, metric="cosine").view()
+    assert len({tuple(view.search_text("same", 700).ids) for _ in range(20)}) == 1
+
+
 def test_mistakes_are_named(searcher, shop):
     for options, message in (
         ({"query_type": "fts"}, "query_type"),

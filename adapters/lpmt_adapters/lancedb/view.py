@@ -145,7 +145,7 @@ class LanceDBView(StoreView):
         searched = [searched] if isinstance(searched, str) else searched or list(indexed)
         require_columns(searched, indexed, f"the full-text indexes of {self._layout.holder}")
         query = text_query(text, {name: indexed[name] for name in searched})
-        selection = [*self._selection(columns, True), "_score"]
+        selection = list(dict.fromkeys([*self._selection(columns, True), ROW_ID, "_score"]))
 
         def matches(query: Any) -> pa.Table:
             with own_errors(where, self._table):
@@ -160,6 +160,8 @@ class LanceDBView(StoreView):
             if not all(indexed.values()):
                 message += " A phrase needs an index that was made with with_position=True."
             raise InputError(message) from error
+        # Once rows have been added, LanceDB orders equal scores differently from one call to the next.
+        found = found.sort_by([("_score", "descending"), (ROW_ID, "ascending")])
         return self._rows(found.filter(found[self._layout.id_column].is_valid()), columns, vectors=True)
 
     def with_options(self, options: Mapping[str, Any]) -> StoreView:

@@ -1,7 +1,7 @@
 """Turns a user's text into a full-text query that the table's indexes can answer."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -10,12 +10,11 @@ from lancedb.query import FullTextQuery, PhraseQuery
 from lpmt_plugin import InputError
 
 
-def text_indexes(table: Any) -> dict[str, bool]:
-    """The columns that have a full-text index, and whether each index keeps the positions of words."""
+def text_indexes(indexes: Iterable[Any]) -> dict[str, bool]:
+    """The columns of these full-text indexes, and whether each index keeps the positions of words."""
     return {
         name: bool((index.index_details or {}).get("with_position"))
-        for index in table.list_indices()
-        if index.index_type == "FTS"
+        for index in indexes
         for name in index.columns
     }
 

@@ -135,7 +135,8 @@ class LanceDBView(StoreView):
 
     def search_text(self, text: Any, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
         with own_errors():
-            indexed = text_indexes(self._table)
+            indexes = [index for index in self._table.list_indices() if index.index_type == "FTS"]
+        indexed = text_indexes(indexes)
         if not indexed:
             raise InputError(
                 f"A hybrid search needs a full-text index, and {self._layout.holder} has none. "
@@ -160,8 +161,9 @@ class LanceDBView(StoreView):
             if not all(indexed.values()):
                 message += " A phrase needs an index that was made with with_position=True."
             raise InputError(message) from error
-        # Once rows have been added, LanceDB orders equal scores differently from one call to the next.
-        found = found.sort_by([("_score", "descending"), (ROW_ID, "ascending")])
+        if any(index.num_unindexed_rows for index in indexes):
+            # LanceDB then merges two searches, and orders equal scores differently from one call to the next.
+            found = found.sort_by([("_score", "descending"), (ROW_ID, "ascending")])
         return self._rows(found.filter(found[self._layout.id_column].is_valid()), columns, vectors=True)
 
     def with_options(self, options: Mapping[str, Any]) -> StoreView:

@@ -23,6 +23,7 @@ from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
 from lpmt_plugin.inputs.tags import Tags, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, from_tensor, is_arrow
 from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.runtime.executor import blas_threads, limited_blas
 
 
 class _UnfittedError(InputError, NotFittedError):
@@ -195,14 +196,16 @@ class ILIA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             rows = validate_data(self, _dense_columns(X), dtype=[np.float32, np.float64])
         check_dimension(rows.shape[1])
         tags = tags_for_rows(y, len(rows))
-        random, used = check_random_state(self.random_state), tags.labelled()
+        random = check_random_state(self.random_state)
+        used = tags.labelled()
         if len(used) > self.max_rows:
             used = np.sort(random.choice(used, self.max_rows, replace=False))
         tags = tags.take(used)
         check_learnable(tags, 3)
 
         targets, kept, self._label_axes = reduce_labels(tags.matrix, self.max_labels)
-        fitted = fitting.fit(rows if len(used) == len(rows) else rows[used], targets, self, random)
+        with limited_blas(1 if len(used) <= fitting.SMALL_FIT else blas_threads()):
+            fitted = fitting.fit(rows if len(used) == len(rows) else rows[used], targets, self, random)
         self.model_, self._importances, self.metric_, self.ridge_, self.n_iter_ = fitted
         self.label_names_ = np.array([tags.names[column] for column in kept], object)
         self.fit_rows_ = used
@@ -261,13 +264,13 @@ class ILIA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """Read what ``save`` wrote."""
         with read_archive(Path(path)) as (description, arrays):
             ilia = cls(**description["parameters"])
-            ilia.model_, ilia.metric_, ilia.fit_rows_ = (
-                Model.restore(description, arrays),
-                arrays["metric"],
-                arrays["fit_rows"],
-            )
-            ilia._importances, ilia._label_axes = arrays["importances"], arrays.get("label_axes")
-            ilia.ridge_, ilia.n_iter_ = description["ridge"], description["rounds"]
+            ilia.model_ = Model.restore(description, arrays)
+            ilia.metric_ = arrays["metric"]
+            ilia.fit_rows_ = arrays["fit_rows"]
+            ilia._importances = arrays["importances"]
+            ilia._label_axes = arrays.get("label_axes")
+            ilia.ridge_ = description["ridge"]
+            ilia.n_iter_ = description["rounds"]
             ilia.label_names_ = np.array(description["labels"], object)
             ilia.n_features_in_ = len(ilia.model_.scaler.mean)
             if description["features"] is not None:

@@ -10,9 +10,11 @@ from lpmt_plugin.ilia.importances import recover_importances
 from lpmt_plugin.ilia.metric import Schedule, alternate, matrix_power, solve_weights
 from lpmt_plugin.ilia.model import Kernel, Model, Scaler, squared_norms
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
-from lpmt_plugin.runtime.executor import Executor, blas_threads
+from lpmt_plugin.runtime.executor import Executor, blas_threads, limited_blas
 
-_SCALING_ROWS = 1000
+SMALL_FIT = 1000
+"""Up to this many rows, BLAS runs on one thread. Its threads would wait for each other after every column of an
+eigendecomposition, which takes many times longer on a busy machine. The scaling is chosen on a sample of this size."""
 
 
 class Fit(NamedTuple):
@@ -32,15 +34,17 @@ def _kernel(kind: str, scaled: Array, basis: Array) -> Kernel:
 def choose_scaling(rows: Array, targets: Array, kernel: str) -> str:
     """The scaling with the least leave-one-out error on a sample."""
     kinds = ["unit", "zscore"] + (["tfidf"] if rows.min() >= 0 else [])
-    sample = evenly_spaced(len(rows), _SCALING_ROWS)
-    rows, targets = rows[sample].astype(np.float64), targets[sample] - targets[sample].mean(axis=0)
+    sample = evenly_spaced(len(rows), SMALL_FIT)
+    rows = rows[sample].astype(np.float64)
+    targets = targets[sample] - targets[sample].mean(axis=0)
 
     def error(kind: str) -> float:
         scaled = Scaler.fit(kind, rows)(rows)
         basis = Basis(scaled, _kernel(kernel, scaled, scaled), centred=True)
         return basis.choose_ridge(targets, basis.project(targets))[1]
 
-    return min(kinds, key=error)
+    with limited_blas(1):
+        return min(kinds, key=error)
 
 
 def _nearest(rows: Array, count: int) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.kernels.arrays import Array
@@ -67,7 +67,8 @@ class Gain(NamedTuple):
         """From the difference on each of at least two queries."""
         mean = float(differences.mean())
         count = len(differences)
-        margin = float(stats.t.ppf(0.975, count - 1) * differences.std(ddof=1) / np.sqrt(count))
+        t_quantile = stdtrit(count - 1, 0.975)
+        margin = float(t_quantile * differences.std(ddof=1) / np.sqrt(count))
         return Gain(mean, mean - margin, mean + margin)
 
 

@@ -77,13 +77,14 @@ class Searcher:
         store: the collection that was indexed.
         index: the index's folder or address, whose new generations are taken up as they appear; or an ``Index``.
         settings: replaces the index's own query settings.
-        missing_ok: while no index has been built, log a warning and return the store's own order.
+        missing_ok: while no index has been built, log a warning and return the store's own order. With None
+            for the index, the searcher always returns that order, and logs nothing.
     """
 
     def __init__(
         self,
         store: Store,
-        index: StrPath | Index,
+        index: StrPath | Index | None,
         *,
         settings: QuerySettings | None = None,
         missing_ok: bool = False,
@@ -91,12 +92,14 @@ class Searcher:
         check_store(store)
         check_kinds(None, settings)
         self.store, self._settings, self._missing_ok = store, settings, missing_ok
-        self._given = index if isinstance(index, Index) else index_location(index)
+        if index is None and not missing_ok:
+            raise InputError("The index is None. Give its folder or address, or an Index.")
+        self._given = index if index is None or isinstance(index, Index) else index_location(index)
         self._watcher: GenerationWatcher[_Bound] | None = None
         # Neither callback may hold this object, or a polling thread would outlive it until the next collection.
         bind, stand_in = partial(_bind, store, settings), partial(_without_an_index, store, settings)
-        if isinstance(self._given, Index):
-            bound = bind(self._given.contents)
+        if self._given is None or isinstance(self._given, Index):
+            bound = stand_in() if self._given is None else bind(self._given.contents)
             self._current = lambda: bound
         else:
             self._watcher = GenerationWatcher(self._given, bind, stand_in if missing_ok else None)

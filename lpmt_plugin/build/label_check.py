@@ -13,11 +13,11 @@ import numpy as np
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.build.base import learn_vectors
 from lpmt_plugin.build.learning import check_labels, fit_encoder
-from lpmt_plugin.build.snapshot import subset
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.trials.labelled import subset
 from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Ideal, outcome, paired_gains, score_ranking
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, TagPairs, sample
 
@@ -97,7 +97,6 @@ def _fold_scores(
     gallery = subset(collection, rows)
     own_tags = tags.take(rows)
     pairs = TagPairs(own_tags, own_tags)
-    sizes = np.diff(own_tags.matrix.indptr)
     random = np.random.default_rng(0)
     for fold in np.array_split(random.permutation(len(rows)), _FOLDS):
         held = fold[:_ENOUGH_QUERIES]
@@ -110,8 +109,7 @@ def _fold_scores(
         learned = learn_vectors(gallery, encoder, executor)
         scores = []
         for query in held:
-            shared = pairs.shared(query)
-            gains = np.delete(shared / (sizes + sizes[query] - shared), query)  # the Jaccard overlap
+            gains = np.delete(pairs.overlap(query), query)
             if (ideal := Ideal.of(gains)).relevant == 0:
                 continue
             orders = [random.permutation(len(gains))]

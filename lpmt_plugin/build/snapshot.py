@@ -104,14 +104,6 @@ def read_store(store: Store, batches: Iterable[Rows], space: Space | None, folde
     return read_snapshot(batches, space, folder)
 
 
-def subset(collection: Collection, rows: Array, folder: Path | None = None) -> Collection:
-    """The collection of the given rows, which must ascend."""
-    nodes, row_nodes = np.unique(collection.members.row_nodes[rows], return_inverse=True)
-    vectors = _gathered(collection.vectors, nodes, folder)
-    ids, hashes = sort_ids(collection.ids.take(rows))[0], collection.row_hashes[rows]
-    return Collection(collection.space, ids, hashes, Members.of(row_nodes, len(nodes)), vectors, Skipped())
-
-
 def _gathered(vectors: Array, rows: Array, folder: Path | None) -> Array:
     blocks = (vectors[rows[start:stop]] for start, stop in row_blocks(len(rows), BATCH_ROWS))
     return stack_rows(blocks, vectors.shape[1], folder)

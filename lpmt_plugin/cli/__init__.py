@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from lpmt_plugin.cli import compare, demo, info, measure, reindex, search, serve, warmup
+from lpmt_plugin.cli.options import with_groups
 from lpmt_plugin.cli.output import printable
 from lpmt_plugin.errors import BusyError, LPMTError
 
@@ -31,7 +32,7 @@ for command in (
     serve.serve,
     warmup.warmup,
 ):
-    app.command()(command)
+    app.command()(with_groups(command))
 
 
 def _print_version(asked: bool) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from rich.filesize import decimal
-from typer import Context, Option
+from typer import Option
 
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_fields, print_json
@@ -13,7 +13,6 @@ from lpmt_plugin.index_files.addresses import index_location
 
 
 def info(
-    context: Context,
     store: options.OptionalStore = None,
     index: options.OptionalIndexPath = None,
     verify: Annotated[
@@ -21,11 +20,8 @@ def info(
         Option(help="Wait until every byte is checked against its checksum, however large the index is."),
     ] = True,
     as_json: options.Json = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Describe an index and, given its store, how far behind the store it is. A lone argument is the index."""
     from lpmt_plugin.build.identity import count_changes
@@ -41,7 +37,7 @@ def info(
     contents, manifest = index_format.load(index_location(index), verify)
     fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
-        with options.open_store(context, store, index) as opened:
+        with store_flags.open(store, index) as opened:
             fields["behind"] = count_changes(contents, opened)._asdict()
     if as_json:
         print_json(fields)

@@ -1,89 +1,80 @@
 """``lpmt evaluate`` and ``lpmt tune``."""
 
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Context, Option
+from typer import Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
-from lpmt_plugin.cli.filters import given_filter
 from lpmt_plugin.cli.output import print_fields, print_json, print_table, printable, progress_bars
+from lpmt_plugin.cli.search_flags import SearchFlags
 from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 
 if TYPE_CHECKING:
     from lpmt_plugin.evaluation.results import MethodResult
 
-Qrels = Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")]
-CompleteQrels = Annotated[
-    bool | None,
-    Option(
-        "--complete-qrels/--incomplete-qrels",
-        help="Whether an unjudged row counts as not relevant. By default it does, unless the qrels look like clicks.",
-        show_default=False,
-    ),
-]
-QueryLabels = Annotated[
-    str | None,
-    Option(help="A file of the queries' labels, and of their --ignore-same column, keyed by query id."),
-]
-IgnoreSame = Annotated[
-    str | None, Option(help="Ignore matches that share this column's value with the query.")
-]
-MaxQueries = Annotated[int, Option(help="More queries than this are sampled.")]
+
+@dataclass(frozen=True)
+class RelevanceFlags:
+    labels: options.Labels = None
+    label_separator: options.LabelSeparator = None
+    keep_minus_one: options.KeepMinusOne = False
+    queries: options.Queries = None
+    qrels: Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")] = None
+    complete_qrels: Annotated[
+        bool | None,
+        Option(
+            "--complete-qrels/--incomplete-qrels",
+            help="Whether an unjudged row counts as not relevant. It does, unless the qrels look like clicks.",
+            show_default=False,
+        ),
+    ] = None
+    ignore_same: Annotated[
+        str | None, Option(help="Ignore matches that share this column's value with the query.")
+    ] = None
+    query_labels: Annotated[
+        str | None,
+        Option(help="A file of the queries' labels, and of their --ignore-same column, keyed by query id."),
+    ] = None
+    max_queries: Annotated[int, Option(help="More queries than this are sampled.")] = 1000
 
 
 def evaluate(
-    context: Context,
     store: options.Store,
-    labels: options.Labels = None,
-    label_separator: options.LabelSeparator = None,
-    keep_minus_one: options.KeepMinusOne = False,
-    queries: options.Queries = None,
-    qrels: Qrels = None,
-    complete_qrels: CompleteQrels = None,
-    where: options.Where = None,
-    filters: options.Filters = None,
-    ignore_same: IgnoreSame = None,
-    query_labels: QueryLabels = None,
+    relevance: RelevanceFlags,
+    search_flags: SearchFlags,
     index: Annotated[str | None, Option(help="An index whose settings are the ones to measure.")] = None,
     ilia: Annotated[bool, Option(help="With labels, measure ILIA too.")] = True,
-    max_queries: MaxQueries = 1000,
     depth: Annotated[int, Option(help="How far down each ranking is scored.")] = 1000,
     html: Annotated[Path | None, Option(help="Also write a report with plots to this file.")] = None,
-    columns: options.Columns = None,
-    image_columns: options.ImageColumns = None,
-    row_file: options.RowFile = None,
-    goal: options.Goal = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    card_flags: options.CardFlags,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Measure whether reranking helps this collection. Neither the store nor an index is changed."""
-    values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
-    build, query = options.stored_settings(index)
+    values = options.parse_changes(changes, None, BuildSettings, QuerySettings)
     render = html and lpmt_plugin.html_report  # a missing extra shows now, not after the work
     if html:
         options.check_page_path(html)
-    with options.open_store(context, store, index) as opened, progress_bars() as progress:
+    with store_flags.open(store, index) as opened, progress_bars() as progress:
         result = lpmt_plugin.evaluate(
             opened,
             index=index,
             learn=ilia,
             depth=depth,
-            columns=options.parse_names(columns) or (None if html else ()),
-            image_columns=options.parse_names(image_columns),
-            row_file=row_file,
-            settings=updated(build, options.own_values(BuildSettings, values)),
-            query_settings=updated(query, options.own_values(QuerySettings, values)),
+            settings=updated(options.stored_settings(index)[0], options.own_values(BuildSettings, values)),
+            query_settings=options.changed_query_settings(index, values),
+            threads=threads,
             progress=progress,
-            **_shared(context),
+            **asdict(relevance),
+            **search_flags.arguments(),
+            **(card_flags.arguments() if html else {"columns": ()}),
         )
     if html and render:
         html.write_text(render(result), encoding="utf-8")
@@ -96,20 +87,10 @@ def evaluate(
 
 
 def tune(
-    context: Context,
     store: options.Store,
     index: options.IndexPath,
-    labels: options.Labels = None,
-    label_separator: options.LabelSeparator = None,
-    keep_minus_one: options.KeepMinusOne = False,
-    queries: options.Queries = None,
-    qrels: Qrels = None,
-    complete_qrels: CompleteQrels = None,
-    where: options.Where = None,
-    filters: options.Filters = None,
-    ignore_same: IgnoreSame = None,
-    query_labels: QueryLabels = None,
-    max_queries: MaxQueries = 1000,
+    relevance: RelevanceFlags,
+    search_flags: SearchFlags,
     measure: Annotated[
         str | None, Option(help="The measure to raise, such as hit@5. mAP and nDCG by default.")
     ] = None,
@@ -117,22 +98,21 @@ def tune(
     dry_run: Annotated[bool, Option("--dry-run", help="Report the choice without saving it.")] = False,
     threads: options.Threads = None,
     as_json: options.Json = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Choose the settings that suit this collection, which may be no reranking, and save them with the index."""
-    with options.open_store(context, store, index) as opened, progress_bars() as progress:
+    with store_flags.open(store, index) as opened, progress_bars() as progress:
         result = lpmt_plugin.tune(
             opened,
             index,
             measure=measure,
             protect_hits=protect_hits,
             save=not dry_run,
+            threads=threads,
             progress=progress,
-            **_shared(context),
+            **asdict(relevance),
+            **search_flags.arguments(),
         )
     if as_json:
         print_json(result.to_dict())
@@ -143,23 +123,6 @@ def tune(
         printable("\n".join(["", *result.notes, result.verdict])),
         f"Saved in {printable(index)}." if result.saved else "Nothing was saved.",
     )
-
-
-def _shared(context: Context) -> dict[str, Any]:
-    names = (
-        "labels",
-        "label_separator",
-        "keep_minus_one",
-        "queries",
-        "qrels",
-        "complete_qrels",
-        "ignore_same",
-        "query_labels",
-        "max_queries",
-        "threads",
-    )
-    where = given_filter(context.params["where"], context.params["filters"])
-    return {"where": where, **{name: context.params[name] for name in names}}
 
 
 def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[str, ...] = ()) -> None:

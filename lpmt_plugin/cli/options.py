@@ -1,18 +1,21 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share. A dataclass is a group of them, which ``with_groups`` spells out."""
 
 import json
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import fields
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, NoIndexError
 from lpmt_plugin.index_files.addresses import index_location
 from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.registry import opened
-from lpmt_plugin.settings import BuildSettings, QuerySettings
+from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 from lpmt_plugin.store import Store as StoreBase
 from lpmt_plugin.store import StoreOptions
 
@@ -33,13 +36,6 @@ _INDEX = Option(
 )
 IndexPath = Annotated[str, _INDEX]
 OptionalIndexPath = Annotated[str | None, _INDEX]
-IdColumn = Annotated[str | None, _store_option("The column of ids; 'id' by default.")]
-VectorColumn = Annotated[str | None, _store_option("The column of vectors, if there are several.")]
-Metric = Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")]
-Table = Annotated[str | None, _store_option("The PostgreSQL table, or the Qdrant or Chroma collection.")]
-Vectors = Annotated[
-    str | None, _store_option("A .npy file of the original vectors, for a compressed FAISS index.")
-]
 Labels = Annotated[
     str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
 ]
@@ -51,15 +47,7 @@ Queries = Annotated[
     Path | None,
     Option(help="A file of queries: .npy, .fvecs, .hdf5, CSV, Parquet, JSON Lines, or a text a line."),
 ]
-Where = Annotated[str | None, Option(help="An SQL filter, for LanceDB and PostgreSQL.")]
-Filters = Annotated[
-    list[str] | None, Option("--filter", help="A test for any store, such as 'price<20'. Repeatable.")
-]
 Columns = Annotated[str | None, Option(help="The columns to show for each row, such as title,text.")]
-ImageColumns = Annotated[str | None, Option(help="Columns that hold images, or the paths of image files.")]
-RowFile = Annotated[
-    Path | None, Option(help="A table keyed by id that holds those columns, for a store that has none.")
-]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. Repeatable.")
 ]
@@ -71,15 +59,66 @@ Threads = Annotated[int | None, Option(help="Every core by default.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def open_store(context: Context, address: str, index: str | None) -> AbstractContextManager[StoreBase]:
-    return open_with(context.params, address, index)
+@dataclass(frozen=True)
+class StoreFlags:
+    id_column: Annotated[str | None, _store_option("The column of ids; 'id' by default.")] = None
+    vector_column: Annotated[str | None, _store_option("The column of vectors, if there are several.")] = None
+    metric: Annotated[str | None, _store_option("cosine, l2 or dot; the store's own by default.")] = None
+    table: Annotated[
+        str | None, _store_option("The PostgreSQL table, or the Qdrant or Chroma collection.")
+    ] = None
+    vectors: Annotated[
+        str | None, _store_option("A .npy file of the original vectors, for a compressed FAISS index.")
+    ] = None
+
+    def open(self, address: str, index: str | None) -> AbstractContextManager[StoreBase]:
+        """Open the store with these options; for those left out, with what the index remembers."""
+        remembered = manifest["source"]["options"] if (manifest := _manifest(index)) else {}
+        given = {name: value or remembered.get(name) for name, value in asdict(self).items()}
+        return opened(address, StoreOptions(**given))
 
 
-def open_with(given: dict[str, Any], address: str, index: str | None) -> AbstractContextManager[StoreBase]:
-    """Open the store with the command's store options; for those left out, with what the index remembers."""
-    remembered = manifest["source"]["options"] if (manifest := _manifest(index)) else {}
-    names = [field.name for field in fields(StoreOptions)]
-    return opened(address, StoreOptions(**{name: given[name] or remembered.get(name) for name in names}))
+@dataclass(frozen=True)
+class CardFlags:
+    """What a page shows of each row."""
+
+    columns: Columns = None
+    image_columns: Annotated[
+        str | None, Option(help="Columns that hold images, or the paths of image files.")
+    ] = None
+    row_file: Annotated[
+        Path | None, Option(help="A table keyed by id that holds those columns, for a store that has none.")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "columns": parse_names(self.columns) or None,
+            "image_columns": parse_names(self.image_columns),
+            "row_file": self.row_file,
+        }
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer must see it, which has no way to share options: with each group's fields in its place."""
+    own = signature(command).parameters
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    parameters = [
+        part.replace(kind=Parameter.KEYWORD_ONLY)
+        for name, each in own.items()
+        for part in (signature(each.annotation).parameters.values() if name in groups else [each])
+    ]
+
+    @wraps(command)
+    def spelled_out(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = own[name].annotation(
+                **{field.name: given.pop(field.name) for field in fields(group)}
+            )
+        command(**given)
+
+    spelled_out.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    spelled_out.__annotations__ = {each.name: each.annotation for each in parameters}
+    return spelled_out
 
 
 def _manifest(index: str | None) -> Manifest | None:
@@ -127,6 +166,12 @@ def parse_changes(changes: list[str] | None, goal: str | None, *kinds: type) -> 
 def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:
     """Those of the values that belong to one kind of settings."""
     return {field.name: values[field.name] for field in fields(kind) if field.name in values}
+
+
+def changed_query_settings(index: str | None, values: dict[str, Any]) -> QuerySettings | None:
+    """The index's query settings with those of the values that belong to them; None if none does."""
+    changes = own_values(QuerySettings, values)
+    return updated(stored_settings(index)[1], changes) if changes else None
 
 
 def stored_settings(index: str | None) -> tuple[BuildSettings, QuerySettings]:

@@ -43,7 +43,8 @@ def print_fields(fields: Mapping[str, object]) -> None:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """One bar for each stage."""
-    console, tasks = Console(stderr=True), {}
+    console = Console(stderr=True)
+    tasks = {}
     columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
     with progress.Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal

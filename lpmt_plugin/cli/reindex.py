@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from rich.filesize import decimal
-from typer import Context, Option
+from typer import Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 
 def reindex(
-    context: Context,
     store: options.Store,
     index: options.IndexPath,
     labels: options.Labels = None,
@@ -47,17 +46,14 @@ def reindex(
     parts: Annotated[int | None, Option(help="Divide the neighbour search into this many parts.")] = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Build an index of a store, or bring it up to date."""
     values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
     if published:
         values = asdict(BuildSettings.published()) | asdict(QuerySettings.published()) | values
-    with options.open_store(context, store, index) as opened, progress_bars() as progress:
+    with store_flags.open(store, index) as opened, progress_bars() as progress:
         report = lpmt_plugin.reindex(
             opened,
             index,

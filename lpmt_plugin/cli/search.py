@@ -2,23 +2,22 @@
 
 from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
-from lpmt_plugin.cli.filters import parse_filter
 from lpmt_plugin.cli.output import print_json, print_table, printable
+from lpmt_plugin.cli.search_flags import SearchFlags
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.query_vectors import read_queries
 from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.vector_columns import parse_vector
-from lpmt_plugin.settings import QuerySettings, updated
+from lpmt_plugin.settings import QuerySettings
 
 _REASONS = {"match": "close match", "chain": "through a chain", "distance": "by distance alone"}
 
 
 def search(
-    context: Context,
     store: options.Store,
     index: options.IndexPath,
     vector: Annotated[str | None, Option(help="The query, as numbers such as 0.1,0.2,0.3.")] = None,
@@ -29,42 +28,30 @@ def search(
     id_: Annotated[str | None, Option("--id", help="Search with the vector of this stored row.")] = None,
     k: Annotated[int, Option("-k", "--k", help="How many rows to return.")] = 10,
     offset: Annotated[int, Option(help="How many of the best rows to skip.")] = 0,
-    where: options.Where = None,
-    filters: options.Filters = None,
     columns: options.Columns = None,
     exclude: Annotated[list[str] | None, Option(help="An id never to return. Repeatable.")] = None,
-    group_by: Annotated[str | None, Option(help="A column, such as a chunk's document.")] = None,
-    group_size: Annotated[int, Option(help="The most rows to return for each value of --group-by.")] = 1,
     explain: Annotated[
         bool, Option("--explain", help="Show why each row is there, its plain rank and its chain of hops.")
     ] = False,
-    goal: options.Goal = None,
     changes: options.Changes = None,
     as_json: options.Json = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    search_flags: SearchFlags,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Search a store, with reranking."""
     if [vector, text, queries, id_].count(None) != 3:
         raise InputError("Give the query in exactly one way: --vector, --text, --queries or --id.")
-    values = options.parse_changes(changes, goal, QuerySettings)
-    with options.open_store(context, store, index) as opened:
-        searcher = lpmt_plugin.Searcher(opened, index)
+    settings = options.changed_query_settings(index, options.parse_changes(changes, None, QuerySettings))
+    shared = search_flags.arguments()
+    with store_flags.open(store, index) as opened:
+        searcher = lpmt_plugin.Searcher(opened, index, settings=settings)
         text_ids = searcher.index.id_type == "utf8"
-        shared: dict[str, Any] = {
-            "k": k,
-            "where": parse_filter(opened, where, filters),
-            "columns": options.parse_names(columns),
-            "exclude": exclude and parse_ids(exclude, text_ids),
-            "offset": offset,
-            "settings": updated(searcher.index.query_settings, values or None),
-            "explain": explain,
-            "group_by": group_by,
-            "group_size": group_size,
-        }
+        shared.update(k=k, offset=offset, explain=explain, columns=options.parse_names(columns))
+        if exclude:
+            shared["exclude"] = parse_ids(exclude, text_ids)
+        if search_flags.filters:
+            shared["where"] = opened.compile_filter(shared["where"])
         if queries is not None:
             given = read_queries(queries, opened)
             found = list(zip(given.ids, searcher.search_batch(given.vectors, **shared), strict=True))

@@ -4,7 +4,7 @@ import os
 from functools import partial
 from typing import Annotated
 
-from typer import Context, Option
+from typer import Option
 
 from lpmt_plugin.cli import options
 from lpmt_plugin.errors import needs_extra
@@ -12,7 +12,6 @@ from lpmt_plugin.runtime.executor import usable_cores
 
 
 def serve(
-    context: Context,
     index: options.IndexPath,
     store: options.OptionalStore = None,
     host: Annotated[
@@ -28,11 +27,8 @@ def serve(
     missing_ok: Annotated[
         bool, Option("--missing-ok", help="Serve plain search until there is an index.")
     ] = False,
-    id_column: options.IdColumn = None,
-    vector_column: options.VectorColumn = None,
-    metric: options.Metric = None,
-    table: options.Table = None,
-    vectors: options.Vectors = None,
+    *,
+    store_flags: options.StoreFlags,
 ) -> None:
     """Serve search and reranking over HTTP. Without a store, only reranking."""
     with needs_extra("server"):
@@ -40,7 +36,7 @@ def serve(
 
     token = os.environ.get("LPMT_TOKEN", "").strip() or None
     address = running.resolve(host, port, may_be_public=no_auth or token is not None)
-    open_store = None if store is None else partial(options.open_with, dict(context.params), store, index)
+    open_store = None if store is None else partial(store_flags.open, store, index)
     running.Server(open_store, index, token, timeout, access_log, missing_ok).run(
         address, workers or usable_cores()
     )

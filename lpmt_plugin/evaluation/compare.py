@@ -11,12 +11,14 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from lpmt_plugin.build.job import reindex
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import copied_rows
-from lpmt_plugin.evaluation.pages.cards import Card, CardReader
+from lpmt_plugin.evaluation.pages.cards import CardReader
 from lpmt_plugin.evaluation.pages.comparison import ROW_KEYS, Case, comparison_page
 from lpmt_plugin.evaluation.query_vectors import with_vectors
-from lpmt_plugin.evaluation.saved_filters import SavedFilter
+from lpmt_plugin.evaluation.saved_options import written_options
+from lpmt_plugin.evaluation.search_options import SearchOptions, plain_searcher
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.inputs.ids import as_ids
@@ -25,7 +27,6 @@ from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.limits import checked_count
 from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.searcher import Searcher
-from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.store import Store, check_store
 from lpmt_plugin.trials.trial import Notes
 
@@ -51,13 +52,15 @@ class _Query(NamedTuple):
     row: int | str | None  # the stored row that it is
     digest: str
 
-    def record(self, depth: int, filter_text: str) -> dict[str, Any]:
+    def record(self, depth: int, options: Mapping[str, Any]) -> dict[str, Any]:
         text = {"text": self.text} if self.text else {}
-        return {"id": self.id, "vector": self.vector.tolist(), **text, "depth": depth, "filter": filter_text}
-
-    def card(self, cards: Mapping[int | str, Card]) -> Card:
-        """Its own text, or without one the stored row that it is."""
-        return Card.of_query(self.id, self.text) if self.text or self.row is None else cards[self.row]
+        return {
+            "id": self.id,
+            "vector": self.vector.tolist(),
+            **text,
+            "depth": depth,
+            "options": json.dumps(options),
+        }
 
 
 class _Rankings(NamedTuple):
@@ -76,10 +79,9 @@ def compare(
     row_file: StrPath | None = None,
     k: int = 5,
     max_queries: int = 50,
-    where: Any = None,
-    settings: QuerySettings | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Comparison:
     """Make a page on which a person judges plain and reranked results blind. Nothing is written.
 
@@ -91,50 +93,51 @@ def compare(
         columns: those to show as text; the first three that hold text by default.
         image_columns: those that hold an image's bytes, its data URL or its file's path.
         row_file: a table keyed by id that holds these columns, for a store that has none.
-        where: a filter for every query: a list of ``Condition``, or one in the store's own form. It is saved
-            with the queries.
         seed: decides the sample and the sides. With the same seed, a larger ``max_queries`` adds queries to the end.
+        options: any of ``Searcher.search`` that decide a ranking, such as ``where``, ``goal``, ``settings`` or
+            ``group_by``. The plain side gets them too, and they are saved with the queries.
     """
-    check_kinds(None, settings)
     k = checked_count("k", k, 1, len(ROW_KEYS[0]))
     most = checked_count("max_queries", max_queries, 1, _MOST_SHOWN)
     seed = checked_count("seed", seed, 0, 2**63)
     check_store(store)
     reader = CardReader(store, columns, image_columns, row_file)
-    saved_filter = SavedFilter.of(where, store)
+    checked = SearchOptions(store, options)
+    written = written_options(checked.given, store)
     given = None if queries is None else _with_distinct_ids(queries, store)
     with ExitStack() as stack:
         if index is None:
             index = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             reindex(store, index, progress=progress)
-        searcher = Searcher(store, index, settings=settings)
+        searcher = Searcher(store, index)
         searcher.catch_up()
-        sample = _in_random_order(searcher, store, given, _TRIES_PER_SHOWN * most, seed)
-        differing, unchanged = _run(sample, searcher, store, k, saved_filter.where, most)
+        sample = _in_random_order(searcher.index.contents, store, given, _TRIES_PER_SHOWN * most, seed)
+        differing, unchanged = _run(sample, searcher, k, checked, most)
 
     asked = [each.query for each in differing]
     shown = list(dict.fromkeys(id_ for each in differing for id_ in each.plain + each.reranked))
-    cards = reader.read([*shown, *(query.row for query in asked if query.row is not None)])
+    cards = reader.read(shown)
+    texts: dict[int | str, str] = {query.id: query.text or "" for query in asked}
+    rows: dict[int | str, int | str] = {query.id: query.row for query in asked if query.row is not None}
+    query_cards = reader.read_queries(list(texts), texts, rows)
     cases = [
-        Case(query.record(k, saved_filter.text), query.digest, query.card(cards), plain, reranked)
+        Case(query.record(k, written), query.digest, query_cards[query.id], plain, reranked)
         for query, plain, reranked in differing
     ]
     page = comparison_page(cases, cards, _row_digests(store, shown), k, unchanged, seed)
 
     notes = Notes()
     if given is not None:
-        notes.count_of(
-            sum(query.row is not None for query in asked),
-            "Queries that are stored rows, and are left out of their own results",
-        )
+        notes.count_of(len(rows), "Queries that are stored rows, and are left out of their own results")
     notes.extend(reader.notes_on(list(cards.values())))
     if any(query.text is None and query.row is None for query in asked):
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
-    if not saved_filter.is_saved:
-        notes.append(
-            "This filter cannot be saved with the queries, so evaluate and tune will refuse the saved files "
-            "without it. A list of Condition can be saved."
-        )
+    notes.extend(
+        f"{name}= cannot be saved with the queries, so evaluate and tune will refuse the saved files without it. "
+        "Plain values and lists of Condition can be saved."
+        for name, value in written.items()
+        if value is None
+    )
     return Comparison(page, len(cases), unchanged, list(notes))
 
 
@@ -148,18 +151,17 @@ def _with_distinct_ids(queries: Any, store: Store) -> Queries:
 
 
 def _run(
-    queries: Iterable[_Query], searcher: Searcher, store: Store, k: int, where: Any, most: int
+    queries: Iterable[_Query], searcher: Searcher, k: int, options: SearchOptions, most: int
 ) -> tuple[list[_Rankings], int]:
     """The first ``most`` queries whose top k reranking changes, and how many it left unchanged on the way."""
-    view = store.view()
-    space = searcher.index.contents.collection.space
+    without_index = plain_searcher(searcher.store)
+    settings = options.query_settings(searcher.index.query_settings)
     differing = []
     unchanged = 0
     for query in queries:
-        own = [] if query.row is None else [query.row]
-        reranked = searcher.search(query.vector, k, where, exclude=own or None).ids.tolist()
-        found = view.search(space.for_store(query.vector), k + len(own), where).rows.ids.tolist()
-        plain = [id_ for id_ in found if id_ not in own][:k]
+        own = options.for_query(query.text, query.row)
+        reranked = searcher.search(query.vector, k, settings=settings, **own).ids.tolist()
+        plain = without_index.search(query.vector, k, **own).ids.tolist()
         if plain == reranked:
             unchanged += 1
         else:
@@ -170,10 +172,9 @@ def _run(
 
 
 def _in_random_order(
-    searcher: Searcher, store: Store, given: Queries | None, most: int, seed: int
+    contents: Contents, store: Store, given: Queries | None, most: int, seed: int
 ) -> Iterator[_Query]:
     """A text is embedded, and a row is read, only when its turn comes."""
-    contents = searcher._current().live.state.walker.contents
     if len(contents) == 0:
         raise InputError("The index has no rows, so there is nothing to compare.")
     if given is None:

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lpmt_plugin.build.labels import as_stored
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import aligned
+from lpmt_plugin.evaluation.groups import RowGroups
 from lpmt_plugin.inputs.qrels import Qrel
-from lpmt_plugin.inputs.query_files import QueryNumbers
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.inputs.written_ids import stored_spellings
 from lpmt_plugin.trials.trial import (
@@ -33,21 +32,29 @@ def judged(
     tags: Tags | None,
     queries: QuerySet,
     qrels: Sequence[Qrel],
-    groups: TagPairs | None,
+    ignore_same: TagPairs | None,
+    groups: RowGroups | None,
     most: int,
     notes: Notes,
-    is_complete: bool = False,
+    is_complete: bool,
 ) -> Trial:
     """A row's gain is its grade, and 0 without one. Such a row is unjudged, unless the qrels are complete.
 
-    A query's own row is ignored, unless the qrels call it relevant.
+    If the qrels name ``groups``, each row has the grade of its group. A query's own row is ignored, unless the qrels
+    call it relevant.
     """
     names = [str(id_) for id_ in queries.ids]
-    qrels = _respelled(qrels, names, collection)
-    numbers, rows, is_shifted = aligned(collection, queries, QueryNumbers(names), qrels, notes)
+    spelled = stored_spellings([each.query for each in qrels], lambda some: not set(names).isdisjoint(some))
+    qrels = [each._replace(query=query) for each, query in zip(qrels, spelled, strict=True)]
+    numbers, named, subjects, is_shifted = aligned(collection, queries, qrels, groups, notes)
+    names_groups = subjects.kind == "groups"
+    if names_groups:
+        notes.append("The qrels name the values of group_by, so each row has the grade of its group.")
+    # A subject is known by its number, or by its name if the collection lacks it.
     grades: dict[int, dict[int | str, float]] = {}
-    for (_, name, grade), query, row in zip(qrels, numbers.tolist(), rows.tolist(), strict=True):
-        own, key = grades.setdefault(query, {}), row if row >= 0 else name
+    for (_, name, grade), query, subject in zip(qrels, numbers.tolist(), named.tolist(), strict=True):
+        own = grades.setdefault(query, {})
+        key = subject if subject >= 0 else name
         own[key] = max(grade, own.get(key, grade))
     grades.pop(-1, None)
     relevant = {
@@ -72,30 +79,36 @@ def judged(
     repeats = (numbers >= 0).sum() - sum(map(len, grades.values()))
     notes.count_of(repeats, "Judgements that repeat a query and a row, of which the highest grade counts")
     notes.count_of(sum(each.grade < 0 for each in qrels), "Negative grades, which count as not relevant")
-    notes.count_of(len(absent), "Relevant rows that are not in the collection, and count as missed")
+    notes.count_of(
+        len(absent), f"Relevant {subjects.kind} that are not in the collection, and count as missed"
+    )
     usable = sample(np.array(list(relevant)), most)
     notes.count_of(
         len(relevant) - len(usable), "Queries that are left out of the sample, which max_queries limits"
     )
     own_rows = {
-        query: row for query in usable if (row := queries.own_rows[query]) >= 0 and row not in relevant[query]
+        query: row
+        for query in usable
+        if (row := queries.own_rows[query]) >= 0 and (names_groups or row not in relevant[query])
     }
     notes.count_of(len(own_rows), "Queries that are stored rows, and whose own row is ignored as in BEIR")
 
     def judge_all(query: int) -> Judgement:
-        gains, ignored, own = np.zeros(len(collection)), np.zeros(len(collection), np.bool_), relevant[query]
-        known = [key for key in own if not isinstance(key, str)]
-        gains[known], ignored[own_rows.get(query, [])] = [own[key] for key in known], True
-        graded = np.zeros(len(collection), np.bool_)
-        graded[[key for key in grades[query] if not isinstance(key, str)]] = True
-        missed = [grade for key, grade in own.items() if isinstance(key, str)]
-        return Judgement(gains, ignored, missed, None if is_complete else graded)
+        held = {key: grade for key, grade in grades[query].items() if not isinstance(key, str)}
+        graded = np.full(len(collection), np.nan)
+        graded[list(held)] = list(held.values())
+        graded = graded[subjects.of_rows]
+        ignored = np.arange(len(collection)) == own_rows.get(query, -1)
+        gains = np.where((graded > 0) & ~ignored, graded, 0)
+        missed = [grade for key, grade in relevant[query].items() if isinstance(key, str)]
+        has_grade = None if is_complete else ~np.isnan(graded)
+        return Judgement(gains, ignored, missed, has_grade, subjects.of_rows)
 
     def judge(query: int) -> Judgement:
-        return without_same_group(judge_all(query), groups, query)
+        return without_same_group(judge_all(query), ignore_same, query)
 
-    if groups is not None:
-        before, after = match_counts(judge_all, groups, usable, notes)
+    if ignore_same is not None:
+        before, after = match_counts(judge_all, ignore_same, usable, notes)
         emptied = (before > 0) & (after == 0)
         notes.count_of(emptied.sum(), "Queries that are left out, because all their matches are ignored")
         if len(usable := usable[~emptied]) < FEWEST_QUERIES:
@@ -111,13 +124,6 @@ def judged(
     return Trial(collection, tags, ids, queries.vectors[usable], lambda query: judge(usable[query]))
 
 
-def _respelled(qrels: Sequence[Qrel], names: list[str], collection: Collection) -> list[Qrel]:
-    """The qrels with 1 for an id that a spreadsheet wrote as 1.0."""
-    queries = stored_spellings([each.query for each in qrels], lambda some: not set(names).isdisjoint(some))
-    rows = as_stored([each.row for each in qrels], collection)
-    return list(map(Qrel, queries, rows, (each.grade for each in qrels)))
-
-
 def _refuse_mismatch(
     names: list[str], qrels: Sequence[Qrel], answered: int, absent: list[str], relevant: int
 ) -> None:
@@ -131,5 +137,6 @@ def _refuse_mismatch(
         found = "None" if len(absent) == relevant else f"Only {relevant - len(absent):,} of {relevant:,}"
         raise InputError(
             f"{found} of the rows that the qrels call relevant are in the collection; {absent[0]!r} is not. Check the "
-            "id column, and that no leading zeros were lost. For a part of a corpus, keep only that part's judgements."
+            "id column, and that no leading zeros were lost. For a part of a corpus, keep only that part's judgements. "
+            "If the qrels name documents and the rows are their chunks, give group_by (--group-by)."
         )

@@ -40,7 +40,7 @@ def with_pool_depth(
     """
     if trial.judged_depth is not None or not trial.has_unjudged_rows:
         return trial
-    sample = _JudgedRanks(trial, [plain, *others], executor)
+    sample = _JudgedRanks(trial, list(dict.fromkeys([plain, *others])), executor)
     depth = sample.depth_of_graded_pool() or sample.depth_of_plain_log(plain)
     if depth is None and in_use is not None:
         depth = sample.depth_of_reranked_log(in_use, plain)
@@ -54,19 +54,21 @@ def with_pool_depth(
 
 
 class _JudgedRanks:
-    """Where each ranker puts each judged row of some queries: from 1, and infinite beyond ``_DEEPEST_LOG``."""
+    """Where each ranker puts each judged row or group of some queries: from 1, and infinite beyond ``_DEEPEST_LOG``."""
 
     def __init__(self, trial: Trial, rankers: Sequence[Ranker], executor: Executor) -> None:
         def of_query(query: int, _: int) -> tuple[Array, Array, Array]:
             judgement = trial.judge(query)
-            assert judgement.judged is not None
+            subjects = judgement.subjects
+            assert judgement.judged is not None and subjects is not None  # noqa: PT018
             rows = np.flatnonzero(judgement.judged & ~judgement.ignored)
-            ranks = np.full((len(rankers), len(rows)), np.inf)
+            graded, one_row = np.unique(subjects[rows], return_index=True)
+            ranks = np.full((len(rankers), len(graded)), np.inf)
             for own, ranker in zip(ranks, rankers, strict=True):
                 found = ranking(ranker, query, judgement, _DEEPEST_LOG)
                 places = np.flatnonzero(judgement.judged[found])
-                own[np.searchsorted(rows, found[places])] = places + 1
-            return np.full(len(rows), query), judgement.gains[rows] > 0, ranks
+                np.minimum.at(own, np.searchsorted(graded, subjects[found[places]]), places + 1)
+            return np.full(len(graded), query), judgement.gains[rows[one_row]] > 0, ranks
 
         self._query_count = min(len(trial.queries), _SAMPLE)
         parts = executor.map("coverage", of_query, row_blocks(self._query_count, 1))

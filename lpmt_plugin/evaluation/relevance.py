@@ -1,30 +1,29 @@
-"""Turns a store and the user's account of what is relevant into a trial."""
+"""The user's account of what is relevant, and the trial that it makes of a store."""
 
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.build.identity import check_same_space, check_sample
 from lpmt_plugin.build.labels import LabelSource
-from lpmt_plugin.build.snapshot import Snapshot, read_store, reported_scan
-from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.alignment import chance_warning, copied_rows, own_rows
+from lpmt_plugin.evaluation.alignment import copied_rows, own_rows
 from lpmt_plugin.evaluation.fixed_queries import FixedQueries
+from lpmt_plugin.evaluation.groups import RowGroups
 from lpmt_plugin.evaluation.judged import judged
-from lpmt_plugin.evaluation.query_filters import QueryFilters
 from lpmt_plugin.evaluation.query_vectors import read_queries
-from lpmt_plugin.evaluation.replay import PAGE_COLUMNS, PageColumns, Replay
+from lpmt_plugin.evaluation.saved_options import PAGE_COLUMNS
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS, file_has_column, names_a_file
-from lpmt_plugin.inputs.qrels import as_qrels
+from lpmt_plugin.inputs.qrels import Qrel, as_qrels
+from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import checked_count
-from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.store import Store
 from lpmt_plugin.trials.labelled import fixed_set, hold_out
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, PAGE, Notes, Trial
@@ -32,112 +31,91 @@ from lpmt_plugin.trials.trial import FEWEST_QUERIES, PAGE, Notes, Trial
 _DISTRACTORS = ("0", "0000")
 
 
-class Prepared(NamedTuple):
-    trial: Trial
-    notes: Notes
-    query_texts: dict[int | str, str]
-    """By the query's id."""
-    query_rows: dict[int | str, int | str]
-    """The id of the stored row that a query is, by the query's id."""
-    replay: Replay | None
-    """Set for the files that a comparison page saved."""
+class Sources(NamedTuple):
+    """The arguments of a ``Relevance``, with their files read."""
+
+    labels: LabelSource | None
+    ignore_same: LabelSource | None
+    queries: Queries | None
+    qrels: Sequence[Qrel] | None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that are needed of the store."""
+        return [name for source in (self.labels, self.ignore_same) if source for name in source.columns]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Relevance:
-    """The arguments that ``evaluate`` and ``tune`` share."""
+    """The arguments that ``evaluate`` and ``tune`` share. ``evaluate`` describes them."""
 
-    labels: Any
-    label_separator: str | None
-    queries: Any
-    qrels: Any
-    ignore_same: Any
-    max_queries: int
-    query_labels: Any
-    query_groups: Any
-    keep_minus_one: bool
-    complete_qrels: bool | None
-    where: Any
+    labels: Any = None
+    label_separator: str | None = None
+    keep_minus_one: bool = False
+    queries: Any = None
+    qrels: Any = None
+    complete_qrels: bool | None = None
+    ignore_same: Any = None
+    query_labels: Any = None
+    query_groups: Any = None
+    max_queries: int = 1000
 
-    def prepare(self, store: Store, indexed: Contents | None, progress: Progress) -> Prepared:
-        """Files are read first, so that a mistake in one shows before the store is scanned."""
-        most, notes = checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000), Notes()
+    def __post_init__(self) -> None:
+        checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000)
         if self.labels is None if self.qrels is None else self.queries is None:
             raise InputError("Say what is relevant: give labels, or give both queries and qrels.")
         if self.queries is None and not (self.query_labels is None and self.query_groups is None):
             raise InputError("query_labels and query_groups describe a set of queries. Give queries too.")
-        if indexed is not None:
-            check_same_space(indexed, store)
-            check_sample(indexed, store.view())
-        labels, groups = self._sources(self.labels, self.ignore_same, store.options.get("id_column", "id"))
-        named = [
-            each
-            for each in (self.labels, self.ignore_same, self.query_labels, self.query_groups)
-            if isinstance(each, str)
-        ]
-        wanted = [*named, *TAG_COLUMNS, *PAGE_COLUMNS]
-        given = None if self.queries is None else read_queries(self.queries, store, wanted)
-        qrels = None if self.qrels is None else as_qrels(self.qrels)
-        saved = PageColumns.of(given)
-        filters = QueryFilters(store, self.where, saved.filters)
-        page_depth = None if qrels is None or self.complete_qrels else saved.depth
 
-        columns = list(
-            dict.fromkeys(name for source in (labels, groups) if source for name in source.columns)
+    @classmethod
+    def split(cls, arguments: Mapping[str, Any]) -> "tuple[Relevance, dict[str, Any]]":
+        """The relevance that some of the arguments describe, and the others that are not None."""
+        others = {name: value for name, value in arguments.items() if value is not None}
+        own = {field.name: others.pop(field.name) for field in fields(cls) if field.name in others}
+        return cls(**own), others
+
+    def read(self, store: Store) -> Sources:
+        named = (self.labels, self.ignore_same, self.query_labels, self.query_groups)
+        wanted = [*(each for each in named if isinstance(each, str)), *TAG_COLUMNS, *PAGE_COLUMNS]
+        return Sources(
+            *self._sources(self.labels, self.ignore_same, store.options.get("id_column", "id")),
+            None if self.queries is None else read_queries(self.queries, store, wanted),
+            None if self.qrels is None else as_qrels(self.qrels),
         )
-        folder, scan = Path(tempfile.gettempdir()), reported_scan(store.view(), columns, progress)
-        snapshot = read_store(store, scan, indexed.collection.space if indexed else None, folder)
-        if len(collection := snapshot.collection) == 0:
-            raise InputError("The collection has no row with a vector, so there is nothing to measure.")
-        notes.count_of(sum(collection.skipped), "Rows that have a null or zero vector, and are left out")
+
+    def trial(
+        self, sources: Sources, snapshot: Snapshot, groups: RowGroups | None, is_page: bool, notes: Notes
+    ) -> tuple[Trial, dict[int | str, int | str]]:
+        """The trial; and by the query's id, the id of the stored row that a query is. Qrels may name the ``groups``."""
+        labels, ignore_same, queries, qrels = sources
+        collection = snapshot.collection
+        folder = Path(tempfile.gettempdir())
         tags = _tags(labels, snapshot, "labels", notes) if labels else None
-        has_junk = bool(labels and labels.minus_ones and groups)
-        row_groups = _tags(groups, snapshot, "groups", notes) if groups else None
-        if given is None:
+        same = _tags(ignore_same, snapshot, "groups", notes) if ignore_same else None
+        if queries is None:
             assert tags is not None
-            eligible = _without_distractors(tags, notes) if has_junk else None
-            trial = hold_out(collection, tags, most, row_groups, folder, notes, eligible)
-            texts, rows = {}, {id_: id_ for id_ in trial.query_ids}
+            eligible = _without_distractors(tags, notes) if labels and labels.minus_ones and same else None
+            trial = hold_out(collection, tags, self.max_queries, notes, same, folder, eligible)
+            return trial, {id_: id_ for id_ in trial.query_ids}
+
+        find_own_rows = copied_rows if is_page else partial(own_rows, by_vector=qrels is None)
+        fixed = FixedQueries.of(collection, queries, find_own_rows, notes)
+        own_labels, own_same = self._query_sources()
+        pairs = (
+            fixed.paired("groups", same, ignore_same, own_same, "", notes) if ignore_same and same else None
+        )
+        if qrels is None:
+            assert tags is not None and labels is not None  # noqa: PT018
+            labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)
+            trial = fixed_set(collection, fixed.queries, labelled, pairs, self.max_queries, folder, notes)
         else:
-            find_own_rows = copied_rows if page_depth else partial(own_rows, by_vector=qrels is None)
-            fixed = FixedQueries.of(collection, given, find_own_rows, notes)
-            texts = dict[int | str, str](zip(given.ids, given.texts or (), strict=False))
-            rows = {
-                id_: collection.id_of(row)
-                for id_, row in zip(fixed.queries.ids, fixed.queries.own_rows.tolist(), strict=True)
-                if row >= 0
-            }
-            own_labels, own_groups = self._query_sources()
-            pairs = (
-                fixed.paired("groups", row_groups, groups, own_groups, "", notes)
-                if groups and row_groups
-                else None
+            is_complete = bool(self.complete_qrels)
+            trial = judged(
+                collection, tags, fixed.queries, qrels, pairs, groups, self.max_queries, notes, is_complete
             )
-            if qrels is not None:
-                is_complete = bool(self.complete_qrels)
-                trial = judged(collection, tags, fixed.queries, qrels, pairs, most, notes, is_complete)
-                if self.complete_qrels is False:
-                    trial = trial._replace(judged_depth=PAGE)
-            else:
-                assert tags is not None and labels is not None  # noqa: PT018
-                labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)
-                trial = fixed_set(collection, fixed.queries, labelled, pairs, most, folder, notes)
-        if given is not None and page_depth is not None:
-            notes.append(
-                f"These are a comparison page's files, so the verdict is the page's: nDCG@{page_depth} on the queries "
-                "whose first rows differed. Over all queries, a gain or a loss is smaller."
-            )
-            trial = trial._replace(judged_depth=page_depth)
-            return Prepared(trial, notes, texts, rows, Replay(store, trial, filters, given, rows))
-        if filters:
-            trial = filters.applied(trial)
-            notes.append("Only the rows that pass each query's filter are ranked and counted.")
-        if warning := chance_warning(trial):
-            # A learned space may find what plain search cannot.
-            if tags is None and not (indexed and indexed.learned):
-                raise InputError(warning)
-            notes.append(warning)
-        return Prepared(trial, notes, texts, rows, None)
+            trial = trial._replace(judged_depth=PAGE if self.complete_qrels is False else None)
+        stored = zip(fixed.queries.ids, fixed.queries.own_rows.tolist(), strict=True)
+        return trial, {id_: collection.id_of(row) for id_, row in stored if row >= 0}
 
     def _query_sources(self) -> tuple[LabelSource | None, LabelSource | None]:
         """The queries' groups are in a column of the same name as the rows', unless they are given."""

@@ -80,10 +80,8 @@ class MethodResult:
         ndcg = np.array([top.ndcg for top in scores.tops])
         deciding = scores.measures[:, 0] if trial.judged_depth is None else ndcg
         queries = [
-            QueryResult(id_, score, [(ids(row), relevant) for row, relevant in first])
-            for id_, score, first in zip(
-                trial.query_ids[first_query:], deciding.tolist(), scores.first, strict=True
-            )
+            QueryResult(id_, score, [(ids(row), relevant) for row, relevant in own.first])
+            for id_, score, own in zip(trial.query_ids[first_query:], deciding.tolist(), scores, strict=True)
         ]
         means = dict(zip(MEASURES, scores.measures.mean(axis=0).tolist(), strict=True))
         found = outcome([gains[name] for name in HEADLINE]) if gains else None
@@ -253,12 +251,6 @@ class Tuning:
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "settings": asdict(self.settings),
-            "query_settings": asdict(self.query_settings),
-            "methods": {name: method.to_dict() for name, method in self.methods.items()},
-            "verdict": self.verdict,
-            "saved": self.saved,
-            "measures": list(self.measures),
-            "notes": self.notes,
-        }
+        settings = {"settings": asdict(self.settings), "query_settings": asdict(self.query_settings)}
+        methods = {name: method.to_dict() for name, method in self.methods.items()}
+        return {**vars(self), **settings, "methods": methods, "measures": list(self.measures)}

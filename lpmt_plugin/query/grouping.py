@@ -1,7 +1,6 @@
 """``group_by``: keeps only the first few rows that share a value, such as the chunks of one document."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,24 +39,37 @@ class Grouping(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        """Those that ``kept`` reads."""
+        """Those that ``keys`` reads."""
         if isinstance(self.by, DerivedKey):
             return [self.by.column]
         return [self.by] if isinstance(self.by, str) else []
 
-    def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
-        """The positions of the ranked rows to keep, given ways to read their ids and their values in a column."""
-        by, counts, positions = self.by, Counter[Hashable](), []
+    def keys(
+        self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]
+    ) -> list[Hashable]:
+        """Each row's group, or None, given ways to read the rows' ids and their values in a column."""
+        by = self.by
         if isinstance(by, DerivedKey):
             values: Iterable[Any] = map(by.value_of, column(by.column))
+        elif isinstance(by, str):
+            values = column(by)
         else:
-            values = (
-                column(by) if isinstance(by, str) else (None if id_ is None else by(id_) for id_ in ids())
-            )
-        for position, value in enumerate(values):
-            # Python takes True for 1, but they are different values in a store.
-            key = value if isinstance(value, Hashable) and not isinstance(value, bool) else (repr(value),)
-            counts[key] += 1
-            if key is None or (isinstance(key, float) and math.isnan(key)) or counts[key] <= self.size:
+            values = (None if id_ is None else by(id_) for id_ in ids())
+        return [value if type(value) in (int, str) else _key(value) for value in values]
+
+    def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
+        """The positions of the ranked rows to keep. The arguments are those of ``keys``."""
+        counts: dict[Hashable, int] = {}
+        positions = []
+        for position, key in enumerate(self.keys(ids, column)):
+            counts[key] = count = counts.get(key, 0) + 1
+            if key is None or count <= self.size:
                 positions.append(position)
         return np.array(positions, np.int64)
+
+
+def _key(value: Any) -> Hashable:
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    # Python takes True for 1, but they are different values in a store.
+    return value if isinstance(value, Hashable) and not isinstance(value, bool) else (repr(value),)

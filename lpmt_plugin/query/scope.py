@@ -35,13 +35,14 @@ class Scope:
     """What the store has said of the rows, if it has a say."""
     excluded_ids: Set[int | str] = frozenset()
     excluded_rows: Array = NO_IDS
+    starts: Array = np.empty(0, np.uint32)
+    """Nodes that are known to be near the query. With none, the index is searched."""
 
     def __init__(self, request: Request, source: Source, query: Query) -> None:
         self.request = request
         self.source = source
         self.query = query
         self.contents = source.walker.contents
-        self.starts = query.starts
         self.eligible = self.contents.eligible
         if len(request.exclude):
             has_uuids = source.store is not None and source.store.uuid_ids

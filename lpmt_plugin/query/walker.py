@@ -23,8 +23,6 @@ from lpmt_plugin.ranking.scratch import QueryInputs, Scratch
 from lpmt_plugin.ranking.walk_order import next_rows
 from lpmt_plugin.settings import CodecName, QuerySettings, check_together
 
-NO_STARTS = np.empty(0, np.uint32)
-
 _SPARE_NODES = 4096
 """Scratch has room for this many nodes more, so that it outlasts many small writes."""
 
@@ -44,7 +42,6 @@ class Query(NamedTuple):
     exact: Array  # prepared for the metric
     source: Array  # that, stored as the rows are; the same with the float32 codec
     indexed: Array  # in the graph's space; the same again without ILIA
-    starts: Array = NO_STARTS  # nodes that are known to be near; with none, the index is searched
 
 
 class Walker:
@@ -86,10 +83,10 @@ class Walker:
         self.contents.integrity.check()
         exact = self.contents.collection.space.prepare_queries(vectors)
         # Iterating over an array ends with an exception, which costs as much as preparing a query.
-        return [self.query(vectors[position], exact[position]) for position in range(len(exact))]
+        return [self._query(vectors[position], exact[position]) for position in range(len(exact))]
 
-    def query(self, given: Array, exact: Array, encoded: Array | None = None) -> Query:
-        """The query for a prepared vector ``exact`` (d,). ``encoded`` is its ILIA vector, if that is at hand."""
+    def _query(self, given: Array, exact: Array) -> Query:
+        """The query for a prepared vector ``exact`` (d,)."""
         contents = self.contents
         source = contents.collection.codec.encode(exact[None])[0] if self.lossy else exact
         if contents.learned is None:
@@ -97,7 +94,7 @@ class Walker:
         # Encoding rounds by more than near-duplicates differ, so a copy of a row takes that row's own search vector.
         if (node := contents.node_with_vector(exact)) >= 0:
             return Query(given, exact, source, take(self.graph.vectors, np.array([node]))[0])
-        indexed = contents.learned.encoder.encode(exact[None]) if encoded is None else encoded[None]
+        indexed = contents.learned.encoder.encode(exact[None])
         return Query(given, exact, source, contents.learned.codec.encode(indexed)[0])
 
     def is_plain(self, settings: QuerySettings) -> bool:

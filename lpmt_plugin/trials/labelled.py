@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from lpmt_plugin.build.snapshot import subset
-from lpmt_plugin.contents.collection import Collection
+from lpmt_plugin.contents.collection import Collection, Skipped
+from lpmt_plugin.contents.id_table import sort_ids
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.graph.members import Members
 from lpmt_plugin.inputs.tags import Tags
-from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.kernels.arrays import Array, row_blocks, stack_rows
+from lpmt_plugin.store import BATCH_ROWS
 from lpmt_plugin.trials.trial import (
     FEWEST_QUERIES,
     Judgement,
@@ -22,13 +24,23 @@ from lpmt_plugin.trials.trial import (
 )
 
 
+def subset(collection: Collection, rows: Array, folder: Path | None = None) -> Collection:
+    """The collection of the given rows, which must ascend. With ``folder``, its vectors are kept in a file there."""
+    nodes, row_nodes = np.unique(collection.members.row_nodes[rows], return_inverse=True)
+    blocks = (collection.vectors[nodes[start:stop]] for start, stop in row_blocks(len(nodes), BATCH_ROWS))
+    vectors = stack_rows(blocks, collection.space.dimension, folder)
+    ids = sort_ids(collection.ids.take(rows))[0]
+    members = Members.of(row_nodes, len(nodes))
+    return Collection(collection.space, ids, collection.row_hashes[rows], members, vectors, Skipped())
+
+
 def hold_out(
     collection: Collection,
     tags: Tags,
     most: int,
+    notes: Notes,
     groups: Tags | None = None,
     folder: Path | None = None,
-    notes: Notes | None = None,
     eligible: Array | None = None,
 ) -> Trial:
     """Take up to a fifth of the labelled rows, or of the ``eligible`` ones, out of the collection as queries."""
@@ -36,7 +48,6 @@ def hold_out(
     held = sample(labelled, min(most, len(labelled) // 5))
     queries = QuerySet(collection.ids.take(held).tolist(), collection.row_vectors(held), held)
     pairs = None if groups is None else TagPairs(groups, groups.take(held))
-    notes = Notes() if notes is None else notes
     return _by_labels(
         collection, queries, TagPairs(tags, tags.take(held)), pairs, np.arange(len(held)), folder, notes
     )
@@ -52,7 +63,8 @@ def fixed_set(
     notes: Notes,
 ) -> Trial:
     """A trial of given queries. If they are most of the stored rows, only a fifth of the rows are held out."""
-    asked, own = sample(np.arange(len(queries.ids)), most), queries.own_rows
+    asked = sample(np.arange(len(queries.ids)), most)
+    own = queries.own_rows
     if 2 * (own >= 0).sum() > len(collection):
         asked = asked[: len(collection) // 5]
         own = np.where(np.isin(np.arange(len(own)), asked), own, -1)
@@ -78,11 +90,10 @@ def _by_labels(
     kept = np.setdiff1d(np.arange(len(collection)), queries.own_rows)
     tags = tags._replace(rows=tags.rows.take(kept))
     groups = groups and groups._replace(rows=groups.rows.take(kept))
-    row_sizes, query_sizes = (np.diff(each.matrix.indptr) for each in tags)
+    is_unlabelled = np.diff(tags.rows.matrix.indptr) == 0
 
     def judge_all(query: int) -> Judgement:
-        shared = tags.shared(query)
-        return Judgement(shared / np.maximum(row_sizes + query_sizes[query] - shared, 1), row_sizes == 0)
+        return Judgement(tags.overlap(query), is_unlabelled)
 
     def judge(query: int) -> Judgement:
         return without_same_group(judge_all(query), groups, query)
@@ -93,7 +104,7 @@ def _by_labels(
             f"Too few queries to measure on: of {len(asked):,}, only {len(usable)} share a label with a row that is "
             f"searched and not ignored, and at least {FEWEST_QUERIES} must. Check the labels, or label more rows."
         )
-    notes.count_of((row_sizes == 0).sum(), "Rows that have no label, and are ignored in every ranking")
+    notes.count_of(is_unlabelled.sum(), "Rows that have no label, and are ignored in every ranking")
     notes.count_of(len(asked) - len(usable), "Queries that are left out, because no row is relevant to them")
     gallery = collection if len(kept) == len(collection) else subset(collection, kept, folder)
     ids = [queries.ids[query] for query in usable]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.kernels.arrays import Array
@@ -23,6 +24,8 @@ class Judgement(NamedTuple):
     ignored: Array  # (rows,) bool: dropped from a ranking before it is scored
     absent: Sequence[float] = ()  # the gains of relevant rows that the collection lacks
     judged: Array | None = None  # (rows,) bool: the rows that have a grade; None if every row's gain is known
+    subjects: Array | None = None  # (rows,): with qrels, the row or the group whose grade each row has
+    attainable: Array | None = None  # the gains that a grouped ranking can hold; None if it is not grouped
 
     def is_relevant(self, row: int) -> bool | None:
         """None if the row is unjudged."""
@@ -74,7 +77,23 @@ class TagPairs(NamedTuple):
 
     def shared(self, query: int) -> Array:
         """How many tags each row has in common with a query."""
-        return self.rows.matrix @ self.queries.matrix[[query]].toarray()[0]
+        matrix = self.queries.matrix
+        own = np.zeros(matrix.shape[1], matrix.dtype)
+        own[matrix.indices[matrix.indptr[query] : matrix.indptr[query + 1]]] = 1
+        return self.rows.matrix @ own
+
+    def overlap(self, query: int) -> Array:
+        """The Jaccard overlap of each row's tags with a query's."""
+        shared = self.shared(query)
+        start, stop = self.queries.matrix.indptr[query : query + 2]
+        return shared / np.maximum(np.diff(self.rows.matrix.indptr) + (stop - start) - shared, 1)
+
+
+def distances_from(collection: Collection, query: Array) -> Array:
+    """The distance of every row from a prepared query (d,)."""
+    stored = collection.codec.encode(query[None])[0]
+    of_nodes = distances_to(collection.vectors, stored)[collection.members.row_nodes]
+    return collection.near_copies.own_distances(np.arange(len(collection)), stored, of_nodes)
 
 
 def sample(among: Array, most: int) -> Array:
@@ -94,7 +113,8 @@ def match_counts(
     judge: Callable[[int], Judgement], groups: TagPairs | None, queries: Array, notes: Notes
 ) -> tuple[Array, Array]:
     """How many rows are relevant to each query, before and after ``without_same_group``."""
-    before, after = np.zeros((2, len(queries)), np.int64)
+    before = np.zeros(len(queries), np.int64)
+    after = np.zeros(len(queries), np.int64)
     for place, query in enumerate(queries):
         before[place] = np.count_nonzero((judgement := judge(query)).gains)
         after[place] = np.count_nonzero(without_same_group(judgement, groups, query).gains)

@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 from sklearn.metrics import average_precision_score, ndcg_score
@@ -72,6 +73,39 @@ def test_the_verdict_is_the_pages(path, tmp_path, k, count, where, queries):
         result = evaluate(STORE, index=index, **files)
         assert_the_pages_verdict(result.methods["lpmt"], gains, k)
         assert (result.depth, "mAP" in result.verdict) == (k, False)
+
+
+def test_the_files_keep_the_pages_options(path, tmp_path):
+    store = ArrayStore(DATA.vectors, columns={"document": np.arange(600) % 40})
+    options = {"group_by": "document", "group_size": 2, "goal": "similar", "exclude": range(0, 600, 3)}
+    page = compare(store, path, k=10, max_queries=12, settings=QuerySettings(plain_weight=0), **options)
+    files, gains = judge(page, tmp_path)
+    assert_the_pages_verdict(evaluate(store, index=path, **files).methods["lpmt"], gains, 10)
+
+
+def test_a_function_is_not_saved_but_can_be_given_again(path, tmp_path):
+    page = compare(STORE, path, max_queries=10, group_by=lambda id_: id_ % 20)
+    files, gains = judge(page, tmp_path)
+    with pytest.raises(InputError, match="'group_by' could not be saved"):
+        evaluate(STORE, index=path, **files)
+    result = evaluate(STORE, index=path, group_by=lambda id_: id_ % 20, **files)
+    assert_the_pages_verdict(result.methods["lpmt"], gains, 5)
+
+
+@pytest.mark.parametrize(
+    ("first", "rest", "message"),
+    [
+        ({"where": [5]}, {"where": [5]}, "Cannot read the saved filter"),
+        ({"goal": "answer"}, {}, "different options"),
+    ],
+)
+def test_saved_options_that_cannot_be_used_are_refused(first, rest, message):
+    records = [
+        {"id": id_, "vector": vector, "depth": 5, "options": json.dumps(rest if id_ else first)}
+        for id_, vector in enumerate(DATA.queries.tolist())
+    ]
+    with pytest.raises(InputError, match=message):
+        evaluate(STORE, queries=pa.Table.from_pylist(records), qrels={0: [1]})
 
 
 def test_the_verdict_is_the_pages_with_an_ilia_model_and_rows_written_since_the_job(tmp_path):

@@ -124,7 +124,7 @@ def test_a_person_judges_blind_changes_a_mark_and_saves(browser, index, tmp_path
 
     queries = browser.download("#export-queries", "queries.jsonl", tmp_path)
     qrels = browser.download("#export-qrels", "qrels.jsonl", tmp_path)
-    assert [(query["depth"], query["filter"]) for query in queries] == [(5, "")] * 12
+    assert [(query["depth"], query["options"]) for query in queries] == [(5, "{}")] * 12
     assert qrels == [
         {"query_id": query["id"], "doc_id": str(FIRST_ID + row), "relevance": int(row in marked)}
         for query, (_, _, marked, shown) in zip(queries, judged, strict=True)

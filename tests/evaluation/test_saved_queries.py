@@ -9,7 +9,7 @@ import pytest
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Index, compare, evaluate, html_report
-from lpmt_plugin.evaluation.saved_filters import SavedFilter
+from lpmt_plugin.evaluation.saved_options import written_options
 from lpmt_plugin.store import Condition
 from tests.support import clusters
 
@@ -31,7 +31,7 @@ def cases_of(comparison):
     [
         ([Condition("id", "<", 300)], [{"column": "id", "operator": "<", "value": 300}]),
         (set(range(300)), [{"column": "id", "operator": "in", "value": list(range(300))}]),
-        (lambda id_: id_ < 300, {"unsaved": "function"}),
+        (lambda id_: id_ < 300, None),
     ],
 )
 def test_the_depth_and_the_filter_go_with_each_query(index, where, saved):
@@ -39,15 +39,14 @@ def test_the_depth_and_the_filter_go_with_each_query(index, where, saved):
     cases = cases_of(comparison)
     assert len(cases) == 3
     for case in cases:
-        assert (case["query"]["depth"], json.loads(case["query"]["filter"])) == (3, saved)
+        assert (case["query"]["depth"], json.loads(case["query"]["options"])) == (3, {"where": saved})
         assert max(int(id_) for side in case["sides"] for id_ in side) < 300
     assert any("cannot be saved" in note for note in comparison.notes) == callable(where)
 
 
 def test_a_stores_own_filter_is_saved_as_it_is():
-    assert SavedFilter.of(None, STORE).text == ""
     for where in ("kind = 'a \"b\"'", {"price": {"$lt": 20}}):
-        assert json.loads(SavedFilter.of(where, STORE).text) == {"where": where}
+        assert written_options({"where": where}, STORE) == {"where": where}
 
 
 def test_the_report_shows_a_query_that_is_a_stored_row_by_its_columns(index):

@@ -1,0 +1,113 @@
+"""The options that a comparison page saves beside each query, so that its searches can be repeated.
+
+They are a JSON object under the names of ``Searcher.search``. Conditions, or a set of ids, are written as
+``[{"column": …, "operator": …, "value": …}, …]``. An option with no written form, such as a function, is null.
+"""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from typing import Any, get_args
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.evaluation.search_options import lists_conditions
+from lpmt_plugin.inputs.ids import as_ids, whole_number
+from lpmt_plugin.inputs.query_files import Queries
+from lpmt_plugin.inputs.written_ids import plain_id
+from lpmt_plugin.settings import QuerySettings, updated
+from lpmt_plugin.store import Condition, Operator, Store
+from lpmt_plugin.trials.trial import PAGE
+
+PAGE_COLUMNS = ("depth", "options")
+
+_MOST_SAVED_IDS = 10_000
+"""The text is repeated for every query, so a larger set of ids is not written out."""
+
+
+def written_options(options: Mapping[str, Any], store: Store) -> dict[str, Any]:
+    """The options as values that JSON can hold."""
+    written = {}
+    for name, value in options.items():
+        try:
+            plain = _written_filter(value, store) if name == "where" else value
+            written[name] = json.loads(json.dumps(plain, allow_nan=False, default=_written_object))
+        except (TypeError, ValueError):
+            written[name] = None
+    return written
+
+
+def _written_object(value: Any) -> Any:
+    if isinstance(value, QuerySettings):
+        return asdict(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"A {type(value).__name__} has no written form.")
+
+
+def _written_filter(where: Any, store: Store) -> Any:
+    if isinstance(where, str | Mapping):
+        return where
+    if lists_conditions(where):
+        return [condition._asdict() for condition in where]
+    # A named tuple is an adapter's compiled filter, and no list of ids.
+    if isinstance(where, Collection) and not hasattr(where, "_fields") and len(where) <= _MOST_SAVED_IDS:
+        ids = sorted(as_ids(where).tolist())
+        return [Condition(store.options.get("id_column", "id"), "in", ids)._asdict()]
+    return None
+
+
+def read_page(queries: Queries | None, replaced: Collection[str]) -> tuple[int | None, dict[str, Any]]:
+    """The rows that each side showed, and the options but for those ``replaced``. The first is None for no page.
+
+    Another table may have columns of these names, so they count only if they hold what a page writes.
+    """
+    columns = {} if queries is None else {name.casefold(): own for name, own in queries.columns.items()}
+    depths = [whole_number(plain_id(str(cell))) or 0 for cell in columns.get("depth", [0])]
+    cells = set(map(str, columns.get("options", [""])))
+    if not (1 <= min(depths) <= max(depths) <= PAGE and all(cell.startswith("{") for cell in cells)):
+        return None, {}
+    try:
+        pages = [
+            {name: value for name, value in json.loads(cell).items() if name not in replaced}
+            for cell in cells
+        ]
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"The queries' column 'options' is not the JSON that a page writes: {error}."
+        ) from error
+    if any(each != pages[0] for each in pages):
+        raise InputError(
+            "These queries come from pages with different options. Measure each page on its own."
+        )
+    return min(depths), {name: _restored(name, value) for name, value in pages[0].items()}
+
+
+def _restored(name: str, value: Any) -> Any:
+    """A file may come from anyone, so only filters that are data are restored. SQL is code, and is never run."""
+    match name, value:
+        case _, None:
+            raise InputError(f"The page's {name!r} could not be saved with its queries. Give it again.")
+        case "settings", _:
+            return updated(QuerySettings(), value)
+        case "where", str():
+            raise InputError(
+                f"These queries were saved with the filter {value!r:.300}. SQL from a file is never run: read it, and "
+                "give it again with where= (--where)."
+            )
+        case "where", list() if value and all(map(_is_condition, value)):
+            return [Condition(**each) for each in value]
+        case "where", _ if not isinstance(value, dict):
+            raise InputError(f"Cannot read the saved filter {value!r:.100}. Give it again with where=.")
+    return value
+
+
+def _is_condition(saved: Any) -> bool:
+    return (
+        isinstance(saved, dict)
+        and {"column", "operator"} <= saved.keys() <= set(Condition._fields)
+        and isinstance(saved["column"], str)
+        and saved["operator"] in get_args(Operator)
+        and Condition(**saved).is_well_formed()
+    )

@@ -1,0 +1,75 @@
+"""The options of ``Searcher.search`` under which ``evaluate``, ``tune`` and ``compare`` run every query."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lpmt_plugin.errors import InputError
+from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.searcher import Searcher
+from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.store import Condition, Store
+
+_UNMEASURABLE = {
+    "k": "each measure has a depth of its own",
+    "offset": "every ranking is judged from its first row",
+    "explain": "it changes no ranking",
+    "columns": "it changes no ranking",
+    "text": "each query needs a text of its own. Put those in a 'text' column of the queries",
+}
+
+
+class SearchOptions:
+    """Options that are checked by one real search, so that a mistake shows before the work is done.
+
+    Attributes:
+        given: those that are not None, as the user wrote them.
+        where: the filter in the store's own form.
+        excluded: the ids of ``exclude``.
+    """
+
+    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+        self.given = {name: value for name, value in options.items() if value is not None}
+        for name in self.given.keys() & _UNMEASURABLE:
+            raise InputError(f"{name}= cannot be measured, since {_UNMEASURABLE[name]}.")
+        check_kinds(None, self.given.get("settings"))
+        if isinstance(self.given.get("where"), Iterator):
+            self.given["where"] = set(self.given["where"])
+        if "exclude" in self.given:
+            self.given["exclude"] = as_ids(self.given["exclude"]).tolist()
+        where: Any = self.given.get("where")
+        self.where = store.compile_filter(where) if lists_conditions(where) else where
+        self.excluded: list[int | str] = self.given.get("exclude", [])
+        probe = np.full(store.dimension, store.dimension**-0.5)
+        plain_searcher(store).search(probe, 1, **self.for_query("probe"))
+
+    def query_settings(self, own: QuerySettings) -> QuerySettings:
+        """What ``settings`` and ``goal`` make of an index's own settings."""
+        settings = self.given.get("settings", own)
+        return replace(settings, goal=self.given.get("goal", settings.goal))
+
+    def for_query(self, text: str | None, own_id: int | str | None = None) -> dict[str, Any]:
+        """The arguments of one search, but for its settings. ``own_id`` names the stored row that the query is."""
+        excluded = self.excluded if own_id is None else [own_id, *self.excluded]
+        arguments = {name: value for name, value in self.given.items() if name not in ("goal", "settings")}
+        arguments.update(where=self.where, exclude=excluded or None)
+        if arguments.get("query_type") == "hybrid":
+            if not text:
+                raise InputError(
+                    "A hybrid search needs each query's text. Give queries with a 'text' column."
+                )
+            arguments["text"] = text
+        return arguments
+
+
+def lists_conditions(where: Any) -> bool:
+    return (
+        isinstance(where, list | tuple) and bool(where) and all(isinstance(each, Condition) for each in where)
+    )
+
+
+def plain_searcher(store: Store) -> Searcher:
+    """It gives the store's own order, with the same filters, groups and fusion as any other searcher."""
+    return Searcher(store, None, missing_ok=True)

@@ -93,9 +93,9 @@ def test_a_gain_is_reported_and_tune_keeps_it_through_a_refresh(tmp_path):
     result = evaluate(store, labels=classes, learn=False, max_queries=50)
     assert (result.queries, result.best) == (50, "lpmt")
     assert "LPMT helps" in result.verdict
-    assert not tune(store, tmp_path / "index", labels=classes, save=False).saved
+    assert not tune(store, tmp_path / "index", labels=classes, max_queries=8, save=False).saved
     assert not (tmp_path / "index").exists()
-    tuning = tune(store, tmp_path / "index", labels=classes)
+    tuning = tune(store, tmp_path / "index", labels=classes, max_queries=60)
     assert tuning.methods["tuned"].gains["mAP"].low > 0.1
     assert (
         reindex(ArrayStore(next(store.scan()).vectors[:590], metric="l2"), tmp_path / "index").deleted == 10
@@ -110,7 +110,7 @@ def test_a_loss_is_reported_and_tune_turns_reranking_off(tmp_path):
     result = evaluate(store, **relevance, query_settings=QuerySettings(guard=False))
     assert (result.methods["lpmt"].outcome, result.best) == ("hurts", "plain")
     assert re.search(r"It lowers .*hit@10", result.verdict)
-    assert tune(store, tmp_path, **relevance).query_settings.plain_weight == 1
+    assert tune(store, tmp_path, max_queries=120, **relevance).query_settings.plain_weight == 1
     query = relevance["queries"][0]
     assert Searcher(store, tmp_path).search(query).ids.tolist() == store.search(query[None], 10)[0].tolist()
 

@@ -27,8 +27,10 @@ LEAST_COVERAGE = 2 / 3
 TOLERATED_LOSS = 0.005
 """Where plain search already follows the labels perfectly, a model can only tie with it."""
 
-_PROBES, _FEWEST_NEIGHBORS = 200, 10
-_FOLDS, _ENOUGH_QUERIES = 5, 300
+_PROBES = 200
+_FEWEST_NEIGHBORS = 10
+_FOLDS = 5
+_ENOUGH_QUERIES = 300
 _SAMPLE_SIZES = (4000, 100_000)
 """The labelled rows in a trial. The larger is tried only if the smaller fails, as it may when each tag is rare."""
 

@@ -32,7 +32,7 @@ def compare(
 ) -> None:
     """Write a page on which you judge plain and reranked results blind. Without --queries, stored rows are sampled."""
     options.check_page_path(html)
-    settings = options.changed_query_settings(index, options.parse_changes(changes, None, QuerySettings))
+    settings = options.changed_query_settings(index, options.parse_changes(changes, QuerySettings))
     with store_flags.open(store, index) as opened, progress_bars() as progress:
         result = lpmt_plugin.compare(
             opened,

@@ -26,7 +26,8 @@ def demo(as_json: options.Json = False) -> None:
     print("Indexing handwritten digits. The first run also compiles the kernels.", file=sys.stderr)
     pixels, digits = load_digits(return_X_y=True)
     held = np.arange(len(pixels)) % 5 == 0
-    vectors, ids = (pixels - pixels[~held].mean(axis=0)).astype(np.float32), np.flatnonzero(~held)
+    vectors = (pixels - pixels[~held].mean(axis=0)).astype(np.float32)
+    ids = np.flatnonzero(~held)
     with tempfile.TemporaryDirectory() as folder:
         column = pa.FixedSizeListArray.from_arrays(vectors[ids].ravel(), vectors.shape[1])
         lancedb.connect(folder).create_table("digits", pa.table({"id": ids, "vector": column}))

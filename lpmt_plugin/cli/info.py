@@ -33,7 +33,8 @@ def info(
             raise InputError(
                 "Name the index, by a folder that exists, as in: lpmt info db/products.lance --index products.lpmt"
             )
-        index, store = store, None
+        index = store
+        store = None
     contents, manifest = index_format.load(index_location(index), verify)
     fields = {**index_format.summary(manifest), "verified": verify}
     if store is not None:
@@ -50,9 +51,5 @@ def info(
         fields["delta"] = (
             f"{delta['rows']:,} rows added, {delta['deleted']:,} deleted, {decimal(delta['bytes'])}"
         )
-        print_fields(
-            {
-                ("size" if name == "bytes" else name): decimal(value) if name == "bytes" else value
-                for name, value in fields.items()
-            }
-        )
+        fields["bytes"] = decimal(fields["bytes"])
+        print_fields({"size" if name == "bytes" else name: value for name, value in fields.items()})

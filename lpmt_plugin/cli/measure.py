@@ -58,7 +58,7 @@ def evaluate(
     store_flags: options.StoreFlags,
 ) -> None:
     """Measure whether reranking helps this collection. Neither the store nor an index is changed."""
-    values = options.parse_changes(changes, None, BuildSettings, QuerySettings)
+    values = options.parse_changes(changes, BuildSettings, QuerySettings)
     render = html and lpmt_plugin.html_report  # a missing extra shows now, not after the work
     if html:
         options.check_page_path(html)

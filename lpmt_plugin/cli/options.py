@@ -151,8 +151,8 @@ def check_page_path(path: Path) -> None:
         raise InputError(f"Cannot write the page to {path}. Name an .html file in a folder that exists.")
 
 
-def parse_changes(changes: list[str] | None, goal: str | None, *kinds: type) -> dict[str, Any]:
-    """The values of ``--set``, which must name fields of the given settings, and of ``--goal``."""
+def parse_changes(changes: list[str] | None, *kinds: type) -> dict[str, Any]:
+    """The values of ``--set``, which must name fields of the given settings."""
     known = [field.name for kind in kinds for field in fields(kind)]
     pairs = [change.partition("=") for change in changes or []]
     values = {name.strip().replace("-", "_"): parse_value(value) for name, _, value in pairs}
@@ -160,7 +160,7 @@ def parse_changes(changes: list[str] | None, goal: str | None, *kinds: type) -> 
         raise InputError(
             f"This command has no setting {unknown[0]!r}. Use --set NAME=VALUE with: {', '.join(known)}."
         )
-    return values if goal is None else {**values, "goal": goal}
+    return values
 
 
 def own_values(kind: type, values: dict[str, Any]) -> dict[str, Any]:

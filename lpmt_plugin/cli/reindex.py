@@ -50,7 +50,9 @@ def reindex(
     store_flags: options.StoreFlags,
 ) -> None:
     """Build an index of a store, or bring it up to date."""
-    values = options.parse_changes(changes, goal, BuildSettings, QuerySettings)
+    values = options.parse_changes(changes, BuildSettings, QuerySettings)
+    if goal is not None:
+        values["goal"] = goal
     if published:
         values = asdict(BuildSettings.published()) | asdict(QuerySettings.published()) | values
     with store_flags.open(store, index) as opened, progress_bars() as progress:

@@ -42,7 +42,7 @@ def search(
     """Search a store, with reranking."""
     if [vector, text, queries, id_].count(None) != 3:
         raise InputError("Give the query in exactly one way: --vector, --text, --queries or --id.")
-    settings = options.changed_query_settings(index, options.parse_changes(changes, None, QuerySettings))
+    settings = options.changed_query_settings(index, options.parse_changes(changes, QuerySettings))
     shared = search_flags.arguments()
     with store_flags.open(store, index) as opened:
         searcher = lpmt_plugin.Searcher(opened, index, settings=settings)

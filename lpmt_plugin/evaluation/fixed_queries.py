@@ -32,15 +32,18 @@ class FixedQueries(NamedTuple):
     ) -> "FixedQueries":
         """``find_own_rows`` gives the stored row that each query is, from the queries' ids and vectors."""
         assert given.vectors is not None
-        vectors, first = collection.space.prepare_queries(given.vectors), dict[str, int]()
+        vectors = collection.space.prepare_queries(given.vectors)
+        first = dict[str, int]()
         for position, id_ in enumerate(given.ids):
             if not np.array_equal(vectors[position], vectors[first.setdefault(id_, position)]):
                 raise InputError(f"Two different queries have the id {id_!r}. Give each its own.")
         notes.count_of(
             len(vectors) - len(first), "Repeats of a query with the same id and vector, which count once"
         )
-        ids, positions = list(first), np.array(list(first.values()))
-        own, named = find_own_rows(collection, ids, vectors[positions]), rows_named(collection, ids)
+        ids = list(first)
+        positions = np.array(list(first.values()))
+        own = find_own_rows(collection, ids, vectors[positions])
+        named = rows_named(collection, ids)
         queries = QuerySet([*ids], vectors[positions], own)
         return FixedQueries(given, queries, positions, bool(((named >= 0) & (named != own)).any()))
 
@@ -58,7 +61,8 @@ class FixedQueries(NamedTuple):
         Those come from their own source, from a column of their table, from the rows that they are, or from the
         entries under their ids in the rows' source.
         """
-        given, source = self.given, own_source or rows_source
+        given = self.given
+        source = own_source or rows_source
         names = source.columns or TAG_COLUMNS * (what == "labels")
         if own_source is not None and not own_source.columns:
             if (tags := own_source.tags_of_queries(given.ids)) is None:

@@ -14,6 +14,7 @@ from lpmt_plugin.store import Condition, Store
 
 _UNMEASURABLE = {
     "k": "each measure has a depth of its own",
+    "query": "one query is too few. Give several as queries=",
     "offset": "every ranking is judged from its first row",
     "explain": "it changes no ranking",
     "columns": "it changes no ranking",
@@ -43,7 +44,9 @@ class SearchOptions:
         self.where = store.compile_filter(where) if lists_conditions(where) else where
         self.excluded: list[int | str] = self.given.get("exclude", [])
         probe = np.full(store.dimension, store.dimension**-0.5)
-        plain_searcher(store).search(probe, 1, **self.for_query("probe"))
+        plain_searcher(store).search(
+            probe, 1, settings=self.query_settings(QuerySettings()), **self.for_query("probe")
+        )
 
     def query_settings(self, own: QuerySettings) -> QuerySettings:
         """What ``settings`` and ``goal`` make of an index's own settings."""

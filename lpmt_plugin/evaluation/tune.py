@@ -10,7 +10,7 @@ from lpmt_plugin.build.blend_choice import PLAIN_WEIGHTS
 from lpmt_plugin.build.job import reindex
 from lpmt_plugin.build.learning import fit_encoder
 from lpmt_plugin.contents.contents import Contents, Learned
-from lpmt_plugin.evaluation.contest import Contest, Setting
+from lpmt_plugin.evaluation.contest import Contest
 from lpmt_plugin.evaluation.experiment import prepare
 from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.results import Tuning, unjudged_shares
@@ -97,11 +97,11 @@ def tune(
         objective = Objective((decisive,), ())
 
     decision = Contest(trial, plain, rankers, usual, is_on, objective, executor).decide()
-    chosen: Setting = decision.chosen or (settings, replace(own, plain_weight=1))
+    settings, own = decision.chosen or (settings, replace(own, plain_weight=1))
     if save:
-        reindex(store, path, settings=chosen[0], query_settings=chosen[1], threads=threads, progress=progress)
+        reindex(store, path, settings=settings, query_settings=own, threads=threads, progress=progress)
     verdict = "\n".join([decision.verdict, *unjudged_shares(decision.methods)])
-    return Tuning(*chosen, decision.methods, verdict, save, objective.raised, list(notes))
+    return Tuning(settings, own, decision.methods, verdict, save, objective.raised, list(notes))
 
 
 def _builds(

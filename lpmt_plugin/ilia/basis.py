@@ -23,13 +23,16 @@ class Basis:
     """The decomposition for ``rows`` (n, d). With landmarks, no n×L array outlives its block on a large set."""
 
     def __init__(self, rows: Array, kernel: Kernel, centred: bool) -> None:
-        self.kernel, self._rows, self._centred = kernel, rows, centred
+        self.kernel = kernel
+        self._rows = rows
+        self._centred = centred
         self._cache: list[Array] | None = None
         if len(rows) * len(kernel.basis) <= _MOST_CACHED:
             self._cache = [block for _, block in self._kernel_blocks()]
         spectrum, self.projection = self._every_row() if len(kernel.basis) == len(rows) else self._landmarks()
         useful = spectrum > 1e-12 * max(spectrum[-1], 1e-300)
-        self.spectrum, self.projection = spectrum[useful], self.projection[:, useful]
+        self.spectrum = spectrum[useful]
+        self.projection = self.projection[:, useful]
 
     def _kernel_blocks(self) -> Iterator[tuple[slice, Array]]:
         for number, (start, stop) in enumerate(row_blocks(len(self._rows), 4096)):
@@ -50,7 +53,8 @@ class Basis:
         among = self.kernel(self.kernel.basis)
         # Summing around a rough mean keeps the later subtraction from cancelling.
         rough = among.mean(axis=0) * self._centred
-        gram, total = np.zeros_like(among), np.zeros(len(among))
+        gram = np.zeros_like(among)
+        total = np.zeros(len(among))
         for _, block in self._kernel_blocks():
             shifted = block - rough
             gram += shifted.T @ shifted

@@ -76,7 +76,8 @@ def fit(rows: Array, labels: Array, options: Any, random: np.random.RandomState)
     projected = basis.project(targets)
     ridge = basis.choose_ridge(targets, projected)[0] if options.eta is None else total * options.eta
 
-    metric, rounds = np.eye(targets.shape[1]), 1
+    metric = np.eye(targets.shape[1])
+    rounds = 1
     if options.learn_metric:
         schedule = Schedule(ridge, options.gamma, options.normalize_metric, options.max_iter, options.tol)
         metric, rounds = alternate(
@@ -88,7 +89,8 @@ def fit(rows: Array, labels: Array, options: Any, random: np.random.RandomState)
         kernel = _kernel(options.kernel, scaled, scaled)
         theta, kernel_mean = solve_with_every_row(kernel, targets, ridge, options.center_kernel)
     else:
-        kernel, kernel_mean = basis.kernel, basis.kernel_mean
+        kernel = basis.kernel
+        kernel_mean = basis.kernel_mean
         theta = basis.projection @ solve_weights(basis.spectrum, projected, metric, ridge)
 
     # The other kernels' values are large and nearly cancel, which float32 cannot carry.

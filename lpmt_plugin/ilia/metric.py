@@ -27,7 +27,8 @@ def matrix_power(matrix: Array, power: float) -> Array:
 
 def solve_metric(pull: Array, push: Array) -> Array:
     """Eq. 24: the M with M·pull·M = push, the geometric mean of pull⁻¹ and push."""
-    root, inverse_root = matrix_power(pull, 0.5), matrix_power(pull, -0.5)
+    root = matrix_power(pull, 0.5)
+    inverse_root = matrix_power(pull, -0.5)
     return inverse_root @ matrix_power(root @ push @ root, 0.5) @ inverse_root
 
 
@@ -65,10 +66,8 @@ def alternate(
         push = neighbor_scatter(predicted, targets, label_neighbors) + neighbor_scatter(
             targets, predicted, feature_neighbors
         )
-        before, metric = (
-            metric,
-            solve_metric(pull + schedule.regularizer * identity, push + schedule.regularizer * identity),
-        )
+        before = metric
+        metric = solve_metric(pull + schedule.regularizer * identity, push + schedule.regularizer * identity)
         if schedule.normalize:
             metric *= len(metric) / np.trace(metric)
         if np.linalg.norm(metric - before) <= schedule.tolerance * np.linalg.norm(before):

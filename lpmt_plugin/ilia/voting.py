@@ -39,7 +39,8 @@ class _Voter(BaseEstimator):
         self._count = min(checked_count("n_neighbors", self.n_neighbors, 1, 1000), len(used) - 1)
         with as_input_errors():
             self._finder = NearestNeighbors(n_neighbors=self._count).fit(rows[used])
-        self._labels, self.label_names_ = tags.matrix[used], np.array(tags.names, object)
+        self._labels = tags.matrix[used]
+        self.label_names_ = np.array(tags.names, object)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -86,8 +87,10 @@ class MLKNN(_Voter):
         if not self.smoothing > 0:
             raise InputError(f"smoothing must be above 0; got {self.smoothing!r}.")
         super().fit(X, y)
-        neighbors, labels = self._finder.kneighbors(return_distance=False), self._labels
-        counts, carriers = self._votes(neighbors, np.ones(neighbors.shape)), labels.sum(axis=0)
+        neighbors = self._finder.kneighbors(return_distance=False)
+        labels = self._labels
+        counts = self._votes(neighbors, np.ones(neighbors.shape))
+        carriers = labels.sum(axis=0)
         positive = self._histogram(counts * labels, carriers)
         negative = self._histogram(counts, labels.shape[0]) - positive
         prior = (self.smoothing + carriers) / (2 * self.smoothing + labels.shape[0])
@@ -143,7 +146,8 @@ def label_measures(truth: Any, scores: Any) -> dict[str, float]:
     the steps down the ranking to the last true label, divided by q.
     """
     with as_input_errors():
-        truth, scores = np.asarray(truth.toarray() if sparse.issparse(truth) else truth), np.asarray(scores)
+        truth = np.asarray(truth.toarray() if sparse.issparse(truth) else truth)
+        scores = np.asarray(scores)
         if truth.ndim != 2 or truth.shape != scores.shape:
             raise InputError(f"Expected two matrices of one shape; got {truth.shape} and {scores.shape}.")
         rows, labels = (truth.any(axis=axis) & ~truth.all(axis=axis) for axis in (1, 0))

@@ -51,7 +51,8 @@ def score_ranking(gains: Array, ideal: Ideal) -> Array:
     relevant = gains > 0
     ranks = np.flatnonzero(relevant) + 1
     average_precision = (np.arange(1, len(ranks) + 1) / ranks).sum() / ideal.relevant
-    found, ndcg = _at_depths(relevant), _at_depths(gains, DISCOUNTS) / ideal.discounted
+    found = _at_depths(relevant)
+    ndcg = _at_depths(gains, DISCOUNTS) / ideal.discounted
     return np.concatenate([[average_precision], ndcg, found / _DEPTHS, found / ideal.relevant, found > 0])
 
 

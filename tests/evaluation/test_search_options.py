@@ -181,6 +181,7 @@ def test_the_command_takes_the_options_of_search(tmp_path):
     ("options", "message"),
     [
         ({"offset": 10}, "offset= cannot be measured"),
+        ({"goal": "best"}, "goal must be"),
         ({"text": "shoes"}, "a text of its own"),
         ({"group_by": "chapter"}, "no column 'chapter'"),
         ({"group_size": 2}, "needs group_by"),
@@ -194,3 +195,10 @@ def test_an_option_that_cannot_be_measured_is_refused_before_the_scan(options, m
     with pytest.raises(InputError, match=message):
         evaluate(STORE, labels=DATA.classes, progress=lambda *stage: stages.append(stage), **options)
     assert stages == []
+
+
+def test_a_searcher_goes_without_an_index_only_if_that_is_asked_for():
+    found = Searcher(STORE, None, missing_ok=True).search(DATA.queries[0]).ids
+    assert found.tolist() == cosine_order(DATA.vectors, DATA.queries[0])[:10].tolist()
+    with pytest.raises(InputError, match="The index is None"):
+        Searcher(STORE, None)

@@ -47,7 +47,9 @@ class CardReader:
         texts, images = (
             [names] if isinstance(names, str) else list(names or ()) for names in (columns, image_columns)
         )
-        self._store, self._images, self._id_column = store, images, store.options.get("id_column", "id")
+        self._store = store
+        self._images = images
+        self._id_column = store.options.get("id_column", "id")
         self._named = None if columns is None and not images else list(dict.fromkeys(texts + images))
         self._from_file = None if row_file is None else self._read_file(Path(row_file))
         if self._named and row_file is None:
@@ -121,10 +123,8 @@ class CardReader:
     def _card(self, id_: str, cells: dict[str, Any]) -> Card:
         card = Card(id_, [], [])
         for name, cell in cells.items():
-            if isinstance(cell, dict) and cell.keys() == {
-                "bytes",
-                "path",
-            }:  # an image of a Hugging Face data set
+            # A Hugging Face data set holds an image so.
+            if isinstance(cell, dict) and cell.keys() == {"bytes", "path"}:
                 cell = cell["bytes"] or cell["path"]
             if cell is None or cell == "":
                 continue

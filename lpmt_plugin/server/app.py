@@ -20,6 +20,7 @@ from lpmt_plugin.server.service import Service, encoded
 _PROBLEMS = {
     400: "The request cannot be used as given.",
     401: "The token is missing or wrong.",
+    403: "The server is on loopback with no token, and the Host header names another host.",
     413: "The body is too large.",
     422: "The body does not fit the schema, or passes a limit.",
     503: "The store or the index cannot be read now, or the server is overloaded. See Retry-After.",
@@ -41,12 +42,15 @@ async def _invalid_body(request: Request, error: Exception) -> Response:
     return problem(422, "; ".join(faults).replace("finite number", "finite number, not NaN or infinity"))
 
 
-def create_app(service: Service, token: str | None, records: Records, timeout: float) -> FastAPI:
+def create_app(
+    service: Service, token: str | None, is_loopback: bool, records: Records, timeout: float
+) -> FastAPI:
     app = FastAPI(
         title="lpmt", summary="Reranked vector search.", version=version("lpmt-plugin"), redoc_url=None
     )
-    scheduler, probe = Scheduler(timeout), Probe(service.health)
-    app.add_middleware(Gate, token=token, records=records)
+    scheduler = Scheduler(timeout)
+    probe = Probe(service.health)
+    app.add_middleware(Gate, token=token, is_loopback=is_loopback, records=records)
     app.add_exception_handler(LPMTError, _own_error)
     app.add_exception_handler(RequestValidationError, _invalid_body)
     described: dict[str, Any] = {
@@ -78,7 +82,8 @@ def create_app(service: Service, token: str | None, records: Records, timeout: f
     @app.post("/v1/search/batch", response_model=schemas.BatchResults, **described)
     async def search_batch(request: schemas.SearchBatchRequest, http: Request) -> Response:
         """The same for several vectors or ids, under one filter."""
-        queries, by_id = request.ids or request.vectors or [], request.ids is not None
+        queries = request.ids or request.vectors or []
+        by_id = request.ids is not None
         return await answer(http, request, lambda: service.search(queries, request, by_id), is_batch=True)
 
     @app.post("/v1/rerank", response_model=schemas.Results, **described)

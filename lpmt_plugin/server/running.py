@@ -78,8 +78,9 @@ class Server:
     def _serve(self, listener: socket.socket, ready: Callable[[], None]) -> None:
         with closing(Service(self.open_store, self.index, self.missing_ok)) as service:
             records = Records(service.gauges, self.access_log)
+            is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
             config = uvicorn.Config(
-                create_app(service, self.token, records, self.timeout),
+                create_app(service, self.token, is_loopback, records, self.timeout),
                 http=TimedProtocol,
                 ws="none",
                 log_level="warning",

@@ -41,8 +41,8 @@ def connect(api, sent):
 
 def posted(body):
     text = json.dumps(body)
-    head = f"POST /v1/search/batch HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(text)}"
-    return f"{head}\r\n\r\n{text}".encode()
+    head = "POST /v1/search/batch HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+    return f"{head}\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
 
 
 def test_only_the_page_gets_columns_and_explanations(shop, data, monkeypatch):

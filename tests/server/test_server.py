@@ -184,6 +184,7 @@ def test_info_metrics_and_schema(api):
 def test_an_index_alone_reranks_behind_a_token(shop):
     query, index = {"vector": VECTOR, "candidate_ids": [5, 9, 200]}, Index.load(shop.path)
     with client_of("--index", shop.path, LPMT_TOKEN="s3cret") as api:
+        api.headers["host"] = "shop.example"  # with a token, a proxy may pass on any name
         for headers in ({}, {"authorization": "Bearer wrong"}, {"authorization": "Bearer é".encode()}):
             assert api.post("/v1/rerank", json=query, headers=headers).status_code == 401
         assert (api.get("/healthz").status_code, api.get("/metrics").status_code) == (200, 401)
@@ -204,6 +205,16 @@ def test_an_index_alone_reranks_behind_a_token(shop):
         api.close()
         api.process.send_signal(signal.SIGINT)
         assert (api.process.wait(20), api.process.stderr.read()) == (0, "")
+
+
+def test_without_a_token_only_loopback_host_names_are_answered(api):
+    for host in ("localhost", "LOCALHOST.:80", "app.localhost", "127.0.0.1:8000", "[::1]:8000"):
+        assert api.get("/v1/info", headers={"host": host}).status_code == 200
+    for host in ("shop.example", "localhost.example:8000", "127.0.0.1.example", "notlocalhost", "[::1", ""):
+        assert api.get("/healthz", headers={"host": host}).status_code == 403
+        refusal = api.post("/v1/search", json={"vector": VECTOR}, headers={"host": host})
+        assert refusal.status_code == 403
+        assert "reverse proxy" in refusal.json()["detail"]
 
 
 def test_only_loopback_needs_no_permission():

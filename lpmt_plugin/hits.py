@@ -51,6 +51,11 @@ class Explanation:
     hops: tuple[Hop, ...]
     reason: Reason = "chain"
 
+    def to_dict(self) -> dict[str, Any]:
+        """All but the id, as values that JSON can carry."""
+        hops = list(map(asdict, self.hops))
+        return {"rank": self.rank, "plain_rank": self.plain_rank, "reason": self.reason, "hops": hops}
+
 
 class Hit(NamedTuple):
     """One row of ``Hits``. ``columns`` and ``explanation`` are None unless the search asked for them."""
@@ -142,9 +147,8 @@ class Hits:
             }
             if hit.columns is not None:
                 row["columns"] = _json_value(hit.columns)
-            if why := hit.explanation:
-                ranks, hops = {"rank": why.rank, "plain_rank": why.plain_rank}, list(map(asdict, why.hops))
-                row["explanation"] = {**ranks, "reason": why.reason, "hops": hops}
+            if hit.explanation is not None:
+                row["explanation"] = hit.explanation.to_dict()
             rows.append(row)
         return rows
 

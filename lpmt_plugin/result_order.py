@@ -1,13 +1,15 @@
 """``ResultOrder``: what a hook needs, which is to reorder the results of a store's own search."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import InputError, NoIndexError
+from lpmt_plugin.hits import Explanation, Hits, Hop
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
@@ -15,12 +17,38 @@ from lpmt_plugin.inputs.ids import parse_ids, positions_in
 from lpmt_plugin.inputs.vectors import as_matrix, as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.pipeline import answer
-from lpmt_plugin.query.request import Given, Request, Source
-from lpmt_plugin.settings import QuerySettings, check_kinds
+from lpmt_plugin.query.request import Given, Request, Source, search_request
+from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.store import Rows
 
-_COMPARED, _ROUNDING = 16, 0.05
+_COMPARED = 16
+_ROUNDING = 0.05
 """A row is a copy of a vector if its distance is at most this share of the median among the best rows."""
+
+_EVERY_ROW = 2**62
+"""The k of a request that names none."""
+
+
+class Results(NamedTuple):
+    """What a store or a retriever found, in its own order."""
+
+    size: int
+    rows: Rows
+    """Those results that can be matched with the index, with or without vectors. The others keep their places."""
+    places: Array
+    """The ascending positions of ``rows`` among all the results."""
+    ids: Callable[[], Sequence[Any]]
+    """Reads the id of every result, which may be None."""
+    column: Callable[[str], Sequence[Any]]
+    """Reads every result's value in a column."""
+
+
+class Page(NamedTuple):
+    """The positions of the results to return, best first, their ascending scores, and any explanations."""
+
+    positions: Array
+    scores: Array
+    explanations: list[dict[str, Any]] | None
 
 
 class ResultOrder:
@@ -32,17 +60,17 @@ class ResultOrder:
     """
 
     def __init__(self, index: Index | StrPath, missing_ok: bool = False) -> None:
-        given = self._given = index if isinstance(index, Index) else index_location(index)
-        self._missing_ok, stand_in = missing_ok, (lambda: None) if missing_ok else None
-        self._watcher = (
-            None if isinstance(given, Index) else GenerationWatcher[Index | None](given, Index, stand_in)
-        )
+        self._given = index if isinstance(index, Index) else index_location(index)
+        self._missing_ok = missing_ok
+        if not isinstance(self._given, Index):
+            stand_in = (lambda: None) if missing_ok else None
+            self._watcher = GenerationWatcher[Index | None](self._given, Index, stand_in)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ResultOrder, (self._given, self._missing_ok)
 
     def _current(self) -> Index | None:
-        return self._given if isinstance(self._given, Index) else self._watcher and self._watcher.current()  # type: ignore[return-value]
+        return self._given if isinstance(self._given, Index) else self._watcher.current()
 
     @property
     def index(self) -> Index:
@@ -79,7 +107,8 @@ class ResultOrder:
         """The id of an indexed row that has this vector, but for an embedding model's rounding; or None."""
         if (index := self._current()) is None or len(index) == 0:
             return None
-        contents, vectors = index.contents, as_matrix([vector], index.dimension, "candidate vectors")[0]
+        contents = index.contents
+        vectors = as_matrix([vector], index.dimension, "candidate vectors")[0]
         if contents.collection.space.prepare(vectors)[1][0] != USABLE:
             return None
         query = index.walker.prepare(vectors)[0]
@@ -98,7 +127,8 @@ class ResultOrder:
     def has_vectors(self, query: Any, ids: Array, vectors: Any) -> Array:
         """Whether each indexed row has the given vector, but for an embedding model's rounding."""
         contents = self.index.contents
-        space, codec = contents.collection.space, contents.collection.codec
+        space = contents.collection.space
+        codec = contents.collection.codec
         prepared, verdicts = space.prepare(as_matrix(vectors, space.dimension, "candidate vectors")[0])
         is_usable = verdicts == USABLE
         prepared[~is_usable] = 0
@@ -106,38 +136,94 @@ class ResultOrder:
         gaps = np.linalg.norm(as_indexed - contents.vectors_of(contents.rows_of(ids)), axis=1) / space.scale
         return is_usable & (gaps <= _ROUNDING * np.median(self.distances(query, ids)))
 
-    def __call__(
-        self,
-        query: Array,
-        results: Rows,
-        settings: QuerySettings | None = None,
-        k: int | None = None,
-        among: tuple[Array, int] | None = None,
-    ) -> tuple[Array, Array]:
-        """The positions of the best k of ``results``, or of all, and their ascending scores.
+    def request(self, options: Mapping[str, Any]) -> Request:
+        """Check the options of ``Searcher.search`` for a hook. Without ``k``, every result is kept."""
+        index = self._current()
+        defaults = QuerySettings() if index is None else index.query_settings
+        others = dict(options)
+        k = others.pop("k", None)
+        request = search_request(defaults, "", 1 if k is None else k, **others)
+        if request.store_options:
+            raise InputError(f"There is no argument {next(iter(request.store_options))!r}.")
+        if request.where is not None or request.columns or request.text is not None:
+            raise InputError(
+                "A reranker only orders the results of another search. "
+                "Give where, columns, query_type and text to that search."
+            )
+        return request._replace(k=_EVERY_ROW) if k is None else request
 
-        ``results`` are in the store's order, with or without vectors. A row that the index does not know keeps its
-        place. Rows that repeat an id stay together, and a row whose vector cannot be searched goes last.
+    def __call__(self, query: Array, results: Results, request: Request) -> Page:
+        """The page of ``results`` that ``request`` asks for.
 
-        Args:
-            among: if ``results`` are only some of the store's, their ascending places and the number of all. The
-                others keep their places, and the positions that are returned count among all.
+        A row that the index does not know keeps its place. Rows that repeat an id stay together, and a row whose
+        vector cannot be searched goes last.
         """
-        check_kinds(None, settings)
-        places, count = among or (np.arange(len(results.ids)), len(results.ids))
-        if (index := self._current()) is None or len(places) == 0:
-            order = np.arange(count)[:k]
-            return order, order.astype(np.float32) + 1
-        prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-        request = Request(k or count, settings or index.query_settings, given=Given(results))
-        hits = answer(request, Source(index.walker), prepared)
-        ranks = positions_in(hits.ids, results.ids)
-        ranks[ranks < 0] = len(hits)
-        order = ranks.argsort(kind="stable")[:k]
-        scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
-        if len(places) < count:
-            order, scores = _among_the_others(order, scores, places, count)
-        return order[:k], scores[:k]
+        hits = None
+        order = np.arange(results.size)
+        scores = order.astype(np.float32) + 1
+        if (index := self._current()) is not None and len(results.places):
+            depth = results.size if drops_rows(request) else min(request.end, results.size)
+            prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
+            whole = unpaged(request, depth)._replace(given=Given(results.rows))
+            hits = answer(whole, Source(index.walker), prepared)
+            ranks = positions_in(hits.ids, results.rows.ids)
+            ranks[ranks < 0] = len(hits)
+            order = ranks.argsort(kind="stable")[:depth]
+            scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
+            if len(results.places) < results.size:
+                order, scores = _among_the_others(order, scores, results.places, results.size)
+        page = places_on_page(order, results, request)
+        explanations = _explanations(order[page], results, hits, request.offset) if request.explain else None
+        return Page(order[page], scores[page], explanations)
+
+
+def drops_rows(request: Request) -> bool:
+    """Whether some rows of the ranking are on no page."""
+    return request.grouping is not None or len(request.exclude) > 0
+
+
+def unpaged(request: Request, depth: int) -> Request:
+    """The request for the first ``depth`` rows of the ranking, with none dropped or skipped."""
+    return request._replace(k=depth, offset=0, exclude=request.exclude[:0], grouping=None)
+
+
+def places_on_page(order: Array, results: Results, request: Request) -> Array:
+    """Which places of ``order``, a ranking of the results' positions, remain after exclusion, grouping and paging."""
+    places = np.arange(len(order))
+    if len(request.exclude) and len(order):
+        # A framework may hold an integer id as text.
+        excluded = set(map(str, request.exclude.tolist()))
+        places = np.flatnonzero([str(id_) not in excluded for id_ in _at(results.ids(), order)])
+    if request.grouping is not None and len(places):
+        remaining = order[places]
+        kept = request.grouping.kept(
+            lambda: _at(results.ids(), remaining), lambda name: _at(results.column(name), remaining)
+        )
+        places = places[kept]
+    return places[request.offset : request.end]
+
+
+def _at(values: Sequence[Any], positions: Array) -> list[Any]:
+    return [values[position] for position in positions.tolist()]
+
+
+def _explanations(positions: Array, results: Results, hits: Hits | None, offset: int) -> list[dict[str, Any]]:
+    """A chain names only rows among the results, since any other may be deleted or hidden by the search's filter."""
+    by_id = {each.id: each for each in (hits and hits.explanations) or ()}
+    ids = results.rows.ids.tolist()
+    by_position = dict(zip(results.places.tolist(), map(by_id.get, ids), strict=True))
+    visible = set(ids)
+    explanations = []
+    for rank, position in enumerate(positions.tolist(), start=offset + 1):
+        if (found := by_position.get(position)) is None:
+            found = Explanation("", rank, position + 1, (), "distance")
+        else:
+            hops = tuple(hop if hop.id in visible else Hop(None, hop.cost) for hop in found.hops)
+            # The results that the index could not rank have plain ranks too.
+            plain_rank = int(results.places[min(found.plain_rank, len(ids)) - 1]) + 1
+            found = replace(found, rank=rank, plain_rank=plain_rank, hops=hops)
+        explanations.append(found.to_dict())
+    return explanations
 
 
 def _among_the_others(order: Array, scores: Array, places: Array, count: int) -> tuple[Array, Array]:

@@ -9,7 +9,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from lpmt_plugin.server.schemas import LIMITS
 
-_MOST_CONNECTIONS, _SPARE_DESCRIPTORS = 4096, 128
+_MOST_CONNECTIONS = 4096
+_SPARE_DESCRIPTORS = 128
 
 
 @cache
@@ -18,12 +19,11 @@ def most_connections() -> int:
     with suppress(ImportError):
         import resource
 
-        wanted, (soft, hard) = (
-            _MOST_CONNECTIONS + _SPARE_DESCRIPTORS,
-            resource.getrlimit(resource.RLIMIT_NOFILE),
-        )
+        wanted = _MOST_CONNECTIONS + _SPARE_DESCRIPTORS
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < wanted:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft := hard if 0 <= hard < wanted else wanted, hard))
+            soft = hard if 0 <= hard < wanted else wanted
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
             return max(soft - _SPARE_DESCRIPTORS, soft // 4)
     return _MOST_CONNECTIONS
 

@@ -16,7 +16,8 @@ from lpmt_plugin.server.schemas import LIMITS
 _THREADS = 8
 """Enough to overlap calls to a remote store. More would only queue for the interpreter, ahead of the event loop."""
 
-_QUICK_SECONDS, _PROBE_SECONDS = 0.05, 2
+_QUICK_SECONDS = 0.05
+_PROBE_SECONDS = 2
 
 
 class OverloadError(LPMTError):
@@ -27,11 +28,13 @@ class Scheduler:
     """Its methods are called on the event loop."""
 
     def __init__(self, timeout: float) -> None:
-        self._pool, self._timeout = ThreadPoolExecutor(_THREADS, "lpmt-request"), timeout
+        self._pool = ThreadPoolExecutor(_THREADS, "lpmt-request")
+        self._timeout = timeout
 
     async def run(self, steps: Callable[[], Iterator[bytes]], receive: Receive) -> bytes:
         """Join the pieces of an answer. Between two pieces the work can be stopped."""
-        stopped, started = threading.Event(), time.monotonic()
+        stopped = threading.Event()
+        started = time.monotonic()
 
         def work() -> bytes:
             pieces = []
@@ -74,7 +77,8 @@ class Probe:
     """Runs a check on a thread of its own, so that it answers in time whatever requests or the store are doing."""
 
     def __init__(self, check: Callable[[], dict[str, str]]) -> None:
-        self._check, self._pool = check, ThreadPoolExecutor(1, "lpmt-probe")
+        self._check = check
+        self._pool = ThreadPoolExecutor(1, "lpmt-probe")
         self._running: Future[dict[str, str]] | None = None
 
     async def result(self) -> dict[str, str]:

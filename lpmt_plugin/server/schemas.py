@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from lpmt_plugin.hits import Reason
 from lpmt_plugin.limits import MAX_DIMENSION
+from lpmt_plugin.query.request import QueryType
 from lpmt_plugin.settings import Goal, QuerySettings
 from lpmt_plugin.store import Condition, Operator
 
@@ -82,6 +83,8 @@ def _exactly_one(request: BaseModel, *names: str) -> Any:
 
 
 class RankingOptions(_Request):
+    """The options of every route. The service passes them on to the library under these names."""
+
     settings: Settings | None = None
     goal: Goal | None = Field(
         None,
@@ -93,22 +96,26 @@ class RankingOptions(_Request):
         description="Return ids as text, and so also any integer in a column that is beyond 2^53. "
         "JavaScript would round such numbers. A request may always give an integer id as text.",
     )
-
-
-class SearchOptions(RankingOptions):
-    k: Count = 10
     offset: int = Field(0, ge=0, le=LIMITS["offset"], description="How many of the best rows to skip.")
     filter: Annotated[
         list[FilterCondition],
-        Field(max_length=LIMITS["conditions"], description="Tests that a row must all pass."),
+        Field(
+            max_length=LIMITS["conditions"], description="Tests that a row must all pass. Also named where."
+        ),
         BeforeValidator(_as_conditions),
-    ] = []
+    ] = Field([], validation_alias=AliasChoices("filter", "where"))
     exclude: Ids = Field([], description="Ids never to return.")
     columns: list[str] = Field(
         [], max_length=256, fail_fast=True, description="The rows' own columns to return."
     )
     group_by: str | None = Field(None, max_length=256, description="A column, such as a chunk's document.")
     group_size: Count = Field(1, description="The most rows to return for each value of group_by.")
+
+
+class SearchOptions(RankingOptions):
+    k: Count = 10
+    query_type: QueryType = Field("vector", description="'hybrid' adds the store's full-text search.")
+    text: str | None = Field(None, max_length=10_000, description="What a hybrid search looks for.")
 
 
 class SearchRequest(SearchOptions):

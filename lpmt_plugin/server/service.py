@@ -20,7 +20,7 @@ from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.ids import read_ids, write_ids_as_text
 from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
-from lpmt_plugin.settings import QuerySettings, updated
+from lpmt_plugin.settings import updated
 from lpmt_plugin.store import Condition, Store
 from lpmt_plugin.warmup import run_queries
 
@@ -35,8 +35,12 @@ class Service:
     """Every method blocks, and is safe to call from many threads. Queries are answered one by one, as they are read."""
 
     def __init__(self, open_store: OpenStore | None, location: str, missing_ok: bool = False) -> None:
-        self._open_store, self._location, self._missing_ok = open_store, location, missing_ok
-        self._closing, self._reopening, self._reopened = ExitStack(), threading.Lock(), 0.0
+        self._open_store = open_store
+        self._location = location
+        self._missing_ok = missing_ok
+        self._closing = ExitStack()
+        self._reopening = threading.Lock()
+        self._reopened = 0.0
         self._searcher: Searcher | None = None
         # Reranking follows the index by itself, so that it goes on while the store is down.
         self._watcher = GenerationWatcher[Index | None](
@@ -55,7 +59,8 @@ class Service:
             self._searcher = Searcher(
                 stack.enter_context(open_store()), self._location, missing_ok=self._missing_ok
             )
-            self._closing, earlier = stack.pop_all(), self._closing
+            earlier = self._closing
+            self._closing = stack.pop_all()
         earlier.close()
 
     def _current_searcher(self) -> Searcher:
@@ -77,45 +82,33 @@ class Service:
 
     def search(self, queries: Sequence[Any], options: SearchOptions, by_id: bool = False) -> Iterator[Hits]:
         searcher = self._current_searcher()
-        read = partial(read_ids, has_integer_ids=partial(_has_integer_ids, searcher))
-        id_column = searcher.store.options.get("id_column", "id")
-        conditions = [
-            Condition(
-                each.column, each.operator, read(each.value) if each.column == id_column else each.value
-            )
-            for each in options.filter
-        ]
-        shared: dict[str, Any] = {
-            **options.model_dump(include={"k", "offset", "columns", "explain", "group_by", "group_size"}),
-            "where": searcher.store.compile_filter(conditions) if conditions else None,
-            "exclude": read(options.exclude) or None,
-            "settings": _settings(searcher.index, options),
-        }
+        shared = _arguments(searcher, options, SearchOptions)
         if by_id:
-            return (searcher.search_by_id(id_, **shared) for id_ in read(list(queries)))
+            ids = read_ids(list(queries), partial(_has_integer_ids, searcher))
+            return (searcher.search_by_id(id_, **shared) for id_ in ids)
         return (searcher.search(vector, **shared) for vector in queries)
 
     def rerank(self, queries: Sequence[RerankQuery], options: RerankOptions) -> Iterator[Hits]:
         if (index := self._watcher.current()) is None:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
-        shared: dict[str, Any] = options.model_dump(include={"k", "expand", "explain"}) | {
-            "settings": _settings(index, options)
-        }
         ranker: Index | Searcher = index if self._searcher is None else self._current_searcher()
+        shared = _arguments(ranker, options, RerankOptions)
         for each in queries:
             arguments = each.vector, read_ids(each.candidate_ids, lambda: index.id_type != "utf8")
             try:
                 yield ranker.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
             except StoreUnavailableError:
-                # The index can stand in for the store only if the answer names no row but the client's own.
-                if options.expand or options.explain:
+                # The index can stand in for the store only if the answer needs no column, and names no row but
+                # the client's own.
+                if options.expand or options.explain or options.filter or options.columns or options.group_by:
                     raise
                 ranker = index
                 yield index.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
 
     def health(self) -> dict[str, str]:
         """Raises unless a row of the store can be read, and is of the kind that the index holds."""
-        index, problem = self._watcher.current(), self._watcher.problem
+        index = self._watcher.current()
+        problem = self._watcher.problem
         if self._searcher is not None:
             searcher = self._current_searcher()
             problem = problem or searcher.status().problem
@@ -152,17 +145,40 @@ class Service:
         return gauges
 
 
-def _has_integer_ids(searcher: Searcher) -> bool:
+def _has_integer_ids(ranker: Index | Searcher) -> bool:
     """Only the store can tell while the index has no rows."""
-    if len(index := searcher.index):
-        return index.id_type != "utf8"
-    return any(batch.ids.dtype != object for batch in islice(searcher.store.scan(), 1))
+    if isinstance(ranker, Index):
+        return ranker.id_type != "utf8"
+    if len(ranker.index):
+        return _has_integer_ids(ranker.index)
+    return any(batch.ids.dtype != object for batch in islice(ranker.store.scan(), 1))
 
 
-def _settings(index: Index, options: RankingOptions) -> QuerySettings | None:
-    changes = {} if options.settings is None else options.settings.model_dump(exclude_unset=True)
-    changes |= {} if options.goal is None else {"goal": options.goal}
-    return updated(index.query_settings, changes) if changes else None
+def _arguments(
+    ranker: Index | Searcher, options: RankingOptions, kind: type[RankingOptions]
+) -> dict[str, Any]:
+    """The library's arguments for the fields of ``kind``. Only those that JSON holds in another form are changed."""
+    read = partial(read_ids, has_integer_ids=partial(_has_integer_ids, ranker))
+    arguments = options.model_dump(include=set(kind.model_fields) - {"filter", "ids_as_text"})
+    arguments["exclude"] = read(options.exclude) or None
+    if options.settings is not None:
+        index = ranker if isinstance(ranker, Index) else ranker.index
+        arguments["settings"] = updated(index.query_settings, options.settings.model_dump(exclude_unset=True))
+    if isinstance(ranker, Index):
+        if options.filter or options.columns or options.group_by:
+            raise InputError(
+                "This server was started without a store, which filter, columns and group_by need."
+            )
+    elif options.filter:
+        id_column = ranker.store.options.get("id_column", "id")
+        conditions = [
+            Condition(
+                each.column, each.operator, read(each.value) if each.column == id_column else each.value
+            )
+            for each in options.filter
+        ]
+        arguments["where"] = ranker.store.compile_filter(conditions)
+    return arguments
 
 
 def encoded(results: Iterable[Hits], is_batch: bool, ids_as_text: bool) -> Iterator[bytes]:

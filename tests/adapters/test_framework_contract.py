@@ -342,3 +342,10 @@ class TestLlamaIndexAlone:
         expected = LlamaIndex.retrieve(index.as_retriever(), TEXTS[3])
         assert ids(LlamaIndex.retrieve(ours, TEXTS[3])) == ids(expected)
         assert expected[0].text == f"the content of {TEXTS[3]}"
+
+
+def test_overfetch_factor_gives_as_many_nodes_as_llama_indexs_own_retriever(tmp_path):
+    made = filled(LlamaIndex, "lancedb", tmp_path, overfetch_factor=3)
+    expected = LlamaIndex.retrieve(made.store.as_retriever(similarity_top_k=4), QUERY)
+    assert len(expected) == 12
+    assert ids(made.retrieve(k=4, settings=PLAIN)) == ids(expected)

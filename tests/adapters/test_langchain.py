@@ -47,8 +47,8 @@ def test_it_returns_the_stores_documents_in_the_reranked_order(store, data, tmp_
     assert retriever.invoke(QUERY, goal="answer") == retriever.invoke(
         QUERY, settings=QuerySettings(goal="answer")
     )
-    with pytest.raises(InputError, match="Use filter"):
-        retriever.invoke(QUERY, where={"row": 1})
+    with pytest.raises(InputError, match="Give only one"):
+        retriever.invoke(QUERY, where={"row": 1}, filter={"row": 2})
     assert sorted(row % 3 for row in rows(retriever.invoke(QUERY, group_by="shelf"))) == [0, 1, 2]
 
 

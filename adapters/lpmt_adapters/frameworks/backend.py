@@ -48,9 +48,9 @@ class Backend(ABC, Generic[T]):
     def where(self, store: Store, given: Restrictions) -> Any:
         """The store's filter for the framework's."""
 
-    @abstractmethod
     def group_by(self, store: Store, key: str) -> GroupBy:
         """What gives a row's value for a key of its metadata."""
+        return key
 
     @abstractmethod
     def result(self, hit: Hit) -> T: ...

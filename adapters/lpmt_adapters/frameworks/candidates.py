@@ -1,14 +1,15 @@
 """Reorders a framework's candidates, which may come from any retriever and need not carry the index's ids."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpmt_adapters.frameworks.retrieval import relevance
-from lpmt_plugin import QuerySettings
-from lpmt_plugin.extension import MAX_K, Array, ResultOrder, as_ids, checked_count
+from lpmt_adapters.support.options import EXPLANATION
+from lpmt_plugin.extension import Array, ResultOrder, as_ids
+from lpmt_plugin.result_order import Results
 from lpmt_plugin.store import Rows
 
 Embed = Callable[[list[int]], Sequence[Any]]
@@ -18,38 +19,64 @@ _ORDER_TOLERANCE = 0.01
 """A store and the index round differently, so their distances may differ by this share."""
 
 
+class Candidate(NamedTuple):
+    name: Any
+    """Its id as the framework has it, if it has one."""
+    metadata: Mapping[str, Any]
+
+
+class Placed(NamedTuple):
+    position: int
+    relevance: float | None
+    added: dict[str, Any]
+    """What to add to its metadata."""
+
+
 def reordered(
     order: ResultOrder,
     query: Any,
-    names: Sequence[object],
+    candidates: Sequence[Candidate],
     embed: Embed,
-    *,
-    settings: QuerySettings | None,
-    top_n: int | None,
     trust_ids: bool,
-) -> Sequence[tuple[int, float | None]]:
-    """The positions of the best candidates, with their relevance.
+    options: Mapping[str, Any],
+) -> list[Placed]:
+    """The page of candidates that the options of ``Searcher.search`` ask for.
 
     A candidate that the index lacks, or holds with another vector, keeps its place and ties with its neighbour.
     If that is true of them all, none gets a relevance.
     """
-    top_n = None if top_n is None else checked_count("top_n", top_n, 1, MAX_K)
-    unscored = [(place, None) for place in range(len(names))][:top_n]
-    if order.dimension is None:
-        return unscored
-    ids = _indexed_ids(order, query, names, embed, trust_ids)
-    if not ids:
+    request = order.request(options)
+    names = [each.name for each in candidates]
+    indexed = {} if order.dimension is None else _indexed_ids(order, query, names, embed, trust_ids)
+    if order.dimension is not None and not indexed:
         warnings.warn(
             "The index holds none of these candidates, so their order is kept. Check that it was built from the "
             "same documents and the same embedding model. If its vectors were not made from these texts, and the "
             "candidates have its ids, pass trust_ids=True.",
             stacklevel=3,
         )
-        return unscored
-    places = sorted(ids)
-    rows = Rows(as_ids([ids[place] for place in places]))
-    positions, scores = order(query, rows, settings, top_n, among=(np.array(places), len(names)))
-    return list(zip(positions.tolist(), map(relevance, scores.tolist()), strict=True))
+    # A candidate goes by its indexed id, unless it is excluded under a name of its own.
+    excluded = set(map(str, request.exclude.tolist()))
+    ids = [name if str(name) in excluded else indexed.get(place, name) for place, name in enumerate(names)]
+
+    def values(key: str) -> list[Any]:
+        if not any(key in each.metadata for each in candidates):
+            warnings.warn(f"No row has a value for group_by={key!r}. Check the name.", stacklevel=2)
+        return [each.metadata.get(key) for each in candidates]
+
+    places = sorted(indexed)
+    rows = Rows(as_ids([indexed[place] for place in places]))
+    page = order(query, Results(len(ids), rows, np.array(places, np.int64), lambda: ids, values), request)
+    return [
+        Placed(
+            position,
+            relevance(score) if indexed else None,
+            {EXPLANATION: page.explanations[place]} if page.explanations else {},
+        )
+        for place, (position, score) in enumerate(
+            zip(page.positions.tolist(), page.scores.tolist(), strict=True)
+        )
+    ]
 
 
 def _indexed_ids(

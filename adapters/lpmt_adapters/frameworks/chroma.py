@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_plugin import Hit
-from lpmt_plugin.extension import GroupBy
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
@@ -28,9 +27,6 @@ class ChromaBackend(Backend[T]):
 
         ids = None if given.ids is None else frozenset(map(str, given.ids))
         return ChromaFilter(given.filter, given.where_document, ids)
-
-    def group_by(self, store: Store, key: str) -> GroupBy:
-        return key
 
     def result(self, hit: Hit) -> T:
         text, metadata = ((hit.columns or {})[name] for name in self.columns)

@@ -1,10 +1,10 @@
 """Keeps a searcher for a framework's vector store, and builds its index when there is none."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_adapters.support.options import EXPLANATION, with_alias
 from lpmt_plugin import BusyError, Index, InputError, QuerySettings, Searcher, reindex
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError
 from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath, as_ids
@@ -13,9 +13,6 @@ from lpmt_plugin.store import Store
 T = TypeVar("T")
 
 _NOT_PASSED_ON = {
-    "where": "Use filter in LangChain, or filters in LlamaIndex.",
-    "columns": "Every result has its text and all its metadata.",
-    "explain": "Use a Searcher for explanations.",
     "alpha": "A hybrid search fuses its two rankings by reciprocal rank, with equal weights.",
     "codec": 'It is a setting of the index: call retriever.reindex(settings={"codec": "int8"}).',
     "score_threshold": "In LangChain, it needs search_type='similarity_score_threshold'.",
@@ -29,6 +26,8 @@ class Found(NamedTuple, Generic[T]):
     relevance: float
     id: int | str
     plain_distance: float
+    added: dict[str, Any]
+    """What to add to its metadata: the columns and the explanation that were asked for."""
 
 
 def relevance(score: float) -> float:
@@ -110,7 +109,7 @@ class Retrieval(Generic[T]):
     def search(
         self, text: str, vector: Any, k: int, restrictions: Restrictions, **options: Any
     ) -> list[Found[T]]:
-        """The best k results. ``options`` are a searcher's, a ``goal``, or those that the backend knows.
+        """The best k results. ``options`` are a searcher's, or those that the backend knows.
 
         ``vector`` is the embedded text, or the text itself if the store embeds it.
         """
@@ -120,20 +119,26 @@ class Retrieval(Generic[T]):
             return []
         backend = self._backend
         store = self._caught_up(searcher).store
-        assert isinstance(store, Store)
-        options = backend.options(store, options)
-        if (goal := options.pop("goal", None)) is not None:
-            options["settings"] = replace(options.get("settings") or searcher.index.query_settings, goal=goal)
+        options = with_alias(options, "where", "the framework's filter", restrictions.filter)
+        restrictions = restrictions._replace(filter=options.pop("where", None))
+        asked = options.pop("columns", None) or []
+        asked = [asked] if isinstance(asked, str) else list(asked)
+        options = backend.options(store, {"k": k, **options})
         if isinstance(key := options.get("group_by"), str):
             options["group_by"] = backend.group_by(store, key)
         if options.get("query_type") == "hybrid":
             options.setdefault("text", text)
         where = None if restrictions.allow_everything else backend.where(store, restrictions)
         query = vector if isinstance(vector, str) else backend.query(vector)
-        hits = searcher.search(query, k, where, columns=backend.columns, **options)
-        return [
-            Found(backend.result(hit), relevance(hit.distance), hit.id, hit.plain_distance) for hit in hits
-        ]
+        found = []
+        for hit in searcher.search(query, where=where, columns=[*backend.columns, *asked], **options):
+            added = {name: (hit.columns or {})[name] for name in asked}
+            if hit.explanation is not None:
+                added[EXPLANATION] = hit.explanation.to_dict()
+            found.append(
+                Found(backend.result(hit), relevance(hit.distance), hit.id, hit.plain_distance, added)
+            )
+        return found
 
     def with_vectors(self, found: list[Found[T]]) -> tuple[list[Found[T]], list[list[float]]]:
         """Those of the results that the store still holds, and their vectors."""

@@ -6,7 +6,8 @@ import hnswlib
 import numpy as np
 
 from lpmt_adapters.hnswlib.store import HnswlibStore, RefusedError
-from lpmt_plugin import Index, QuerySettings, Searcher
+from lpmt_adapters.support.options import reusable, with_alias
+from lpmt_plugin import Index, InputError, QuerySettings, Searcher
 from lpmt_plugin.extension import Array, StrPath
 
 _WRITES = ("add_items", "mark_deleted", "unmark_deleted", "resize_index", "load_index", "sync")
@@ -21,6 +22,7 @@ class RerankedIndex:
         scores: return the ascending rerank scores. By default the distances are hnswlib's own, so that
             thresholds keep their meaning; those do not ascend.
         missing_ok: while no index has been built, log a warning and return hnswlib's own order.
+        options: those of ``Searcher.search``, such as ``goal``, for every query.
     """
 
     def __init__(
@@ -31,23 +33,35 @@ class RerankedIndex:
         settings: QuerySettings | None = None,
         scores: bool = False,
         missing_ok: bool = False,
+        **options: Any,
     ) -> None:
         store = index if isinstance(index, HnswlibStore) else HnswlibStore(index)
         vars(self).update(
             store=store,
             searcher=Searcher(store, lpmt_index, settings=settings, missing_ok=missing_ok),
             _scores=scores,
+            _options=reusable(options),
         )
 
     def knn_query(
-        self, data: Any, k: int = 1, num_threads: int = -1, filter: Any = None
+        self, data: Any, k: int | None = None, num_threads: int = -1, filter: Any = None, **options: Any
     ) -> tuple[Array, Array]:
-        """Labels (m, k) as uint64 and distances (m, k) as float32, for one vector or for m of them."""
+        """Labels (m, k) as uint64 and distances (m, k) as float32, for one vector or for m of them.
+
+        ``options`` replace those of the constructor. ``filter`` is hnswlib's name for ``where``. k is 1 by default.
+        """
+        options = self._options | with_alias(options, "where", "filter", filter)
+        usual_k = options.pop("k", 1)
+        k = usual_k if k is None else k
+        if options.get("explain") or options.get("columns"):
+            raise InputError(
+                "knn_query returns only labels and distances. For explain or columns, call .searcher.search."
+            )
         if len(data) and np.ndim(data[0]) == 0:
-            results = [self.searcher.search(data, k, filter)]
+            results = [self.searcher.search(data, k, **options)]
         else:
             threads = num_threads if num_threads > 0 else self.store.index.num_threads
-            results = self.searcher.search_batch(data, k, filter, threads=threads)
+            results = self.searcher.search_batch(data, k, threads=threads, **options)
         if (fewest := min(map(len, results), default=k)) < k:
             raise RefusedError(f"k is {k}, but only {fewest} rows exist and pass the filter. Lower k.")
         labels = np.array([hits.ids for hits in results], np.uint64)

@@ -1,33 +1,25 @@
 """A reranker for LanceDB's own ``.rerank()``, synchronous or asynchronous."""
 
 import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from lancedb.rerankers import Reranker
+from lancedb.rerankers import Reranker, RRFReranker
 
 from lpmt_adapters.lancedb.calling_search import CallingSearch, refuse_framework_store
 from lpmt_adapters.lancedb.hook_fusion import RELEVANCE, fused, with_ties_by_row_id
 from lpmt_adapters.lancedb.layout import ROW_ID, embedding_function
 from lpmt_adapters.support.columns import arrow_column
-from lpmt_plugin import Index, InputError, QuerySettings
-from lpmt_plugin.extension import (
-    MAX_K,
-    Array,
-    GroupBy,
-    ResultOrder,
-    StrPath,
-    as_ids,
-    as_matrix,
-    as_queries,
-    checked_count,
-)
+from lpmt_adapters.support.options import EXPLANATION, reusable, with_alias
+from lpmt_plugin import Index, InputError
+from lpmt_plugin.extension import MAX_K, Array, ResultOrder, StrPath, as_ids, as_matrix, as_queries
 from lpmt_plugin.inputs.columns import arrow_numbers, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, positions_in
 from lpmt_plugin.inputs.vectors import as_vector
-from lpmt_plugin.query.grouping import Grouping
-from lpmt_plugin.settings import check_kinds
+from lpmt_plugin.query.request import Request
+from lpmt_plugin.result_order import Page, Results, drops_rows, places_on_page, unpaged
 from lpmt_plugin.store import Rows
 
 
@@ -55,11 +47,12 @@ class LPMTReranker(Reranker):
         id_column: the one that was indexed, or ``id``, by default.
         vector_column: likewise, or ``vector``. A row that is new or has changed keeps its plain place. If the
             table was written since the last job and this column is not selected, the hook reads it itself.
-        top_k: how many rows to keep for each query; all by default.
-        group_by: a selected column, or a function of the id. At most ``group_size`` rows of each value are kept.
-            A reranker sees only the search's ``limit`` rows, so set that well above ``top_k``.
+        top_k: another name for the option ``k``, which is how many rows to keep for each query; all by default.
         return_score: ``"all"`` keeps the scores of both searches in a hybrid query.
         missing_ok: while no index has been built, log a warning and keep LanceDB's order.
+        options: those of ``Searcher.search``, such as ``goal``. ``group_by`` names a selected column, and ``explain``
+            adds the column ``_explanation``. A reranker sees only the search's ``limit`` rows, so set that well
+            above ``k``.
     """
 
     def __init__(
@@ -69,23 +62,18 @@ class LPMTReranker(Reranker):
         vector_column: str | None = None,
         *,
         top_k: int | None = None,
-        settings: QuerySettings | None = None,
         return_score: str = "relevance",
-        group_by: GroupBy | None = None,
-        group_size: int = 1,
         missing_ok: bool = False,
+        **options: Any,
     ) -> None:
         if return_score not in ("relevance", "all"):
             raise InputError(f"return_score must be 'relevance' or 'all'; got {return_score!r}.")
         super().__init__(return_score)
-        check_kinds(None, settings)
         self._order = ResultOrder(index, missing_ok)
         self._named = {"id_column": id_column, "vector_column": vector_column}
-        self.top_k = None if top_k is None else checked_count("top_k", top_k, 1, MAX_K)
-        self.settings = settings
-        self._grouping = Grouping.checked(group_by, group_size)
         self._queries: Array | None = None
-        self._offset = 0
+        self._options: dict[str, Any] = {}
+        self._add_options(top_k, options)
 
     id_column = _column_option("id_column", "id")
     vector_column = _column_option("vector_column", "vector")
@@ -96,48 +84,64 @@ class LPMTReranker(Reranker):
         refuse_framework_store()
         return type(self)
 
-    def bind(self, query: Any, *, offset: int = 0) -> tuple[Self, str]:
+    def _add_options(self, top_k: int | None, options: dict[str, Any]) -> None:
+        self._options = self._options | reusable(with_alias(options, "k", "top_k", top_k))
+        self._order.request(self._options)  # a mistake is reported now, and not from within LanceDB
+
+    def bind(self, query: Any, *, top_k: int | None = None, **options: Any) -> tuple[Self, str]:
         """The two arguments of ``rerank`` for one query vector, or for a batch of them.
 
-        ``offset`` skips that many of the reranked rows. Page with it, and keep the search's ``limit`` the same for
-        every page, because LanceDB applies a vector search's own ``offset`` before it reranks.
+        ``options`` replace those of the constructor. Page with ``offset``, and keep the search's ``limit`` the same
+        for every page, because LanceDB applies a vector search's own ``offset`` before it reranks.
         """
         if isinstance(query, str):
             raise InputError("bind() takes the query vector. For a text query, call .rerank(reranker) alone.")
-        bound, dimension = copy.copy(self), self._order.dimension
+        bound = copy.copy(self)
         is_batch = hasattr(query, "__len__") and len(query) and hasattr(next(iter(query)), "__len__")
-        bound._queries = (as_queries if is_batch else as_vector)(query, dimension).copy()
-        bound._offset = checked_count("offset", offset, 0, MAX_K)
+        bound._queries = (as_queries if is_batch else as_vector)(query, self._order.dimension).copy()
+        bound._add_options(top_k, options)
         # A vector search wants any text here, and a hybrid search its `normalize`; this suits both.
         return bound, "score"
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
         search = CallingSearch.find()
+        request = self._order.request(self._options)
         # If every row is kept, each page holds the rows of LanceDB's own page, so pages still join up.
-        cuts_rows = self.top_k is not None and self.top_k < (search.limit or MAX_K)
-        if search.offset and (cuts_rows or self._offset or self._grouping):
+        cuts_rows = request.k < (search.limit or MAX_K)
+        if search.offset and (cuts_rows or request.offset or request.grouping):
             raise InputError(
                 f"LanceDB applies .offset({search.offset}) before it reranks, so pages would repeat and skip rows. "
                 f"Leave it out, and call .rerank(*reranker.bind(query, offset={search.offset}))."
             )
-        order, scores = self._rank(query, vector_results, search)
-        if RELEVANCE in vector_results.schema.names:
-            vector_results = vector_results.drop_columns(RELEVANCE)
-        return take_rows(vector_results, order).append_column(RELEVANCE, arrow_numbers(scores))
+        page = self._rank(query, vector_results, search, request)
+        added = {RELEVANCE: arrow_numbers(1 / (1 + page.scores))}
+        if page.explanations is not None:
+            added[EXPLANATION] = pa.array(page.explanations, self._explanation_type())
+        earlier = [name for name in added if name in vector_results.schema.names]
+        rows = take_rows(vector_results.drop_columns(earlier) if earlier else vector_results, page.positions)
+        for name, column in added.items():
+            rows = rows.append_column(name, column)
+        return rows
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """Reciprocal rank fusion of the reranked vector results with the full-text results."""
         search = CallingSearch.find()
+        request = self._order.request(self._options)
+        if request.explain:
+            raise InputError(
+                "LanceDB's hybrid search fuses two rankings, so the hook cannot explain it. Use a Searcher."
+            )
         limit = search.limit or max(len(vector_results), len(fts_results))
-        # An offset adds rows past the limit. They would fill a short page of groups only after it had been read.
-        depth = limit if self._grouping else None
+        # An offset adds rows past the limit. They would fill a short page only after it had been read.
+        depth = limit if drops_rows(request) else None
         vector_results = with_ties_by_row_id(vector_results, "_distance", "ascending")[:depth]
         fts_results = with_ties_by_row_id(fts_results, "_score", "descending")[:depth]
         order = np.arange(len(vector_results))
-        order[:limit] = self._unpaged()._rank(query, vector_results[:limit], search)[0]
+        order[:limit] = self._rank(query, vector_results[:limit], search, unpaged(request, limit)).positions
         rows = fused(take_rows(vector_results, order), fts_results, limit, self.score)
         # LanceDB skips a hybrid search's own offset after this returns.
-        return take_rows(rows, self._page(rows, np.arange(len(rows)), search.offset))
+        request = request._replace(k=search.offset + request.k)
+        return take_rows(rows, places_on_page(np.arange(len(rows)), self._results(rows), request))
 
     def rerank_fts(self, query: str, fts_results: pa.Table) -> pa.Table:
         """Order full-text matches by their vectors. The query is the bound one, or else the embedded text."""
@@ -151,24 +155,25 @@ class LPMTReranker(Reranker):
     def rerank_multivector(
         self, vector_results: Any, query: str | None, deduplicate: bool = False
     ) -> pa.Table:
-        """As LanceDB's own, but groups and ``top_k`` count the rows that remain after duplicates are dropped."""
-        merged = Reranker.rerank_multivector(self._unpaged(), vector_results, query, deduplicate)
-        return take_rows(merged, self._page(merged, np.arange(len(merged))))
+        """As LanceDB's own, but duplicates are dropped first, so that groups and pages count the rows that remain."""
+        return self.rerank_vector(
+            query, Reranker.rerank_multivector(_Merger(), vector_results, query, deduplicate)
+        )
 
-    def _unpaged(self) -> Self:
-        whole = copy.copy(self)
-        whole.top_k, whole._offset, whole._grouping = None, 0, None
-        return whole
+    def _explanation_type(self) -> pa.DataType:
+        id_type = "int64" if self._order.dimension is None else self._order.index.id_type
+        hop = pa.struct({"id": pa.type_for_alias(id_type), "cost": pa.float64()})
+        return pa.struct(
+            {"rank": pa.int64(), "plain_rank": pa.int64(), "reason": pa.string(), "hops": pa.list_(hop)}
+        )
 
-    def _page(self, results: pa.Table, order: Array, skipped_later: int = 0) -> Array:
-        """Which places of ``order``, a ranking of ``results``, make up the page."""
-        places = np.arange(len(order))
-        if self._grouping is not None and len(order):
-            places = self._grouping.kept(
-                lambda: self._column(results, self.id_column).take(order).to_pylist(),
-                lambda name: self._column(results, name).take(order).to_pylist(),
-            )
-        return places[self._offset : self.top_k and self._offset + skipped_later + self.top_k]
+    def _results(self, table: pa.Table) -> Results:
+        """The table's rows, of which none is matched with the index yet."""
+
+        def values(name: str) -> list[Any]:
+            return self._column(table, name).to_pylist()
+
+        return Results(len(table), Rows(NO_IDS), NO_IDS, partial(values, self.id_column), values)
 
     def _column(self, results: pa.Table, name: str) -> pa.ChunkedArray:
         if (column := arrow_column(results, name)) is None:
@@ -179,36 +184,35 @@ class LPMTReranker(Reranker):
             )
         return column
 
-    def _rank(self, text: Any, results: pa.Table, search: CallingSearch) -> tuple[Array, Array]:
-        """The positions of the rows to keep, best first for each query, and their relevance."""
+    def _rank(self, text: Any, results: pa.Table, search: CallingSearch, request: Request) -> Page:
+        """The page of each query, one after another."""
         if len(results) == 0:
-            return np.empty(0, np.int64), np.empty(0, np.float32)
+            return Page(np.empty(0, np.int64), np.empty(0, np.float32), [] if request.explain else None)
         queries = self._embed(text, results) if self._queries is None else self._queries
         asked = results["query_index"].to_numpy() if "query_index" in results.schema.names else None
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results, search)
-        orders, scores = [], []
+            return self._rank_one(queries[0], results, search, request)
+        pages = []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
-            order, relevance = self._rank_one(query, results.take(own), search)
-            orders.append(own[order])
-            scores.append(relevance)
-        return np.concatenate(orders), np.concatenate(scores)
+            page = self._rank_one(query, results.take(own), search, request)
+            pages.append(page._replace(positions=own[page.positions]))
+        positions, scores, explanations = zip(*pages, strict=True)
+        joined = [each for page in explanations for each in page] if request.explain else None
+        return Page(np.concatenate(positions), np.concatenate(scores), joined)
 
-    def _rank_one(self, query: Array, results: pa.Table, search: CallingSearch) -> tuple[Array, Array]:
-        rows, places = self._rows(results, len(query), search)
-        depth = None if self._grouping else self.top_k and self._offset + self.top_k
-        order, scores = self._order(query, rows, self.settings, depth, among=(places, len(results)))
-        page = self._page(results, order)
-        return order[page], 1 / (1 + scores[page])
+    def _rank_one(self, query: Array, table: pa.Table, search: CallingSearch, request: Request) -> Page:
+        results = self._results(table)
+        # Without an index, the id column is neither known nor needed.
+        if self._order.dimension is not None:
+            rows, places = self._rows(table, len(query), search)
+            results = results._replace(rows=rows, places=places)
+        return self._order(query, results, request)
 
     def _rows(self, results: pa.Table, dimension: int, search: CallingSearch) -> tuple[Rows, Array]:
         """The results that can be matched with the index, and their places. The others will stay where they are."""
-        if self._order.dimension is None:
-            # Without an index, the id column is neither known nor needed.
-            return Rows(NO_IDS), NO_IDS
         column = self._column(results, self.id_column)
         places = np.flatnonzero(column.is_valid().to_numpy()) if column.null_count else np.arange(len(column))
         ids = as_ids(column.drop_null())
@@ -240,6 +244,13 @@ class LPMTReranker(Reranker):
                 "embedding function to make it from. Call .rerank(*reranker.bind(query_vector))."
             )
         return as_vector(function.compute_query_embeddings_with_retry(text)[0], self._order.dimension)
+
+
+class _Merger(RRFReranker):
+    """Keeps the given order, so that LanceDB's ``rerank_multivector`` only joins the results of its searches."""
+
+    def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
+        return vector_results
 
 
 def _ambiguous_ids(rows: Rows) -> Array:

@@ -8,9 +8,9 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from langchain_core.embeddings import Embeddings
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from lpmt_adapters.frameworks.candidates import reordered
+from lpmt_adapters.frameworks.candidates import Candidate, reordered
 from lpmt_adapters.langchain.scores import scored
-from lpmt_plugin import QuerySettings
+from lpmt_adapters.support.options import reusable, with_alias
 from lpmt_plugin.extension import ResultOrder
 
 
@@ -22,12 +22,14 @@ class LPMTCompressor(BaseDocumentCompressor):
     Attributes:
         index: an ``Index``, or its folder or address, whose new generations are then taken up as they appear.
         embeddings: the model that made the indexed vectors.
-        top_n: how many documents to keep; all by default.
+        top_n: another name for the option ``k``, which is how many documents to keep; all by default.
         id_key: the key of the metadata that holds the indexed id, if that is not the document's own id. A document
             with no indexed id is recognised by its vector.
         trust_ids: do not embed a document that has an indexed id. That is cheaper, but one that was edited since
             the last job is then ranked by its old vector.
         missing_ok: while no index has been built, log a warning and keep the given order.
+        options: the constructor's other arguments, which are those of ``Searcher.search``. ``group_by`` names a
+            key of the metadata, and ``explain`` adds the key ``_explanation``.
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
@@ -36,14 +38,20 @@ class LPMTCompressor(BaseDocumentCompressor):
     embeddings: Embeddings
     top_n: int | None = None
     id_key: str | None = None
-    settings: QuerySettings | None = None
     trust_ids: bool = False
     missing_ok: bool = Field(False, frozen=True)
+    options: dict[str, Any] = Field(default_factory=dict)
     _order: ResultOrder = PrivateAttr()
 
     def __init__(self, index: Any, embeddings: Embeddings, **options: Any) -> None:
-        super().__init__(**options, **{"index": index, "embeddings": embeddings})
+        fields = {name: options.pop(name) for name in type(self).model_fields if name in options}
+        options = reusable(fields.pop("options", {}) | options)
+        super().__init__(**fields, **{"index": index, "embeddings": embeddings, "options": options})
         self._order = ResultOrder(index, self.missing_ok)
+        self._order.request(self._all_options())
+
+    def _all_options(self) -> dict[str, Any]:
+        return with_alias(self.options, "k", "top_n", self.top_n)
 
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
@@ -54,17 +62,10 @@ class LPMTCompressor(BaseDocumentCompressor):
         def embed(places: list[int]) -> list[list[float]]:
             return self.embeddings.embed_documents([documents[place].page_content for place in places])
 
-        names = [each.metadata.get(self.id_key) if self.id_key else each.id for each in documents]
-        vector = self.embeddings.embed_query(query)
-        best = reordered(
-            self._order,
-            vector,
-            names,
-            embed,
-            settings=self.settings,
-            top_n=self.top_n,
-            trust_ids=self.trust_ids,
-        )
-        return [
-            documents[place] if score is None else scored(documents[place], score) for place, score in best
+        candidates = [
+            Candidate(each.metadata.get(self.id_key) if self.id_key else each.id, each.metadata)
+            for each in documents
         ]
+        vector = self.embeddings.embed_query(query)
+        best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._all_options())
+        return [scored(documents[each.position], each.relevance, each.added) for each in best]

@@ -12,6 +12,7 @@ from lpmt_adapters.frameworks.retrieval import Retrieval
 from lpmt_adapters.langchain.backends import backend_for
 from lpmt_adapters.langchain.scores import scored
 from lpmt_adapters.langchain.search_types import default_k, search_as
+from lpmt_adapters.support.options import reusable
 from lpmt_plugin import QuerySettings
 from lpmt_plugin.extension import ReindexReport, StrPath
 
@@ -46,8 +47,8 @@ class LPMTRetriever(VectorStoreRetriever):
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
             search_type: as in ``as_retriever``.
-            search_kwargs, options: what the store's own search takes, such as ``filter``; ``goal``; ``group_by``, a
-                key of the metadata; and the other options of ``Searcher.search``. The options ``name``, ``tags``
+            search_kwargs, options: what the store's own search takes, such as ``filter``, and the options of
+                ``Searcher.search``. ``group_by`` names a key of the metadata. The options ``name``, ``tags``
                 and ``metadata`` describe the retriever to LangChain's callbacks.
         """
         described = {name: options.pop(name) for name in ("name", "tags", "metadata") if name in options}
@@ -56,7 +57,7 @@ class LPMTRetriever(VectorStoreRetriever):
         return cls(
             vectorstore=vectorstore,
             search_type=search_type,
-            search_kwargs=search_kwargs,
+            search_kwargs=reusable(search_kwargs),
             retrieval=Retrieval(backend, path, settings, rebuild),
             **described,
         )
@@ -86,4 +87,4 @@ class LPMTRetriever(VectorStoreRetriever):
     def _search(self, text: str, vector: Any, changes: dict[str, Any]) -> list[Document]:
         options = self.search_kwargs | changes
         found = search_as(self.search_type, self.vectorstore, self.retrieval, text, vector, options)
-        return [scored(each.result, each.relevance) for each in found]
+        return [scored(each.result, each.relevance, each.added) for each in found]

@@ -4,11 +4,14 @@ from typing import Any
 
 from langchain_core.documents import Document
 
-_KEY, _SECOND_KEY = "relevance_score", "lpmt_relevance_score"
+from lpmt_adapters.support.options import EXPLANATION
+
+_KEY = "relevance_score"
+_SECOND_KEY = "lpmt_relevance_score"
 
 
 class ScoredMetadata(dict[str, Any]):
-    """Metadata with a score under ``score_key``, which comparisons leave out.
+    """Metadata with a score under ``score_key``. Comparisons leave out the score and any explanation.
 
     LangChain drops repeated documents by comparing them whole, as in ``MultiQueryRetriever``, and each query gives
     a document another score.
@@ -26,12 +29,15 @@ class ScoredMetadata(dict[str, Any]):
         return not self == other
 
 
-def scored(document: Document, relevance: float) -> Document:
+def scored(document: Document, relevance: float | None, added: dict[str, Any]) -> Document:
     """A copy with the score where LangChain's own rerankers put it, unless the user's metadata has that key."""
-    metadata = ScoredMetadata(_stored(document.metadata))
+    if relevance is None and not added:
+        return document
+    metadata = ScoredMetadata(_stored(document.metadata) | added)
     if _KEY in metadata:
         metadata.score_key = _SECOND_KEY
-    metadata[metadata.score_key] = relevance
+    if relevance is not None:
+        metadata[metadata.score_key] = relevance
     return document.model_copy(update={"metadata": metadata})
 
 
@@ -39,4 +45,4 @@ def _stored(metadata: dict[str, Any]) -> dict[str, Any]:
     """The metadata as it was before it was given a score."""
     if not isinstance(metadata, ScoredMetadata):
         return metadata
-    return {key: value for key, value in metadata.items() if key != metadata.score_key}
+    return {key: value for key, value in metadata.items() if key not in (metadata.score_key, EXPLANATION)}

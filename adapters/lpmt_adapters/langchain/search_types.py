@@ -11,7 +11,8 @@ from lpmt_adapters.frameworks.backend import Restrictions
 from lpmt_adapters.frameworks.retrieval import Found, Retrieval
 from lpmt_plugin import InputError, QuerySettings
 
-_FETCH_K, _LAMBDA_MULT = 20, 0.5
+_FETCH_K = 20
+_LAMBDA_MULT = 0.5
 """LangChain's own defaults for maximal marginal relevance."""
 
 
@@ -49,15 +50,14 @@ def search_as(
     ids = [ids] if isinstance(ids, str) else ids
     restrictions = Restrictions(options.pop("filter", None), options.pop("where_document", None), ids)
 
+    threshold = None if search_type == "mmr" else options.pop("score_threshold", None)
+    search = Search(retrieval, text, vector, restrictions, options)
     if search_type == "mmr":
-        search = Search(retrieval, text, vector, restrictions, options)
         return _diverse(search, k, fetch_k, weight, in_picked_order=_is_faiss(vectorstore))
     if search_type not in ("similarity", "similarity_score_threshold"):
         raise InputError(
             f"search_type must be 'similarity', 'similarity_score_threshold' or 'mmr'; got {search_type!r}."
         )
-    threshold = options.pop("score_threshold", None)
-    search = Search(retrieval, text, vector, restrictions, options)
     if threshold is None:
         return search.best(k)
     return _within(search, k, _threshold_test(vectorstore, search_type, threshold))

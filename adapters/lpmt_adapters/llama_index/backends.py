@@ -17,7 +17,7 @@ from lpmt_adapters.frameworks.faiss import FaissBackend, Test
 from lpmt_adapters.frameworks.lancedb import LanceDBBackend, fields_of, metadata_column
 from lpmt_adapters.llama_index.filters import as_sql, as_test
 from lpmt_plugin import Hit, InputError
-from lpmt_plugin.extension import GroupBy
+from lpmt_plugin.extension import MAX_K, GroupBy, checked_count
 from lpmt_plugin.query.grouping import DerivedKey
 from lpmt_plugin.store import Condition, Store
 
@@ -99,7 +99,9 @@ class _LanceDB(LanceDBBackend[BaseNode]):
         own = {"query_type": self._given.query_type, "refine_factor": self._given.refine_factor}
         if "nprobes" not in given:
             own["minimum_nprobes"] = self._given.nprobes
-        return super().options(store, own | given)
+        # LlamaIndex's own retriever returns all that the store fetches, for a postprocessor to cut down.
+        k = checked_count("k", given["k"], 1, MAX_K) * (self._given.overfetch_factor or 1)
+        return super().options(store, own | given | {"k": k})
 
     def result(self, hit: Hit) -> BaseNode:
         cells = hit.columns or {}

@@ -7,9 +7,10 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import PrivateAttr
 
-from lpmt_adapters.frameworks.candidates import reordered
-from lpmt_adapters.llama_index.retriever import query_vector
-from lpmt_plugin import Index, InputError, QuerySettings
+from lpmt_adapters.frameworks.candidates import Candidate, reordered
+from lpmt_adapters.llama_index.retriever import query_vector, with_metadata
+from lpmt_adapters.support.options import reusable, with_alias
+from lpmt_plugin import Index, InputError
 from lpmt_plugin.extension import ResultOrder, StrPath
 
 
@@ -22,12 +23,14 @@ class LPMTPostprocessor(BaseNodePostprocessor):
     Args:
         index: an ``Index``, or its folder or address, whose new generations are then taken up as they appear.
         embed_model: the model that made the indexed vectors; that of LlamaIndex's ``Settings`` by default.
-        top_n: how many nodes to keep; all by default.
+        top_n: another name for the option ``k``, which is how many nodes to keep; all by default.
         id_key: the key of the metadata that holds the indexed id, if that is not the node's own id. A node with
             no indexed id is recognised by its vector.
         trust_ids: do not embed a node that has an indexed id. That is cheaper, but one that was edited since
             the last job is then ranked by its old vector.
         missing_ok: while no index has been built, log a warning and keep the given order.
+        options: those of ``Searcher.search``. ``group_by`` names a key of the metadata, or ``"ref_doc_id"`` for
+            the source document, and ``explain`` adds the key ``_explanation``.
     """
 
     top_n: int | None = None
@@ -35,7 +38,7 @@ class LPMTPostprocessor(BaseNodePostprocessor):
     trust_ids: bool = False
     _order: ResultOrder = PrivateAttr()
     _embed_model: Any = PrivateAttr()
-    _settings: QuerySettings | None = PrivateAttr()
+    _options: dict[str, Any] = PrivateAttr()
 
     def __init__(
         self,
@@ -44,9 +47,9 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         *,
         top_n: int | None = None,
         id_key: str | None = None,
-        settings: QuerySettings | None = None,
         trust_ids: bool = False,
         missing_ok: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__()
         self.top_n = top_n
@@ -54,7 +57,11 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         self.trust_ids = trust_ids
         self._order = ResultOrder(index, missing_ok)
         self._embed_model = embed_model
-        self._settings = settings
+        self._options = reusable(options)
+        self._order.request(self._all_options())
+
+    def _all_options(self) -> dict[str, Any]:
+        return with_alias(self._options, "k", "top_n", self.top_n)
 
     @classmethod
     def class_name(cls) -> str:
@@ -71,24 +78,24 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         def embed(places: list[int]) -> list[list[float]]:
             asked = [nodes[place].node for place in places]
             texts = [node.get_content(MetadataMode.EMBED) for node in asked if node.embedding is None]
-            made = iter(self._embedded(texts) if texts else ())
+            made = iter(
+                (self._embed_model or Settings.embed_model).get_text_embedding_batch(texts) if texts else ()
+            )
             return [next(made) if node.embedding is None else node.embedding for node in asked]
 
-        names = [each.metadata.get(self.id_key) if self.id_key else each.node_id for each in nodes]
-        vector = query_vector(query_bundle, self._embed_model)
-        best = reordered(
-            self._order,
-            vector,
-            names,
-            embed,
-            settings=self._settings,
-            top_n=self.top_n,
-            trust_ids=self.trust_ids,
-        )
-        return [
-            nodes[place] if score is None else NodeWithScore(node=nodes[place].node, score=score)
-            for place, score in best
+        candidates = [
+            Candidate(
+                each.metadata.get(self.id_key) if self.id_key else each.node_id,
+                {"ref_doc_id": each.node.ref_doc_id, **each.metadata},
+            )
+            for each in nodes
         ]
-
-    def _embedded(self, texts: list[str]) -> list[list[float]]:
-        return (self._embed_model or Settings.embed_model).get_text_embedding_batch(texts)
+        vector = query_vector(query_bundle, self._embed_model)
+        best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._all_options())
+        return [
+            NodeWithScore(
+                node=with_metadata(nodes[position].node, added),
+                score=nodes[position].score if relevance is None else relevance,
+            )
+            for position, relevance, added in best
+        ]

@@ -9,11 +9,11 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore, ObjectType, QueryBundle
-from llama_index.core.storage.docstore import BaseDocumentStore
 
 from lpmt_adapters.frameworks.backend import Restrictions
 from lpmt_adapters.frameworks.retrieval import Found, Retrieval
 from lpmt_adapters.llama_index.backends import backend_for
+from lpmt_adapters.support.options import reusable
 from lpmt_plugin import InputError, QuerySettings
 from lpmt_plugin.extension import ReindexReport, StrPath
 
@@ -30,13 +30,26 @@ def query_vector(query: QueryBundle, embed_model: Any) -> list[float]:
     return (embed_model or Settings.embed_model).get_agg_embedding_from_queries(query.embedding_strs)
 
 
+def with_metadata(node: BaseNode, added: dict[str, Any]) -> BaseNode:
+    """A copy with more metadata, which stays out of the text that a model reads."""
+    if not added:
+        return node
+    new_keys = [key for key in added if key not in node.metadata]
+    changes = {
+        "metadata": node.metadata | added,
+        "excluded_llm_metadata_keys": [*node.excluded_llm_metadata_keys, *new_keys],
+        "excluded_embed_metadata_keys": [*node.excluded_embed_metadata_keys, *new_keys],
+    }
+    return node.model_copy(update=changes)
+
+
 def _alias(name: str) -> Any:
     """A further name for an attribute."""
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
 
 
 class LPMTRetriever(BaseRetriever):
-    """Reranked search over a LanceDB, Chroma or FAISS vector store. Make one with ``from_vectorstore``.
+    """Reranked search over a LanceDB, Chroma or FAISS vector store.
 
     Scores run from 0 to 1. ``similarity_top_k`` (or ``k``), ``filters``, ``node_ids`` and ``doc_ids`` may be changed
     between queries.
@@ -51,35 +64,6 @@ class LPMTRetriever(BaseRetriever):
 
     def __init__(
         self,
-        retrieval: Retrieval[BaseNode],
-        k: int,
-        restrictions: Restrictions,
-        embed_model: Any,
-        docstore: BaseDocumentStore | None,
-        mode: str,
-        options: dict[str, Any],
-        **base_options: Any,
-    ) -> None:
-        if mode not in _MODES:
-            raise InputError(
-                f"vector_store_query_mode must be one of {', '.join(_MODES)}; got {mode!r}. For another mode, use "
-                "LlamaIndex's own retriever, and rerank its results with LPMTPostprocessor."
-            )
-        super().__init__(**base_options)
-        self.similarity_top_k = k
-        self.filters = restrictions.filter
-        self.node_ids = restrictions.ids
-        self.doc_ids = restrictions.document_ids
-        self._where_document = restrictions.where_document
-        self._retrieval = retrieval
-        self._embed_model = embed_model
-        self._docstore = docstore
-        self._mode = mode
-        self._options = options
-
-    @classmethod
-    def from_vectorstore(
-        cls,
         vectorstore: Any,
         path: StrPath,
         k: int = 2,
@@ -97,7 +81,7 @@ class LPMTRetriever(BaseRetriever):
         callback_manager: CallbackManager | None = None,
         verbose: bool = False,
         **options: Any,
-    ) -> Self:
+    ) -> None:
         """Wrap the store, and build the index at ``path`` if there is none.
 
         The arguments that are not described here are those of LlamaIndex's ``VectorIndexRetriever``.
@@ -110,8 +94,13 @@ class LPMTRetriever(BaseRetriever):
             similarity_top_k: LlamaIndex's name for ``k``.
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
-            options: ``goal``; ``group_by``, a key of the metadata; and the other options of ``Searcher.search``.
+            options: those of ``Searcher.search``. ``group_by`` names a key of the metadata.
         """
+        if vector_store_query_mode not in _MODES:
+            raise InputError(
+                f"vector_store_query_mode must be one of {', '.join(_MODES)}; got {vector_store_query_mode!r}. For "
+                "another mode, use LlamaIndex's own retriever, and rerank its results with LPMTPostprocessor."
+            )
         index = vectorstore if isinstance(vectorstore, VectorStoreIndex) else None
         if index is not None:
             vectorstore = index.vector_store
@@ -119,24 +108,27 @@ class LPMTRetriever(BaseRetriever):
             callback_manager = callback_manager or index._callback_manager
             object_map = index._object_map if object_map is None else object_map
 
-        own = dict(vector_store_kwargs or {})
-        if filters is not None and "where" in own:
-            raise InputError("Give either filters or vector_store_kwargs['where'], not both.")
-        restrictions = Restrictions(
-            own.pop("where", filters), own.pop("where_document", None), node_ids, doc_ids
+        super().__init__(
+            callback_manager or Settings.callback_manager, object_map=object_map, verbose=verbose
         )
-        return cls(
-            Retrieval(backend_for(vectorstore, index), path, settings, rebuild),
-            k if similarity_top_k is None else similarity_top_k,
-            restrictions,
-            embed_model,
-            None if index is None else index.docstore,
-            vector_store_query_mode,
-            {name: value for name, value in (own | options).items() if value is not None},
-            callback_manager=callback_manager or Settings.callback_manager,
-            object_map=object_map,
-            verbose=verbose,
-        )
+        self.similarity_top_k = k if similarity_top_k is None else similarity_top_k
+        self.filters = filters
+        self.node_ids = node_ids
+        self.doc_ids = doc_ids
+        given = (vector_store_kwargs or {}) | options
+        self._options = reusable({name: value for name, value in given.items() if value is not None})
+        if vector_store_query_mode == "hybrid":
+            self._options.setdefault("query_type", "hybrid")
+        self._is_diverse = vector_store_query_mode == "mmr"
+        self._where_document = self._options.pop("where_document", None)
+        self._embed_model = embed_model
+        self._docstore = None if index is None else index.docstore
+        self._retrieval = Retrieval(backend_for(vectorstore, index), path, settings, rebuild)
+
+    @classmethod
+    def from_vectorstore(cls, *arguments: Any, **options: Any) -> Self:
+        """The constructor, under the name that it has in LangChain."""
+        return cls(*arguments, **options)
 
     def reindex(self, **options: Any) -> ReindexReport:
         """Bring the saved index up to date. It takes the options of ``lpmt_plugin.reindex``."""
@@ -152,16 +144,17 @@ class LPMTRetriever(BaseRetriever):
         return await asyncio.to_thread(self._search, query_bundle.query_str, vector)
 
     def _search(self, text: str, vector: list[float]) -> list[NodeWithScore]:
-        if self._mode == "mmr":
+        if self._is_diverse:
             found = self._diverse(text, vector)
         else:
             found = self._best(text, vector, self.similarity_top_k, self._options)
-        return [NodeWithScore(node=self._whole(each.result), score=each.relevance) for each in found]
+        return [
+            NodeWithScore(node=with_metadata(self._whole(each.result), each.added), score=each.relevance)
+            for each in found
+        ]
 
     def _best(self, text: str, vector: list[float], k: int, options: dict[str, Any]) -> list[Found[BaseNode]]:
         restrictions = Restrictions(self.filters, self._where_document, self.node_ids, self.doc_ids)
-        if self._mode == "hybrid":
-            options = {"query_type": "hybrid", **options}
         return self._retrieval.search(text, vector, k, restrictions, **options)
 
     def _diverse(self, text: str, vector: list[float]) -> list[Found[BaseNode]]:

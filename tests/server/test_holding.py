@@ -17,7 +17,7 @@ from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import Searcher, reindex
-from lpmt_plugin.query import explanation
+from lpmt_plugin.query import page
 from lpmt_plugin.server.schemas import LIMITS
 from tests.server.clients import VECTOR, client_of
 from tests.support import Recorded, clusters, eventually
@@ -56,8 +56,8 @@ def test_only_the_page_gets_columns_and_explanations(shop, data, monkeypatch):
             return result
 
         monkeypatch.setattr(view, name, counted)
-    kind = explanation.Explanation
-    monkeypatch.setattr(explanation, "Explanation", lambda *a, **k: made.append(1) or kind(*a, **k))
+    kind = page.Explanation
+    monkeypatch.setattr(page, "Explanation", lambda *a, **k: made.append(1) or kind(*a, **k))
     searcher = Searcher(Recorded(shop.store), shop.path)
     for where in (None, "price < 95"):
         options = {"where": where, "columns": ["tags"], "explain": True}

@@ -12,7 +12,7 @@ from lpmt_plugin.inputs.vectors import as_matrix, as_queries, check_dimension
 from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.query.grouping import GroupBy
-from lpmt_plugin.result_order import ResultOrder
+from lpmt_plugin.result_order import ResultOrder, Results
 from lpmt_plugin.runtime.forking import ForkSafeLock, ProcessBound, after_fork
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "ProcessBound",
     "ReindexReport",
     "ResultOrder",
+    "Results",
     "StrPath",
     "after_fork",
     "as_ids",

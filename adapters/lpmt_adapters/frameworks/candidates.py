@@ -8,8 +8,7 @@ import numpy as np
 
 from lpmt_adapters.frameworks.retrieval import relevance
 from lpmt_adapters.support.options import EXPLANATION
-from lpmt_plugin.extension import Array, ResultOrder, as_ids
-from lpmt_plugin.result_order import Results
+from lpmt_plugin.extension import Array, ResultOrder, Results, as_ids
 from lpmt_plugin.store import Rows
 
 Embed = Callable[[list[int]], Sequence[Any]]

@@ -14,12 +14,12 @@ from lpmt_adapters.lancedb.layout import ROW_ID, embedding_function
 from lpmt_adapters.support.columns import arrow_column
 from lpmt_adapters.support.options import EXPLANATION, reusable, with_alias
 from lpmt_plugin import Index, InputError
-from lpmt_plugin.extension import MAX_K, Array, ResultOrder, StrPath, as_ids, as_matrix, as_queries
+from lpmt_plugin.extension import MAX_K, Array, ResultOrder, Results, StrPath, as_ids, as_matrix, as_queries
 from lpmt_plugin.inputs.columns import arrow_numbers, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, positions_in
 from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.query.request import Request
-from lpmt_plugin.result_order import Page, Results, drops_rows, places_on_page, unpaged
+from lpmt_plugin.result_order import Page, drops_rows, places_on_page, unpaged
 from lpmt_plugin.store import Rows
 
 

@@ -21,6 +21,8 @@ def with_alias(options: Mapping[str, Any], name: str, alias: str, value: Any) ->
 
 def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
     """``options`` with each iterator read out, since the first of many queries would use it up."""
-    iterators = {name: value for name, value in options.items() if isinstance(value, Iterator)}
+    iterators: dict[str, Any] = {
+        name: value for name, value in options.items() if isinstance(value, Iterator)
+    }
     request = search_request(QuerySettings(), None, 1, **iterators)
     return {**options, **{name: getattr(request, name, value) for name, value in iterators.items()}}

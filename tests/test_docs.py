@@ -155,7 +155,7 @@ def test_the_format_page_names_every_file():
 
 
 def test_links_lead_somewhere_and_ci_runs_the_readmes_commands_in_order():
-    for page in PAGES:
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "adapters" / "README.md"]:
         for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text_of(page)):
             file = page.parent / (target or page.name)
             assert file.exists(), target

@@ -204,6 +204,7 @@ def test_a_hybrid_search_takes_quoted_text_and_makes_its_own_full_text_index(fra
     made = filled(framework, "lancedb", tmp_path, [*ROWS[:-1], ROWS[-1]._replace(text="rare words n99")])
     assert "d99" not in ids(made.retrieve(f"rare {QUERY}", k=4))
     assert "d99" in ids(made.retrieve(f'"rare {QUERY}"', k=4, query_type="hybrid"))
+    assert "d99" in ids(made.retrieve(QUERY, k=4, query_type="hybrid", text="rare"))
 
 
 @every_framework

@@ -40,6 +40,9 @@ class Backend(ABC, Generic[T]):
     is_unlocked = False
     """Whether the framework's writes could crash a read on another thread, as with FAISS."""
 
+    def __init__(self, vectorstore: Any) -> None:
+        self._given = vectorstore
+
     @abstractmethod
     def open(self) -> Store | None:
         """The store as it is now; None if it has no rows yet."""
@@ -64,13 +67,11 @@ class Backend(ABC, Generic[T]):
         return given
 
 
-def pick_backend(
-    vectorstore: object, package: str, backends: Mapping[str, Callable[[], Backend[T]]]
-) -> Backend[T]:
+def pick_backend(vectorstore: object, package: str, backends: Mapping[str, Callable[..., T]]) -> T:
     """By the names of the object's classes, so that no store's package need be installed but its own."""
     for kind in type(vectorstore).__mro__:
         if kind.__module__.startswith(package) and kind.__name__ in backends:
-            return backends[kind.__name__]()
+            return backends[kind.__name__](vectorstore)
     raise InputError(
         f"LPMTRetriever cannot wrap {type(vectorstore).__name__}. It supports LanceDB, Chroma and FAISS. For another "
         "store, build an Index of its vectors, and rerank its results with LPMTCompressor or LPMTPostprocessor."

@@ -1,21 +1,21 @@
 """What the frameworks' Chroma stores have in common."""
 
 import json
-from abc import abstractmethod
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
-from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_adapters.frameworks.backend import Backend, Restrictions, T
 from lpmt_plugin import Hit
 from lpmt_plugin.store import Store
-
-T = TypeVar("T")
 
 
 class ChromaBackend(Backend[T]):
     columns = ("#document", "#metadata")
 
-    def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
+    def __init__(self, vectorstore: Any, result_of: Callable[[Hit, str | None, dict[str, Any]], T]) -> None:
+        """``result_of`` makes the framework's result from a hit, its text and its metadata."""
+        super().__init__(vectorstore)
+        self._result_of = result_of
 
     def open(self) -> Store | None:
         from lpmt_adapters.chroma import ChromaStore
@@ -30,7 +30,4 @@ class ChromaBackend(Backend[T]):
 
     def result(self, hit: Hit) -> T:
         text, metadata = ((hit.columns or {})[name] for name in self.columns)
-        return self.result_of(hit, text, json.loads(metadata))
-
-    @abstractmethod
-    def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> T: ...
+        return self._result_of(hit, text, json.loads(metadata))

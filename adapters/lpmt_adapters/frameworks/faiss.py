@@ -3,14 +3,12 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
-from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_adapters.frameworks.backend import Backend, Restrictions, T
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import GroupBy
 from lpmt_plugin.store import Store
-
-T = TypeVar("T")
 
 Test: TypeAlias = Callable[[Mapping[str, Any]], Any]
 """Whether a row with this metadata passes."""

@@ -2,17 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_adapters.frameworks.backend import Backend, Restrictions, T
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import GroupBy
 from lpmt_plugin.store import Condition, Store
 
 if TYPE_CHECKING:
     from lpmt_adapters.support.columns import Field
-
-T = TypeVar("T")
 
 
 def fields_of(store: Any) -> "Mapping[str, Field]":
@@ -37,19 +35,10 @@ def sql_of(test: Any) -> str:
 
 
 class LanceDBBackend(Backend[T]):
-    def __init__(
-        self,
-        vectorstore: Any,
-        id_column: str,
-        vector_column: str,
-        text_column: str,
-        metric: str | None = None,
-    ) -> None:
-        self._given = vectorstore
-        self._id_column = id_column
-        self._vector_column = vector_column
+    def __init__(self, vectorstore: Any, text_column: str, **store_options: str | None) -> None:
+        super().__init__(vectorstore)
         self._text_column = text_column
-        self._metric = metric
+        self._store_options = store_options
 
     @abstractmethod
     def table(self) -> Any:
@@ -66,13 +55,13 @@ class LanceDBBackend(Backend[T]):
             return None
         has_metadata = "metadata" in table.schema.names
         self.columns = (self._text_column, "metadata") if has_metadata else (self._text_column,)
-        return LanceDBStore(table, self._id_column, self._vector_column, self._metric)
+        return LanceDBStore(table, **self._store_options)
 
     def where(self, store: Store, given: Restrictions) -> Any:
         given.refuse_where_document()
         tests = list(self.tests(store, given))
         if given.ids is not None:
-            tests.append(store.compile_filter([Condition(self._id_column, "in", list(given.ids))]))
+            tests.append(store.compile_filter([Condition(store.options["id_column"], "in", list(given.ids))]))
         # The line break ends a comment in the user's SQL.
         return tests[0] if len(tests) == 1 else " AND ".join(f"({sql_of(test)}\n)" for test in tests)
 

@@ -51,10 +51,7 @@ class Retrieval(Generic[T]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens a searcher of its own, for the copy of the store, at its first query."""
-        return {**vars(self), "_opening": None, "_searcher": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _opening=ForkSafeLock())
+        return {**vars(self), "_searcher": None}
 
     def searcher(self) -> Searcher | None:
         """None until the store has had rows."""
@@ -107,7 +104,7 @@ class Retrieval(Generic[T]):
             return report
 
     def search(
-        self, text: str, vector: Any, k: int, restrictions: Restrictions, **options: Any
+        self, text: str, vector: Any, restrictions: Restrictions, k: int, /, **options: Any
     ) -> list[Found[T]]:
         """The best k results. ``options`` are a searcher's, or those that the backend knows.
 

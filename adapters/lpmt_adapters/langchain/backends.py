@@ -19,17 +19,21 @@ from lpmt_plugin.store import Condition, Store
 def backend_for(vectorstore: Any, metric: str | None) -> Backend[Document]:
     """``metric`` is the argument ``metrics`` of a LanceDB search."""
     backends: dict[str, Any] = {
-        "LanceDB": partial(_LanceDB, vectorstore, metric),
-        "Chroma": partial(_Chroma, vectorstore),
-        "FAISS": partial(_Faiss, vectorstore),
+        "LanceDB": partial(_LanceDB, metric=metric),
+        "Chroma": partial(ChromaBackend, result_of=_document),
+        "FAISS": _Faiss,
     }
     return pick_backend(vectorstore, "langchain", backends)
 
 
+def _document(hit: Hit, text: str | None, metadata: dict[str, Any]) -> Document:
+    return Document(text or "", id=str(hit.id), metadata=metadata)
+
+
 class _LanceDB(LanceDBBackend[Document]):
     def __init__(self, vectorstore: Any, metric: str | None) -> None:
-        columns = vectorstore._id_key, vectorstore._vector_key, vectorstore._text_key
-        super().__init__(vectorstore, *columns, metric and metric.lower())
+        columns = {"id_column": vectorstore._id_key, "vector_column": vectorstore._vector_key}
+        super().__init__(vectorstore, vectorstore._text_key, metric=metric and metric.lower(), **columns)
 
     def table(self) -> Any:
         """LangChain opens the table anew for each call, unless it was handed one from another connection."""
@@ -54,7 +58,7 @@ class _LanceDB(LanceDBBackend[Document]):
 
     def result(self, hit: Hit) -> Document:
         cells = hit.columns or {}
-        return Document(cells[self.columns[0]] or "", id=str(hit.id), metadata=cells.get("metadata") or {})
+        return _document(hit, cells[self._text_column], cells.get("metadata") or {})
 
 
 def _equality(store: Store, key: str, value: Any) -> Condition:
@@ -69,16 +73,11 @@ def _equality(store: Store, key: str, value: Any) -> Condition:
     return Condition(column, "=", str(value) if is_text and isinstance(value, int | float) else value)
 
 
-class _Chroma(ChromaBackend[Document]):
-    def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> Document:
-        return Document(text or "", id=str(hit.id), metadata=metadata)
-
-
 class _Faiss(FaissBackend[Document]):
     """The docstore's keys may be numbers, or anything else. Rows are named by their text, as documents are."""
 
     def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
+        super().__init__(vectorstore)
         self._mapping = vectorstore.index_to_docstore_id
         self._deletions = 0
         self._keys: dict[str, Any] = {}
@@ -117,19 +116,17 @@ class _Faiss(FaissBackend[Document]):
         return self._document(id_).metadata
 
     def test(self, given: Restrictions) -> Test:
-        return self._test(given.filter)
-
-    def _test(self, given: Any) -> Test:
         """LangChain's own test, but a row that lacks a key fails only the comparison with that key."""
-        if isinstance(given, dict):
+        if isinstance(given.filter, dict):
             for operator, combine in (("$and", all), ("$or", any)):
-                if operator in given:
-                    return partial(_combined, combine, [self._test(each) for each in given[operator]])
-            if "$not" in given:
-                inner = self._test(given["$not"])
+                if operator in given.filter:
+                    tests = [self.test(Restrictions(each)) for each in given.filter[operator]]
+                    return lambda metadata: combine(test(metadata) for test in tests)
+            if "$not" in given.filter:
+                inner = self.test(Restrictions(given.filter["$not"]))
                 return lambda metadata: not inner(metadata)
         try:
-            own = self._given._create_filter_func(given)
+            own = self._given._create_filter_func(given.filter)
         except ValueError as error:
             raise InputError(f"FAISS cannot use the filter: {error}") from error
         return self.lenient(own)
@@ -144,7 +141,3 @@ class _Faiss(FaissBackend[Document]):
 
     def result(self, hit: Hit) -> Document:
         return self._document(hit.id)
-
-
-def _combined(combine: Any, tests: list[Test], metadata: Mapping[str, Any]) -> bool:
-    return combine(test(metadata) for test in tests)

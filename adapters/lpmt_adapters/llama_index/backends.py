@@ -30,9 +30,9 @@ _SOURCE = "#source"
 
 def backend_for(vectorstore: Any, index: VectorStoreIndex | None) -> Backend[BaseNode]:
     backends: dict[str, Any] = {
-        "LanceDBVectorStore": partial(_LanceDB, vectorstore),
-        "ChromaVectorStore": partial(_Chroma, vectorstore),
-        "FaissVectorStore": partial(_Faiss, vectorstore, index),
+        "LanceDBVectorStore": _LanceDB,
+        "ChromaVectorStore": partial(_Chroma, result_of=_node),
+        "FaissVectorStore": partial(_Faiss, index=index),
     }
     return pick_backend(vectorstore, "llama_index", backends)
 
@@ -66,7 +66,8 @@ def _document_key(key: str, stored: Mapping[str, Any] | None) -> Any:
 
 class _LanceDB(LanceDBBackend[BaseNode]):
     def __init__(self, vectorstore: Any) -> None:
-        super().__init__(vectorstore, "id", vectorstore.vector_column_name, vectorstore.text_key)
+        columns = {"id_column": "id", "vector_column": vectorstore.vector_column_name}
+        super().__init__(vectorstore, vectorstore.text_key, **columns)
 
     def table(self) -> Any:
         return self._given._table
@@ -105,7 +106,7 @@ class _LanceDB(LanceDBBackend[BaseNode]):
 
     def result(self, hit: Hit) -> BaseNode:
         cells = hit.columns or {}
-        node = _node(hit, cells[self.columns[0]], cells.get("metadata") or {})
+        node = _node(hit, cells[self._text_column], cells.get("metadata") or {})
         if document_id := cells.get(self._given.doc_id_key):
             node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=str(document_id))
         return node
@@ -133,9 +134,6 @@ class _Chroma(ChromaBackend[BaseNode]):
             return DerivedKey("#metadata", lambda cell: _document_key(key, json.loads(cell)))
         return super().group_by(store, key)
 
-    def result_of(self, hit: Hit, text: str | None, metadata: dict[str, Any]) -> BaseNode:
-        return _node(hit, text, metadata)
-
 
 class _Faiss(FaissBackend[BaseNode]):
     """Rows are named by their positions, since LlamaIndex may give two of them one label after a deletion."""
@@ -145,7 +143,7 @@ class _Faiss(FaissBackend[BaseNode]):
             raise InputError(
                 "A FAISS vector store holds no nodes. Pass the VectorStoreIndex that uses it instead."
             )
-        self._given = vectorstore
+        super().__init__(vectorstore)
         self._index = index
         self._has_map = hasattr(vectorstore, "_node_id_to_faiss_id_map")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 from llama_index.core import Settings, VectorStoreIndex
@@ -11,7 +12,7 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore, ObjectType, QueryBundle
 
 from lpmt_adapters.frameworks.backend import Restrictions
-from lpmt_adapters.frameworks.retrieval import Found, Retrieval
+from lpmt_adapters.frameworks.retrieval import Retrieval
 from lpmt_adapters.llama_index.backends import backend_for
 from lpmt_adapters.support.options import reusable
 from lpmt_plugin import InputError, QuerySettings
@@ -144,29 +145,24 @@ class LPMTRetriever(BaseRetriever):
         return await asyncio.to_thread(self._search, query_bundle.query_str, vector)
 
     def _search(self, text: str, vector: list[float]) -> list[NodeWithScore]:
+        k = self.similarity_top_k
+        options = dict(self._options)
+        restrictions = Restrictions(self.filters, self._where_document, self.node_ids, self.doc_ids)
+        search = partial(self._retrieval.search, text, vector, restrictions)
         if self._is_diverse:
-            found = self._diverse(text, vector)
+            # LlamaIndex's maximal marginal relevance picks among the best rows.
+            weight = options.pop("mmr_threshold", None)
+            factor = options.pop("mmr_prefetch_factor", _MMR_PREFETCH_FACTOR)
+            depth = max(k, int(options.pop("mmr_prefetch_k", k * factor)))
+            best, vectors = self._retrieval.with_vectors(search(depth, **options))
+            picked = get_top_k_mmr_embeddings(vector, vectors, similarity_top_k=k, mmr_threshold=weight)[1]
+            found = [best[place] for place in picked]
         else:
-            found = self._best(text, vector, self.similarity_top_k, self._options)
+            found = search(k, **options)
         return [
             NodeWithScore(node=with_metadata(self._whole(each.result), each.added), score=each.relevance)
             for each in found
         ]
-
-    def _best(self, text: str, vector: list[float], k: int, options: dict[str, Any]) -> list[Found[BaseNode]]:
-        restrictions = Restrictions(self.filters, self._where_document, self.node_ids, self.doc_ids)
-        return self._retrieval.search(text, vector, k, restrictions, **options)
-
-    def _diverse(self, text: str, vector: list[float]) -> list[Found[BaseNode]]:
-        """LlamaIndex's maximal marginal relevance picks among the best rows."""
-        k = self.similarity_top_k
-        options = dict(self._options)
-        weight = options.pop("mmr_threshold", None)
-        factor = options.pop("mmr_prefetch_factor", _MMR_PREFETCH_FACTOR)
-        depth = max(k, int(options.pop("mmr_prefetch_k", k * factor)))
-        best, vectors = self._retrieval.with_vectors(self._best(text, vector, depth, options))
-        picked = get_top_k_mmr_embeddings(vector, vectors, similarity_top_k=k, mmr_threshold=weight)[1]
-        return [best[place] for place in picked]
 
     def _whole(self, node: BaseNode) -> BaseNode:
         """A vector store holds only a part of an image's or an object's node, and the docstore holds all of it."""

@@ -1,29 +1,23 @@
 """``ResultOrder``: what a hook needs, which is to reorder the results of a store's own search."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.contents.space import USABLE
-from lpmt_plugin.errors import InputError, NoIndexError
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Explanation, Hits, Hop
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
-from lpmt_plugin.inputs.ids import parse_ids, positions_in
-from lpmt_plugin.inputs.vectors import as_matrix, as_vector
+from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Given, Request, Source, search_request
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.store import Rows
-
-_COMPARED = 16
-_ROUNDING = 0.05
-"""A row is a copy of a vector if its distance is at most this share of the median among the best rows."""
 
 _EVERY_ROW = 2**62
 """The k of a request that names none."""
@@ -69,76 +63,29 @@ class ResultOrder:
     def __reduce__(self) -> tuple[Any, ...]:
         return ResultOrder, (self._given, self._missing_ok)
 
-    def _current(self) -> Index | None:
-        return self._given if isinstance(self._given, Index) else self._watcher.current()
-
     @property
-    def index(self) -> Index:
-        if (index := self._current()) is None:
-            raise NoIndexError(f"There is no index at {self._given} yet.")
-        return index
+    def index(self) -> Index | None:
+        """The newest generation, or None while there is no index."""
+        return self._given if isinstance(self._given, Index) else self._watcher.current()
 
     @property
     def dimension(self) -> int | None:
         """The length that a query must have, or None while there is no index."""
-        return None if (index := self._current()) is None else index.dimension
+        return None if (index := self.index) is None else index.dimension
 
     @property
     def store_options(self) -> Mapping[str, str]:
         """The options of the store that was indexed, such as its id column."""
-        return {} if (index := self._current()) is None else index.contents.source.options
+        return {} if (index := self.index) is None else index.contents.source.options
 
     @property
     def store_version(self) -> str | None:
         """The version of the store that the index was made from, if that store has lasting versions."""
-        return None if (index := self._current()) is None else index.contents.source.version
-
-    def indexed_id(self, name: object) -> int | str | None:
-        """The id of the indexed row that ``name`` spells, as a number or as text; None if there is none."""
-        index = self._current()
-        if index is None or not isinstance(name, int | str | np.integer):
-            return None
-        with suppress(InputError):
-            ids = parse_ids([name], index.id_type == "utf8")
-            return ids.tolist()[0] if index.contents.rows_of(ids)[0] >= 0 else None
-        return None
-
-    def id_with_vector(self, vector: Any) -> int | str | None:
-        """The id of an indexed row that has this vector, but for an embedding model's rounding; or None."""
-        if (index := self._current()) is None or len(index) == 0:
-            return None
-        contents = index.contents
-        vectors = as_matrix([vector], index.dimension, "candidate vectors")[0]
-        if contents.collection.space.prepare(vectors)[1][0] != USABLE:
-            return None
-        query = index.walker.prepare(vectors)[0]
-        ids = answer(Request(_COMPARED, index.query_settings), Source(index.walker), query).ids
-        distances = contents.distances_of(contents.rows_of(ids), query.source)
-        return (
-            ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
-        )
-
-    def distances(self, query: Any, ids: Array) -> Array:
-        """The Euclidean distance of each indexed row from the query, after both are prepared for the metric."""
-        index = self.index
-        prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-        return index.contents.distances_of(index.contents.rows_of(ids), prepared.source)
-
-    def has_vectors(self, query: Any, ids: Array, vectors: Any) -> Array:
-        """Whether each indexed row has the given vector, but for an embedding model's rounding."""
-        contents = self.index.contents
-        space = contents.collection.space
-        codec = contents.collection.codec
-        prepared, verdicts = space.prepare(as_matrix(vectors, space.dimension, "candidate vectors")[0])
-        is_usable = verdicts == USABLE
-        prepared[~is_usable] = 0
-        as_indexed = space.restore(codec.decode(codec.encode(prepared)))
-        gaps = np.linalg.norm(as_indexed - contents.vectors_of(contents.rows_of(ids)), axis=1) / space.scale
-        return is_usable & (gaps <= _ROUNDING * np.median(self.distances(query, ids)))
+        return None if (index := self.index) is None else index.contents.source.version
 
     def request(self, options: Mapping[str, Any]) -> Request:
         """Check the options of ``Searcher.search`` for a hook. Without ``k``, every result is kept."""
-        index = self._current()
+        index = self.index
         defaults = QuerySettings() if index is None else index.query_settings
         others = dict(options)
         k = others.pop("k", None)
@@ -161,7 +108,7 @@ class ResultOrder:
         hits = None
         order = np.arange(results.size)
         scores = order.astype(np.float32) + 1
-        if (index := self._current()) is not None and len(results.places):
+        if (index := self.index) is not None and len(results.places):
             depth = results.size if drops_rows(request) else min(request.end, results.size)
             prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
             whole = unpaged(request, depth)._replace(given=Given(results.rows))

@@ -31,21 +31,13 @@ _GAUGES = {
 }
 
 
-class _IndexGauges(Collector):
-    def __init__(self, read: Callable[[], Mapping[str, float]]) -> None:
-        self._read = read
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        for name, value in self._read().items():
-            yield GaugeMetricFamily(f"lpmt_index_{name}", _GAUGES[name], value)
-
-
-class Records:
+class Records(Collector):
     """``gauges`` gives the index's current figures, by the names in ``_GAUGES``."""
 
     def __init__(self, gauges: Callable[[], Mapping[str, float]], access_log: bool) -> None:
+        self._gauges = gauges
         self._registry = CollectorRegistry()
-        self._registry.register(_IndexGauges(gauges))
+        self._registry.register(self)
         ProcessCollector(registry=self._registry)
         own = None if SHARED_METRICS in os.environ else self._registry
         if own is None:
@@ -57,6 +49,10 @@ class Records:
         self._lines: queue.Queue[str] | None = queue.Queue(_MOST_WAITING_LINES) if access_log else None
         if self._lines is not None:
             threading.Thread(target=_write_lines, args=(self._lines,), name="lpmt-log", daemon=True).start()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for name, value in self._gauges().items():
+            yield GaugeMetricFamily(f"lpmt_index_{name}", _GAUGES[name], value)
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)

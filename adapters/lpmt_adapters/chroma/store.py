@@ -42,9 +42,8 @@ class ChromaStore(Store):
         self.convention = default_convention(self.metric)
         self.options = {"table": collection.name, "metric": self.metric}
         self._view = ChromaView(self._named, self.dimension, self.metric)
-        self._checked_id: object = (
-            None  # of the collection whose embedding function is known to be safe to call
-        )
+        self._checked_id: object = None
+        """That of the collection whose embedding function is known to be safe to call."""
 
     @property
     def collection(self) -> Any:

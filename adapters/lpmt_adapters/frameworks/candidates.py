@@ -1,21 +1,16 @@
 """Reorders a framework's candidates, which may come from any retriever and need not carry the index's ids."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpmt_adapters.frameworks.retrieval import relevance
 from lpmt_adapters.support.options import EXPLANATION
-from lpmt_plugin.extension import Array, ResultOrder, Results, as_ids
+from lpmt_plugin.extension import ResultOrder, Results, as_ids
+from lpmt_plugin.recognition import Embed, indexed_ids
 from lpmt_plugin.store import Rows
-
-Embed = Callable[[list[int]], Sequence[Any]]
-"""Gives the vectors of the candidates at some places."""
-
-_ORDER_TOLERANCE = 0.01
-"""A store and the index round differently, so their distances may differ by this share."""
 
 
 class Candidate(NamedTuple):
@@ -46,8 +41,9 @@ def reordered(
     """
     request = order.request(options)
     names = [each.name for each in candidates]
-    indexed = {} if order.dimension is None else _indexed_ids(order, query, names, embed, trust_ids)
-    if order.dimension is not None and not indexed:
+    index = order.index
+    indexed = {} if index is None else indexed_ids(index, query, names, embed, trust_ids)
+    if index is not None and not indexed:
         warnings.warn(
             "The index holds none of these candidates, so their order is kept. Check that it was built from the "
             "same documents and the same embedding model. If its vectors were not made from these texts, and the "
@@ -76,33 +72,3 @@ def reordered(
             zip(page.positions.tolist(), page.scores.tolist(), strict=True)
         )
     ]
-
-
-def _indexed_ids(
-    order: ResultOrder, query: Any, names: Sequence[object], embed: Embed, trust_ids: bool
-) -> dict[int, int | str]:
-    """The id, by place, of each candidate that the index holds as it is now."""
-    named = {place: id_ for place, name in enumerate(names) if (id_ := order.indexed_id(name)) is not None}
-    embedded = [place for place in range(len(names)) if not (trust_ids and place in named)]
-    vectors = dict(zip(embedded, embed(embedded) if embedded else (), strict=True))
-    recognised = {
-        place: id_
-        for place in embedded
-        if place not in named and (id_ := order.id_with_vector(vectors[place])) is not None
-    }
-    if trust_ids or not named:
-        return named | recognised
-    is_unchanged = _unchanged(order, query, as_ids(list(named.values())), [vectors[place] for place in named])
-    return {place: named[place] for place, kept in zip(named, is_unchanged, strict=True) if kept} | recognised
-
-
-def _unchanged(order: ResultOrder, query: Any, ids: Array, vectors: list[Any]) -> Array:
-    """Which candidates are as they were indexed, given the vectors of their present texts."""
-    matches = order.has_vectors(query, ids, vectors)
-    if 2 * matches.sum() >= len(matches):
-        return matches
-    # The indexed vectors may come from something else than the texts, such as summaries. The texts then prove
-    # nothing. But a store that ordered the candidates just as the index would still holds the indexed vectors.
-    distances = order.distances(query, ids)
-    is_in_order = distances >= (1 - _ORDER_TOLERANCE) * np.maximum.accumulate(distances)
-    return matches | is_in_order.all()

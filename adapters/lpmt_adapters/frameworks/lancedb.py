@@ -25,15 +25,6 @@ def metadata_column(store: Store, key: str) -> str:
     return key if nested not in fields and (key in fields or "metadata" not in fields) else nested
 
 
-def sql_of(test: Any) -> str:
-    """The text of a LanceDB filter."""
-    from lancedb.expr import Expr
-
-    if not isinstance(test, str | Expr):
-        raise InputError(f"LanceDB cannot use a filter of type {type(test).__name__}.")
-    return test if isinstance(test, str) else test.to_sql()
-
-
 class LanceDBBackend(Backend[T]):
     def __init__(self, vectorstore: Any, text_column: str, **store_options: str | None) -> None:
         super().__init__(vectorstore)
@@ -58,6 +49,8 @@ class LanceDBBackend(Backend[T]):
         return LanceDBStore(table, **self._store_options)
 
     def where(self, store: Store, given: Restrictions) -> Any:
+        from lpmt_adapters.lancedb.filters import sql_of
+
         given.refuse_where_document()
         tests = list(self.tests(store, given))
         if given.ids is not None:

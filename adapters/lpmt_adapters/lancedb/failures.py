@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 from lancedb.remote.errors import LanceDBClientError
 
+from lpmt_adapters.lancedb.filters import sql_of
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
 
 _FAILURES = OSError, ValueError, RuntimeError, pa.ArrowException, LanceDBClientError
@@ -45,10 +46,6 @@ def _is_at_fault(where: Any, table: Any, error: Exception) -> bool:
         return sum(map(len, (query if test is None else query.where(test)).to_batches()))
 
     return _fails(lambda: read(where)) and not _fails(lambda: read(None))
-
-
-def sql_of(where: Any) -> str:
-    return where if isinstance(where, str) else where.to_sql()
 
 
 def _fails(call: Callable[[], object]) -> bool:

@@ -14,6 +14,13 @@ from lpmt_plugin import InputError
 from lpmt_plugin.store import NULL_TESTS, Condition
 
 
+def sql_of(where: Any) -> str:
+    """The text of a filter."""
+    if not isinstance(where, str | Expr):
+        raise InputError(f'A LanceDB filter is SQL, such as "price < 20"; got {type(where).__name__}.')
+    return where if isinstance(where, str) else where.to_sql()
+
+
 def compile_conditions(conditions: Sequence[Condition], fields: Mapping[str, Field]) -> Expr | str:
     """An expression; or SQL for what an expression cannot say: a field of a struct, a null, or a list's elements."""
     try:
@@ -24,7 +31,7 @@ def compile_conditions(conditions: Sequence[Condition], fields: Mapping[str, Fie
         raise InputError(f"The filter's values cannot be used: {error}") from error
     if all(isinstance(test, Expr) for test in tests):
         return reduce(lambda left, right: left & right, tests) if tests else lit(True)  # type: ignore[operator]
-    return " AND ".join(f"({test if isinstance(test, str) else test.to_sql()})" for test in tests)
+    return " AND ".join(f"({sql_of(test)})" for test in tests)
 
 
 def id_test(field: Field, ids: list[Any], as_expression: bool) -> Expr | str:

@@ -161,7 +161,7 @@ class LPMTReranker(Reranker):
         )
 
     def _explanation_type(self) -> pa.DataType:
-        id_type = "int64" if self._order.dimension is None else self._order.index.id_type
+        id_type = "int64" if (index := self._order.index) is None else index.id_type
         hop = pa.struct({"id": pa.type_for_alias(id_type), "cost": pa.float64()})
         return pa.struct(
             {"rank": pa.int64(), "plain_rank": pa.int64(), "reason": pa.string(), "hops": pa.list_(hop)}
@@ -206,7 +206,7 @@ class LPMTReranker(Reranker):
     def _rank_one(self, query: Array, table: pa.Table, search: CallingSearch, request: Request) -> Page:
         results = self._results(table)
         # Without an index, the id column is neither known nor needed.
-        if self._order.dimension is not None:
+        if self._order.index is not None:
             rows, places = self._rows(table, len(query), search)
             results = results._replace(rows=rows, places=places)
         return self._order(query, results, request)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from lancedb.expr import Expr
 
 from lpmt_adapters.lancedb import fragments
-from lpmt_adapters.lancedb.failures import own_errors, reason_of, sql_of
-from lpmt_adapters.lancedb.filters import compile_conditions, id_test
+from lpmt_adapters.lancedb.failures import own_errors, reason_of
+from lpmt_adapters.lancedb.filters import compile_conditions, id_test, sql_of
 from lpmt_adapters.lancedb.full_text import text_indexes, text_query
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
 from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
@@ -62,7 +62,7 @@ class LanceDBView(StoreView):
     def is_selective(self, where: Any) -> bool:
         if self._options.nprobes or self._options.maximum_nprobes or self._has_lossy_index:
             return False
-        return self._few_pass(sql_of(_checked(where)))
+        return self._few_pass(sql_of(where))
 
     @cached_property
     def _has_lossy_index(self) -> bool:
@@ -211,14 +211,8 @@ def _few_pass(table: Any, sql: str) -> bool:
         return False  # the query's next call shows whether the filter or the table is at fault
 
 
-def _checked(where: Any) -> str | Expr:
-    if not isinstance(where, str | Expr):
-        raise InputError(f'A LanceDB filter is SQL, such as "price < 20"; got {type(where).__name__}.')
-    return where
-
-
 def _filtered(query: Any, where: Any) -> Any:
     if where is None:
         return query
     # LanceDB joins two filters as text, so a comment at the end must not swallow the closing bracket.
-    return query.where(f"{where}\n" if isinstance(where, str) else _checked(where))
+    return query.where(where if isinstance(where, Expr) else f"{sql_of(where)}\n")

@@ -10,7 +10,7 @@ from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 from llama_index.core.vector_stores.utils import build_metadata_filter_fn
 
 from lpmt_adapters.frameworks.faiss import Test
-from lpmt_adapters.frameworks.lancedb import fields_of, metadata_column, sql_of
+from lpmt_adapters.frameworks.lancedb import fields_of, metadata_column
 from lpmt_plugin import InputError
 from lpmt_plugin.store import Condition, Store
 
@@ -42,6 +42,7 @@ def as_sql(filters: MetadataFilter | MetadataFilters, store: Store) -> str:
     """A LanceDB filter, in which every value was written by LanceDB's own ``lit``."""
     from lancedb.expr import lit
 
+    from lpmt_adapters.lancedb.filters import sql_of
     from lpmt_adapters.lancedb.layout import sql_name
 
     def test(sign: Any, value: Any = None) -> str:

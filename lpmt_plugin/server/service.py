@@ -93,8 +93,9 @@ class Service:
             raise NoIndexError("There is no index yet, so nothing can be reranked.")
         ranker: Index | Searcher = index if self._searcher is None else self._current_searcher()
         shared = _arguments(ranker, options, RerankOptions)
+        has_integer_ids = partial(_has_integer_ids, index if len(index) else ranker)
         for each in queries:
-            arguments = each.vector, read_ids(each.candidate_ids, lambda: index.id_type != "utf8")
+            arguments = each.vector, read_ids(each.candidate_ids, has_integer_ids)
             try:
                 yield ranker.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
             except StoreUnavailableError:

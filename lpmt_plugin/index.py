@@ -22,7 +22,7 @@ from lpmt_plugin.query.request import Source, excluded_ids, rerank_request
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
-from lpmt_plugin.store import Metric, checked_metric, default_convention
+from lpmt_plugin.store import Metric, checked_metric
 
 if TYPE_CHECKING:
     from lpmt_plugin.ilia.estimator import ILIA
@@ -65,8 +65,9 @@ class Index:
             labels: tags to learn from, as in ``reindex``, with ``label_separator``, ``keep_minus_one`` and ``ilia``.
             threads: every core by default.
         """
-        from lpmt_plugin.build.plan import Plan, index_snapshot
-        from lpmt_plugin.build.snapshot import matrix_batches, read_snapshot, space_for
+        from lpmt_plugin.build.base import build_contents
+        from lpmt_plugin.build.plan import Plan
+        from lpmt_plugin.build.snapshot import read_matrix_rows
 
         check_kinds(settings, query_settings)
         plan = Plan.checked(
@@ -76,12 +77,9 @@ class Index:
             raise InputError(
                 f"labels={labels!r} names a column, but there is no table. Pass the labels themselves."
             )
-        checked, (matrix, nulls) = checked_metric(metric), as_matrix(vectors)
-        ids = ids_for(ids, len(matrix))
-        space, batches = space_for(
-            matrix_batches(ids, matrix, nulls), checked, default_convention(checked), matrix.shape[1]
-        )
-        snapshot = read_snapshot(batches, space)
+        checked = checked_metric(metric)
+        matrix, nulls = as_matrix(vectors)
+        snapshot = read_matrix_rows(ids_for(ids, len(matrix)), matrix, nulls, checked)
         if any(skipped := snapshot.collection.skipped):
             warnings.warn(
                 f"Skipped {skipped.null_vectors} null and {skipped.zero_vectors} zero vectors.", stacklevel=2
@@ -91,7 +89,9 @@ class Index:
         if tags is not None and (objection := plan.objection_to(tags, snapshot.collection, executor)):
             warnings.warn(objection, stacklevel=2)
             tags = None
-        return cls(index_snapshot(snapshot.collection, plan, tags, executor))
+        learned, query_settings = plan.model_for(snapshot.collection, tags, executor)
+        settings = settings or BuildSettings()
+        return cls(build_contents(snapshot.collection, settings, query_settings, executor, learned))
 
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":

@@ -22,7 +22,7 @@ from lpmt_plugin.ann.search_graph import (
     search_every_row,
     search_new_graph,
 )
-from lpmt_plugin.build.near_copies import merge_near_copies
+from lpmt_plugin.build.near_copies import find_families, merge_families
 from lpmt_plugin.build.rounding import check_rounding
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Learned
@@ -61,7 +61,6 @@ def build_contents(
     settings: BuildSettings,
     query_settings: QuerySettings,
     executor: Executor,
-    *,
     learned: Learned | None = None,
     lent_graph: LentGraph | None = None,
     folder: Path | None = None,
@@ -79,8 +78,8 @@ def build_contents(
     # The lists are handed over with no reference kept, so that they are freed before the costliest stage.
     search_graph, *lists = _search(collection, vectors, stored, codec, count, lent_graph, parts, executor)
     may_merge = learned is None and settings.ranking == "merged"
-    if may_merge and (merged := merge_near_copies(collection, lists[0], executor, folder)) is not collection:
-        collection = merged
+    if may_merge and (families := find_families(vectors, lists[0], executor)) is not None:
+        collection = merge_families(collection, families, folder)
         vectors = collection.vectors
         stored = codec.encode_all(vectors, folder)
         search_graph, *lists = _search(collection, vectors, stored, codec, count, None, parts, executor)

@@ -5,14 +5,14 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from lpmt_plugin.build.base import build_contents
 from lpmt_plugin.build.delta import apply_difference, delta_limit
 from lpmt_plugin.build.difference import ChangeCounts, find_difference
 from lpmt_plugin.build.identity import check_overlap, check_same_space
 from lpmt_plugin.build.learned_column import LearnedColumn
-from lpmt_plugin.build.plan import Kept, Plan, index_snapshot
+from lpmt_plugin.build.plan import Kept, Plan
 from lpmt_plugin.build.rebuilding import plan_rebuild
 from lpmt_plugin.build.resources import Estimate, estimate
 from lpmt_plugin.build.snapshot import read_store, reported_scan
@@ -259,10 +259,11 @@ class _Job:
             assert snapshot is not None
             collection = snapshot.collection
             del snapshot  # its columns may be large
+            learned, query_settings = plan.model_for(collection, new_tags, executor)
+            self.column.approve(learned, plan.kept.learned)
             lent = store_errors()(view.proximity_graph)
-            approve = partial(self.column.approve, earlier=plan.kept.learned)
-            contents = index_snapshot(
-                collection, plan, new_tags, executor, writer.folder, lent, approve, needs.parts
+            contents = build_contents(
+                collection, settings, query_settings, executor, learned, lent, writer.folder, needs.parts
             )
             executor.progress("writing", 0, 1)
             generation = index_format.publish(replace(contents, source=source), writer)

@@ -12,9 +12,9 @@ import numpy as np
 
 from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.build.base import learn_vectors
-from lpmt_plugin.build.learning import check_labels, fit_encoder
+from lpmt_plugin.build.learning import FEWEST_LABELLED, fit_encoder
 from lpmt_plugin.contents.collection import Collection
-from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.inputs.tags import Tags, check_learnable
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.trials.labelled import subset
@@ -39,7 +39,7 @@ def objection_to_learning(
     collection: Collection, tags: Tags, parameters: Mapping[str, Any], executor: Executor
 ) -> str | None:
     """Why ``ILIA(**parameters)`` would not improve search, in a sentence; or None if it would."""
-    check_labels(tags)
+    check_learnable(tags, FEWEST_LABELLED)
     executor.progress("trying the labels", 0, 1)
     if (objection := objection_to_coverage(collection, tags)) is None:
         labelled = tags.labelled()
@@ -105,7 +105,7 @@ def _fold_scores(
         seen = rows.copy()
         seen[held] = -1
         training = own_tags.placed(seen, len(collection))
-        if not _tells_rows_apart(training):
+        if not training.tells_rows_apart():
             continue
         encoder = fit_encoder(collection, training, parameters, executor, fewest=_FOLDS)
         learned = learn_vectors(gallery, encoder, executor)
@@ -133,11 +133,6 @@ def _until_clear(folds: Iterator[Array]) -> Array:
             if outcome([gains[name] for name in HEADLINE]) == "helps":
                 break
     return scores
-
-
-def _tells_rows_apart(tags: Tags) -> bool:
-    counts = tags.matrix.sum(axis=0)
-    return bool(((counts > 0) & (counts < len(tags.labelled()))).any())
 
 
 def _objection_from(scores: Array) -> str | None:

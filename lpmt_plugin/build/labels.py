@@ -7,6 +7,7 @@ import numpy as np
 
 from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.contents.collection import Collection
+from lpmt_plugin.contents.contents import LabelColumn
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import whole_number
 from lpmt_plugin.inputs.label_files import (
@@ -43,11 +44,13 @@ class LabelSource:
         self._separator = separator
         self.keep_minus_one = keep_minus_one
         self.columns: list[str] = []
+        self.column: LabelColumn | None = None
         self._given: Tags | KeyedTags | None = None
         if names_a_file(labels):
             self._given = read_labels(labels, id_column, separator, only, without)
         elif isinstance(labels, str):
             self.columns = [labels]
+            self.column = LabelColumn(labels, separator, keep_minus_one)
         elif isinstance(labels, Mapping):
             self._given = keyed_tags(labels, list(labels.values()), separator)
         elif getattr(getattr(labels, "index", None), "name", None) == id_column and labels.ndim == 1:

@@ -7,19 +7,13 @@ import numpy as np
 
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.ilia.estimator import ILIA, check_learnable
-from lpmt_plugin.ilia.search_vector import make_encoder
-from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.ilia.estimator import ILIA
+from lpmt_plugin.inputs.tags import Tags, check_learnable
 from lpmt_plugin.kernels.arrays import evenly_spaced
 from lpmt_plugin.runtime.executor import Executor, limited_blas
 
 FEWEST_LABELLED = 20
 """With fewer, a learned space is noise, and would make search worse."""
-
-
-def check_labels(tags: Tags, fewest: int = FEWEST_LABELLED) -> None:
-    """Refuse tags that nothing can be learned from."""
-    check_learnable(tags.take(tags.labelled()), fewest)
 
 
 def fit_encoder(
@@ -30,7 +24,7 @@ def fit_encoder(
     fewest: int = FEWEST_LABELLED,
 ) -> SearchEncoder:
     """Fit ``ILIA(**parameters)``, and join its output with the rows' own principal components."""
-    check_labels(tags, fewest)
+    check_learnable(tags, fewest)
     rows = tags.labelled()
     ilia = ILIA(**parameters)
     if len(rows) > ilia.max_rows:
@@ -38,6 +32,6 @@ def fit_encoder(
     executor.progress("learning", 0, 1)
     with limited_blas(executor.threads):
         ilia.fit(collection.row_vectors(rows), tags.take(rows))
-        encoder = make_encoder(ilia.model_, collection.row_vectors(evenly_spaced(len(collection), 8192)))
+        encoder = SearchEncoder.fit(ilia.model_, collection.row_vectors(evenly_spaced(len(collection), 8192)))
     executor.progress("learning", 1, 1)
     return encoder

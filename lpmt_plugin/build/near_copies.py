@@ -52,17 +52,6 @@ class Pairs(NamedTuple):
         return Pairs(self.first[which], self.second[which], self.highest_cost[which])
 
 
-def merge_near_copies(
-    collection: Collection, neighbors: Neighbors, executor: Executor, folder: Path | None = None
-) -> Collection:
-    """A float32 collection with a node for each family, or the given one if near-copies are too rare to matter.
-
-    ``neighbors`` are the lists of its nodes. With ``folder``, the new vectors are kept in files there.
-    """
-    families = find_families(collection.vectors, neighbors, executor)
-    return collection if families is None else _merged(collection, families, folder)
-
-
 def find_families(vectors: Array, neighbors: Neighbors, executor: Executor) -> Array | None:
     """The number of each node's family, from 0, or None if near-copies are too rare to matter."""
     total, listed = neighbors.nodes.shape
@@ -84,7 +73,8 @@ def find_families(vectors: Array, neighbors: Neighbors, executor: Executor) -> A
     return families if families.max() < (1 - _LEAST_SHARE) * total else None
 
 
-def _merged(collection: Collection, families: Array, folder: Path | None) -> Collection:
+def merge_families(collection: Collection, families: Array, folder: Path | None) -> Collection:
+    """A float32 collection with a node for each family. With ``folder``, the new vectors are kept in files there."""
     vectors = collection.vectors
     sizes = np.bincount(families)
     averaging = csr_array((1 / sizes[families], (families, np.arange(len(families)))), dtype=np.float32)

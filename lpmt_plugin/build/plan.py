@@ -1,19 +1,17 @@
-"""From a snapshot to the contents of an index: ILIA first if there are labels, then LPMT."""
+"""Decides the settings and the ILIA model of an index's next generation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64
 
-from lpmt_plugin.build.base import LentGraph, build_contents
 from lpmt_plugin.build.labels import LabelSource
 from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.contents.collection import Collection
-from lpmt_plugin.contents.contents import Contents, LabelColumn, Learned
+from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.contents.space import Space
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tags import Tags
@@ -60,10 +58,9 @@ class Plan(NamedTuple):
     query_settings: QuerySettings | Mapping[str, Any] | None
     labels: LabelSource | None
     ilia: "ILIA | None"
-    label_column: LabelColumn | None = None
     kept: Kept = Kept()
     keeps_blend: bool = False
-    """A fit does not choose the blend anew."""
+    """The blend is neither chosen anew by a fit, nor dropped with the model."""
     needs_model: bool = False
     """A rebuild replaces a model that it cannot keep, so it must not end without one."""
 
@@ -81,11 +78,13 @@ class Plan(NamedTuple):
             raise InputError("ilia= only configures learning from labels. Pass labels too.")
         if ilia is not None and not hasattr(ilia, "get_params"):
             raise InputError(f"Expected an ILIA(...) for ilia=; got {type(ilia).__name__}.")
-        source = column = None
+        source = None
         if labels is not None:
             source = LabelSource(labels, separator, id_column, keep_minus_one=keep_minus_one)
-            column = LabelColumn(labels, separator, keep_minus_one) if source.columns else None
-        return Plan(settings, query_settings, source, ilia, column, keeps_blend=_names_blend(query_settings))
+        names_blend = isinstance(query_settings, QuerySettings) or (
+            isinstance(query_settings, Mapping) and "plain_weight" in query_settings
+        )
+        return Plan(settings, query_settings, source, ilia, keeps_blend=names_blend)
 
     def settings_after(self) -> tuple[BuildSettings, QuerySettings]:
         """The settings that the next generation gets, before any blend is chosen."""
@@ -108,6 +107,26 @@ class Plan(NamedTuple):
         if self.kept.learned:
             reason += " The index keeps its earlier ILIA model, which drop_model=True (--drop-model) removes."
         return f"The labels were not used. {reason}"
+
+    def model_for(
+        self, collection: Collection, tags: Tags | None, executor: Executor
+    ) -> tuple[Learned | None, QuerySettings]:
+        """A model fitted to ``tags``, or without them the one that is kept; and the settings with its blend."""
+        settings, query_settings = self.settings_after()
+        if tags is None:
+            if self.kept.learned is None and self.kept.had_model and not self.keeps_blend:
+                query_settings = replace(query_settings, plain_weight=QuerySettings.plain_weight)
+            return self.kept.learned, query_settings
+        from lpmt_plugin.build.blend_choice import choose_plain_weight
+        from lpmt_plugin.build.learning import fit_encoder
+
+        parameters = self.ilia_parameters()
+        encoder = fit_encoder(collection, tags, parameters, executor)
+        if not self.keeps_blend:
+            weight = choose_plain_weight(collection, tags, parameters, settings, query_settings, executor)
+            query_settings = replace(query_settings, plain_weight=weight)
+        column = self.labels.column if self.labels else None
+        return Learned(encoder, self.digest(tags), parameters, label_column=column), query_settings
 
     def ilia_parameters(self) -> Mapping[str, Any]:
         """Those of ``ilia``, as a manifest can hold them; or else those that the index was fitted with."""
@@ -134,46 +153,4 @@ def model_lost(reason: str) -> InputError:
     return InputError(
         f"The index's ILIA model can be neither kept nor refitted: {reason}. Nothing was changed. Give reindex "
         "labels (--labels) to fit a new model, or drop_model=True (--drop-model) to go without one."
-    )
-
-
-def _names_blend(given: QuerySettings | Mapping[str, Any] | None) -> bool:
-    return isinstance(given, QuerySettings) or (isinstance(given, Mapping) and "plain_weight" in given)
-
-
-def index_snapshot(
-    collection: Collection,
-    plan: Plan,
-    tags: Tags | None,
-    executor: Executor,
-    folder: Path | None = None,
-    lent_graph: LentGraph | None = None,
-    approve: Callable[[Learned | None], None] = lambda learned: None,
-    parts: int = 1,
-) -> Contents:
-    """Build the contents. ``approve`` sees the model before the costly stages, and may raise."""
-    settings, query_settings = plan.settings_after()
-    learned = plan.kept.learned
-    if tags is not None:
-        from lpmt_plugin.build.blend_choice import choose_plain_weight
-        from lpmt_plugin.build.learning import fit_encoder
-
-        parameters = plan.ilia_parameters()
-        encoder = fit_encoder(collection, tags, parameters, executor)
-        learned = Learned(encoder, plan.digest(tags), parameters, label_column=plan.label_column)
-        if not plan.keeps_blend:
-            weight = choose_plain_weight(collection, tags, parameters, settings, query_settings, executor)
-            query_settings = replace(query_settings, plain_weight=weight)
-    elif learned is None and plan.kept.had_model and not _names_blend(plan.query_settings):
-        query_settings = replace(query_settings, plain_weight=QuerySettings.plain_weight)
-    approve(learned)
-    return build_contents(
-        collection,
-        settings,
-        query_settings,
-        executor,
-        learned=learned,
-        lent_graph=lent_graph,
-        folder=folder,
-        parts=parts,
     )

@@ -12,7 +12,7 @@ from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.location import Location
 from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.inputs.label_files import without_minus_one
-from lpmt_plugin.inputs.tags import as_tags
+from lpmt_plugin.inputs.tags import as_tags, check_learnable
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.store import Store
@@ -20,14 +20,10 @@ from lpmt_plugin.store import Store
 
 def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool) -> tuple[Plan, list[str]]:
     """The plan with the index's settings, and with its model or the labels to refit that; and notes for the user."""
-    try:
-        manifest = location.manifest()
-    except IndexUnavailableError:
-        raise
-    except IndexFileError as error:
+    if not (manifest := location.readable_manifest()):
         needs_model = not drop_model and any(map(index_format.is_model_file, location.file_names()))
         if needs_model and plan.labels is None:
-            raise model_lost("the manifest that describes it cannot be read") from error
+            raise model_lost("the manifest that describes it cannot be read")
         note = "The old manifest could not be read, so settings that were not given are the defaults."
         return plan._replace(needs_model=needs_model), [note]
 
@@ -52,7 +48,7 @@ def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool)
         raise model_lost(f"{model}, and the store has no labels in its column {column.name!r}")
     labels = LabelSource(column.name, column.separator, keep_minus_one=column.keep_minus_one)
     note = f"The ILIA model was learned anew from the column {column.name!r}, because {model}."
-    return plan._replace(labels=labels, label_column=column, keeps_blend=True), [note]
+    return plan._replace(labels=labels, keeps_blend=True), [note]
 
 
 def _usable_model(location: Location, manifest: Manifest, store: Store) -> tuple[Learned, Space] | str:
@@ -86,14 +82,14 @@ def _has_same_vectors(store: Store, space: Space, row_hashes: Array) -> bool:
 
 @store_errors()
 def _has_labels(store: Store, column: LabelColumn) -> bool:
-    from lpmt_plugin.build.learning import check_labels
+    from lpmt_plugin.build.learning import FEWEST_LABELLED
 
     cells: list[object] = []
     try:
         for batch in store.view().scan([column.name]):
             cells += [] if batch.columns is None else batch.columns.to_pydict().get(column.name, [])
         tags = as_tags(cells, column.separator)
-        check_labels(tags if column.keep_minus_one else without_minus_one(tags)[0])
+        check_learnable(tags if column.keep_minus_one else without_minus_one(tags)[0], FEWEST_LABELLED)
     except InputError:
         return False
     return True

@@ -17,7 +17,7 @@ from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks, stack_rows
 from lpmt_plugin.limits import MAX_ROWS
 from lpmt_plugin.runtime.executor import Progress
-from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows, Store, StoreView
+from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows, Store, StoreView, default_convention
 
 
 class Snapshot(NamedTuple):
@@ -29,13 +29,16 @@ class Snapshot(NamedTuple):
     columns: dict[str, list[Any]]
 
 
-def matrix_batches(ids: Array, vectors: Array, nulls: Array | None = None) -> Iterator[Rows]:
-    """Rows held in memory, as the batches of a scan."""
-    for start, stop in row_blocks(len(vectors), BATCH_ROWS) or [(0, 0)]:
-        yield Rows(ids[start:stop], vectors[start:stop], None if nulls is None else nulls[start:stop])
+def read_matrix_rows(ids: Array, vectors: Array, nulls: Array | None, metric: Metric) -> Snapshot:
+    """Read rows that are held in memory."""
+    blocks = row_blocks(len(vectors), BATCH_ROWS) or [(0, 0)]
+    parts = (slice(start, stop) for start, stop in blocks)
+    scan = (Rows(ids[part], vectors[part], None if nulls is None else nulls[part]) for part in parts)
+    space, batches = _fitted_space(scan, metric, default_convention(metric), vectors.shape[1])
+    return _read(batches, space)
 
 
-def space_for(
+def _fitted_space(
     batches: Iterable[Rows], metric: Metric, convention: Convention, dimension: int
 ) -> tuple[Space, Iterator[Rows]]:
     """Fit a space to the first rows of a scan, and return it with the whole scan."""
@@ -49,7 +52,7 @@ def space_for(
     return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
 
 
-def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> Snapshot:
+def _read(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> Snapshot:
     """Read a scan. With ``folder``, vectors pass through files there and are never all in memory."""
     ids, masks, hashes = [], [np.empty(0, np.bool_)], [np.empty(0, np.uint64)]
     columns: dict[str, list[Any]] = {}
@@ -80,7 +83,8 @@ def read_snapshot(batches: Iterable[Rows], space: Space, folder: Path | None = N
     node_at = np.empty(len(staged), np.uint32)
     node_at[node_sources] = np.arange(len(node_sources))
     members = Members.of(node_at[staged_at[first_rows]][groups], len(node_sources))
-    vectors = _gathered(staged, node_sources, folder)
+    blocks = (staged[node_sources[start:stop]] for start, stop in row_blocks(len(node_sources), BATCH_ROWS))
+    vectors = stack_rows(blocks, space.dimension, folder)
 
     skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
     collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
@@ -100,10 +104,5 @@ def reported_scan(view: StoreView, columns: Sequence[str], progress: Progress) -
 def read_store(store: Store, batches: Iterable[Rows], space: Space | None, folder: Path) -> Snapshot:
     """Read a scan of ``store`` into ``space``, or into a space that is fitted to its first rows."""
     if space is None:
-        space, batches = space_for(batches, store.metric, store.convention, store.dimension)
-    return read_snapshot(batches, space, folder)
-
-
-def _gathered(vectors: Array, rows: Array, folder: Path | None) -> Array:
-    blocks = (vectors[rows[start:stop]] for start, stop in row_blocks(len(rows), BATCH_ROWS))
-    return stack_rows(blocks, vectors.shape[1], folder)
+        space, batches = _fitted_space(batches, store.metric, store.convention, store.dimension)
+    return _read(batches, space, folder)

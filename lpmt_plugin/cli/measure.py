@@ -18,10 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class RelevanceFlags:
-    labels: options.Labels = None
-    label_separator: options.LabelSeparator = None
-    keep_minus_one: options.KeepMinusOne = False
+class RelevanceFlags(options.LabelFlags):
     queries: options.Queries = None
     qrels: Annotated[Path | None, Option(help="Relevance judgements: TREC lines, a table, or JSON.")] = None
     complete_qrels: Annotated[

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
@@ -11,7 +11,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, NoIndexError
+from lpmt_plugin.errors import (
+    IndexDeniedError,
+    InputError,
+)
 from lpmt_plugin.index_files.addresses import index_location
 from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.registry import opened
@@ -36,13 +39,6 @@ _INDEX = Option(
 )
 IndexPath = Annotated[str, _INDEX]
 OptionalIndexPath = Annotated[str | None, _INDEX]
-Labels = Annotated[
-    str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
-]
-LabelSeparator = Annotated[str | None, Option(help="What divides the tags in a string, if that is unclear.")]
-KeepMinusOne = Annotated[
-    bool, Option("--keep-minus-one", help="A label of -1 is a class. By default it means no label.")
-]
 Queries = Annotated[
     Path | None,
     Option(help="A file of queries: .npy, .fvecs, .hdf5, CSV, Parquet, JSON Lines, or a text a line."),
@@ -79,6 +75,19 @@ class StoreFlags:
 
 
 @dataclass(frozen=True)
+class LabelFlags:
+    labels: Annotated[
+        str | None, Option(help="A column of tags, or a CSV, Parquet or JSON Lines file keyed by id.")
+    ] = None
+    label_separator: Annotated[
+        str | None, Option(help="What divides the tags in a string, if that is unclear.")
+    ] = None
+    keep_minus_one: Annotated[
+        bool, Option("--keep-minus-one", help="A label of -1 is a class. By default it means no label.")
+    ] = False
+
+
+@dataclass(frozen=True)
 class CardFlags:
     """What a page shows of each row."""
 
@@ -101,7 +110,9 @@ class CardFlags:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """The command as Typer must see it, which has no way to share options: with each group's fields in its place."""
     own = signature(command).parameters
-    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
     parameters = [
         part.replace(kind=Parameter.KEYWORD_ONLY)
         for name, each in own.items()
@@ -111,9 +122,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def spelled_out(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = own[name].annotation(
-                **{field.name: given.pop(field.name) for field in fields(group)}
-            )
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
         command(**given)
 
     spelled_out.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
@@ -121,15 +130,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return spelled_out
 
 
-def _manifest(index: str | None) -> Manifest | None:
-    try:
-        return None if index is None else index_location(index).manifest()
-    except NoIndexError:
-        return None  # this includes a denial, which is how S3 may answer for a missing index
-    except IndexUnavailableError:
-        raise
-    except IndexFileError:
-        return None  # the command itself reports a missing or damaged index
+def _manifest(index: str | None) -> Manifest:
+    """It is empty for a missing or damaged index, which the command itself reports."""
+    with suppress(IndexDeniedError):  # a denial is how S3 may answer for a missing index
+        if index is not None:
+            return index_location(index).readable_manifest()
+    return {}
 
 
 def parse_value(text: str) -> Any:

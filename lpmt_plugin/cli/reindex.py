@@ -1,6 +1,6 @@
 """``lpmt reindex``."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from rich.filesize import decimal
@@ -15,36 +15,40 @@ if TYPE_CHECKING:
     from lpmt_plugin.build.job import ReindexReport
 
 
+@dataclass(frozen=True)
+class JobFlags(options.LabelFlags):
+    """The arguments that ``lpmt_plugin.reindex`` takes as they are."""
+
+    write_column: Annotated[
+        str | None, Option(help="Also write the learned vectors to this LanceDB column.")
+    ] = None
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="Build anew from the store, keeping the settings and the ILIA model.")
+    ] = False
+    drop_model: Annotated[bool, Option("--drop-model", help="Rebuild without the index's ILIA model.")] = (
+        False
+    )
+    reset: Annotated[bool, Option("--reset", help="Rebuild without the index's ILIA model or settings.")] = (
+        False
+    )
+    compact: Annotated[
+        bool, Option("--compact", help="Build a new base now, however small the delta is.")
+    ] = False
+    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate memory and disk.")] = False
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
+    ] = None
+    parts: Annotated[int | None, Option(help="Divide the neighbour search into this many parts.")] = None
+    threads: options.Threads = None
+
+
 def reindex(
     store: options.Store,
     index: options.IndexPath,
-    labels: options.Labels = None,
-    label_separator: options.LabelSeparator = None,
-    keep_minus_one: options.KeepMinusOne = False,
-    write_column: Annotated[
-        str | None, Option(help="Also write the learned vectors to this LanceDB column.")
-    ] = None,
+    job: JobFlags,
     goal: options.Goal = None,
     changes: options.Changes = None,
     published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
-    rebuild: Annotated[
-        bool, Option("--rebuild", help="Build anew from the store, keeping the settings and the ILIA model.")
-    ] = False,
-    drop_model: Annotated[
-        bool, Option("--drop-model", help="Rebuild without the index's ILIA model.")
-    ] = False,
-    reset: Annotated[
-        bool, Option("--reset", help="Rebuild without the index's ILIA model or settings.")
-    ] = False,
-    compact: Annotated[
-        bool, Option("--compact", help="Build a new base now, however small the delta is.")
-    ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate memory and disk.")] = False,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
-    ] = None,
-    parts: Annotated[int | None, Option(help="Divide the neighbour search into this many parts.")] = None,
-    threads: options.Threads = None,
     as_json: options.Json = False,
     *,
     store_flags: options.StoreFlags,
@@ -59,21 +63,10 @@ def reindex(
         report = lpmt_plugin.reindex(
             opened,
             index,
-            labels=labels,
-            label_separator=label_separator,
-            keep_minus_one=keep_minus_one,
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
-            rebuild=rebuild,
-            drop_model=drop_model,
-            reset=reset,
-            compact=compact,
-            dry_run=dry_run,
-            write_column=write_column,
-            threads=threads,
-            ray=ray,
-            parts=parts,
             progress=progress,
+            **asdict(job),
         )
     if as_json:
         print_json(asdict(report))

@@ -20,7 +20,7 @@ from lpmt_plugin.ilia import fitting
 from lpmt_plugin.ilia.archive import read_archive, write_archive
 from lpmt_plugin.ilia.importances import reduce_labels
 from lpmt_plugin.ilia.model import KERNELS, SCALINGS, Model
-from lpmt_plugin.inputs.tags import Tags, tags_for_rows
+from lpmt_plugin.inputs.tags import check_learnable, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_matrix, check_dimension, from_tensor, is_arrow
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.runtime.executor import blas_threads, limited_blas
@@ -48,22 +48,6 @@ def as_input_errors() -> Iterator[None]:
 def check_fitted(estimator: object, attribute: str) -> None:
     if not hasattr(estimator, attribute):
         raise _UnfittedError(f"This {type(estimator).__name__} is not fitted yet. Call fit first.")
-
-
-def check_learnable(labelled: Tags, fewest: int) -> None:
-    """Refuse too few labelled rows, or labels that do not tell any two of them apart."""
-    total = labelled.matrix.shape[0]
-    if total < fewest:
-        raise InputError(
-            f"Too few labelled rows: got {total} sample(s), and at least {fewest} are needed. Label more."
-        )
-    counts = labelled.matrix.sum(axis=0)
-    if not ((counts > 0) & (counts < total)).any():
-        names = ", ".join(repr(labelled.names[column]) for column in np.flatnonzero(counts)[:3])
-        raise InputError(
-            f"Every labelled row has the same label ({names}), so there is only one class and nothing to learn. "
-            "Label rows of at least two kinds."
-        )
 
 
 def _dense_columns(vectors: Any) -> Any:

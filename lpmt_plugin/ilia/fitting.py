@@ -7,7 +7,7 @@ import numpy as np
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.ilia.basis import Basis, solve_with_every_row
 from lpmt_plugin.ilia.importances import recover_importances
-from lpmt_plugin.ilia.metric import Schedule, alternate, matrix_power, solve_weights
+from lpmt_plugin.ilia.metric import alternate, matrix_power, solve_weights
 from lpmt_plugin.ilia.model import Kernel, Model, Scaler, squared_norms
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
 from lpmt_plugin.runtime.executor import Executor, blas_threads, limited_blas
@@ -79,10 +79,8 @@ def fit(rows: Array, labels: Array, options: Any, random: np.random.RandomState)
     metric = np.eye(targets.shape[1])
     rounds = 1
     if options.learn_metric:
-        schedule = Schedule(ridge, options.gamma, options.normalize_metric, options.max_iter, options.tol)
-        metric, rounds = alternate(
-            basis, targets, projected, neighbors, _nearest(targets, options.n_neighbors), schedule
-        )
+        label_neighbors = _nearest(targets, options.n_neighbors)
+        metric, rounds = alternate(basis, targets, projected, neighbors, label_neighbors, ridge, options)
 
     if options.landmarks < total <= options.max_basis:
         del basis

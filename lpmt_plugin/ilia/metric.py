@@ -1,22 +1,12 @@
 """The alternation of Θ and the metric M (Eqs. 15–24)."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.graph.diffusion import list_matrix
 from lpmt_plugin.ilia.basis import Basis
 from lpmt_plugin.kernels.arrays import Array
-
-
-class Schedule(NamedTuple):
-    """The constants of the alternation."""
-
-    ridge: float  # λ = nη
-    regularizer: float  # γ
-    normalize: bool  # rescale M to trace q
-    max_rounds: int
-    tolerance: float
 
 
 def matrix_power(matrix: Array, power: float) -> Array:
@@ -51,25 +41,28 @@ def alternate(
     projected: Array,
     feature_neighbors: Array,
     label_neighbors: Array,
-    schedule: Schedule,
+    ridge: float,
+    options: Any,
 ) -> tuple[Array, int]:
     """M and the rounds it took. The two steps minimise different objectives, so the rounds are capped.
+
+    ``ridge`` is λ = nη, and ``options`` is the ``ILIA`` that holds γ and the other parameters.
 
     V follows Eq. 16, which Eq. 22 misprints: predictions against the targets of neighbours in label space, and
     targets against the predictions of neighbours in feature space.
     """
     identity = metric = np.eye(targets.shape[1])
-    for rounds in range(1, schedule.max_rounds + 1):  # noqa: B007 - the count is returned
-        predicted = basis.predict(solve_weights(basis.spectrum, projected, metric, schedule.ridge))
+    for rounds in range(1, options.max_iter + 1):  # noqa: B007 - the count is returned
+        predicted = basis.predict(solve_weights(basis.spectrum, projected, metric, ridge))
         residual = predicted - targets
         pull = residual.T @ residual / len(targets)
         push = neighbor_scatter(predicted, targets, label_neighbors) + neighbor_scatter(
             targets, predicted, feature_neighbors
         )
         before = metric
-        metric = solve_metric(pull + schedule.regularizer * identity, push + schedule.regularizer * identity)
-        if schedule.normalize:
+        metric = solve_metric(pull + options.gamma * identity, push + options.gamma * identity)
+        if options.normalize_metric:
             metric *= len(metric) / np.trace(metric)
-        if np.linalg.norm(metric - before) <= schedule.tolerance * np.linalg.norm(before):
+        if np.linalg.norm(metric - before) <= options.tol * np.linalg.norm(before):
             break
     return metric, rounds

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.neighbors import NearestNeighbors
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.ilia.estimator import ILIA, as_input_errors, check_fitted, check_learnable
-from lpmt_plugin.inputs.tags import Tags, is_indicator_matrix, tags_for_rows
+from lpmt_plugin.ilia.estimator import ILIA, as_input_errors, check_fitted
+from lpmt_plugin.inputs.tags import Tags, check_learnable, is_indicator_matrix, tags_for_rows
 from lpmt_plugin.inputs.vectors import as_queries, as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_TAGS, checked_count
@@ -34,7 +34,7 @@ class _Voter(BaseEstimator):
         """
         rows = as_queries(X, None, "vectors")
         tags = tags_for_rows(y, len(rows))
-        check_learnable(tags.take(tags.labelled()), 2)
+        check_learnable(tags, 2)
         used = _voting_rows(y, tags)
         self._count = min(checked_count("n_neighbors", self.n_neighbors, 1, 1000), len(used) - 1)
         with as_input_errors():

@@ -26,6 +26,7 @@ from lpmt_plugin.index_files.manifest import (
     GENERATION_FOLDER,
     LARGEST_MANIFEST,
     MANIFEST_FILE,
+    Files,
     Manifest,
     decode_manifest,
     encode_manifest,
@@ -115,8 +116,8 @@ class Bucket(Location):
             return self.objects.head(MANIFEST_FILE)["e_tag"]
         return None
 
-    def local_files(self, manifest: Manifest) -> AbstractContextManager[Mapping[str, Path]]:
-        sizes = {file["path"]: file["bytes"] for file in manifest["files"].values()}
+    def local_files(self, files: Files) -> AbstractContextManager[Mapping[str, Path]]:
+        sizes = {file["path"]: file["bytes"] for file in files.values()}
 
         def download(path: str) -> Iterator[Any]:
             try:
@@ -127,7 +128,7 @@ class Bucket(Location):
             except FileNotFoundError as error:
                 raise FileNotFoundError(errno.ENOENT, "missing", f"{self}/{path}") from error
 
-        return self.cache.holding(manifest["files"], download)
+        return self.cache.holding(files, download)
 
     def work_folder(self) -> Path:
         return self.cache.folder / "jobs"
@@ -202,7 +203,7 @@ class _BucketWriter(Writer):
         self.folder = job_folder / f"{generation_name(self.number)}-{secrets.token_hex(8)}"
         self.folder.mkdir()
 
-    def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
+    def _commit(self, manifest: Manifest, written: Files) -> None:
         unused = folders_of(self.manifest) - folders_of(manifest)
         retired = _still_kept(self.manifest) | dict.fromkeys(unused, int(time.time()))
         with self._bucket.requests():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -16,11 +16,8 @@ from xxhash import xxh3_64, xxh3_128_hexdigest
 
 from lpmt_plugin.errors import IndexFileError, damaged
 from lpmt_plugin.index_files.location import DamagedCopyError, make_read_only
-from lpmt_plugin.index_files.manifest import file_checksum
+from lpmt_plugin.index_files.manifest import Files, file_checksum
 from lpmt_plugin.runtime.environment import number_from_environment
-
-Files: TypeAlias = Mapping[str, Mapping[str, Any]]
-"""A manifest's entries, by name."""
 
 _DEFAULT_GIGABYTES, _DOWNLOADS_AT_ONCE = 32, 4
 

@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from lpmt_plugin.errors import BusyError, IndexFileError
 from lpmt_plugin.index_files.location import Location, Writer, make_read_only
@@ -14,6 +13,7 @@ from lpmt_plugin.index_files.manifest import (
     LARGEST_MANIFEST,
     MANIFEST_FILE,
     MARKER_FILE,
+    Files,
     Manifest,
     encode_manifest,
     folders_of,
@@ -50,8 +50,8 @@ class Folder(Location):
             return None
         return status.st_ino, status.st_ctime_ns, status.st_mtime_ns
 
-    def local_files(self, manifest: Manifest) -> AbstractContextManager[Mapping[str, Path]]:
-        return nullcontext({name: self.path / file["path"] for name, file in manifest["files"].items()})
+    def local_files(self, files: Files) -> AbstractContextManager[Mapping[str, Path]]:
+        return nullcontext({name: self.path / file["path"] for name, file in files.items()})
 
     def work_folder(self) -> Path:
         return self.path
@@ -60,7 +60,7 @@ class Folder(Location):
         return {file.name for folder in _generations(self.path) for file in folder.iterdir()}
 
     def protect(self) -> None:
-        with suppress(IndexFileError), self.local_files(self.manifest()) as files:
+        with suppress(IndexFileError), self.local_files(self.manifest()["files"]) as files:
             for file in (*files.values(), self.path / MANIFEST_FILE):
                 make_read_only(file)
 
@@ -115,14 +115,12 @@ class Folder(Location):
 class _FolderWriter(Writer):
     def __init__(self, location: Folder) -> None:
         self._path = location.path
-        self.manifest = {}
-        with suppress(IndexFileError):
-            self.manifest = location.manifest()
+        self.manifest = location.readable_manifest()
         self.number = max(_generations(self._path).values(), default=0) + 1
         self.folder = self._path / generation_name(self.number)
         self.folder.mkdir()
 
-    def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
+    def _commit(self, manifest: Manifest, written: Files) -> None:
         for name in written:
             _sync(self.folder / name)
             make_read_only(self.folder / name)

@@ -64,7 +64,7 @@ def describe(contents: Contents) -> Manifest:
             "labels_digest": learned.labels_digest,
             "parameters": dict(learned.parameters),
             "label_column": learned.label_column and learned.label_column._asdict(),
-            **learned.encoder.describe(),
+            **learned.encoder.model.describe(),
         },
         "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
     }
@@ -171,7 +171,7 @@ def unverified_row_hashes(location: Location, manifest: Manifest) -> Array:
     """What is left of the base's row hashes. Damage can make one match no vector, but not a wrong one."""
     name = "row_hashes.npy"
     try:
-        with location.local_files({"files": {name: manifest["files"][name]}}) as paths:
+        with location.local_files({name: manifest["files"][name]}) as paths:
             return np.fromfile(paths[name], np.uint64)[-manifest["rows"] :]
     except IndexUnavailableError:
         raise

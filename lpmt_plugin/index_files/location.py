@@ -7,13 +7,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, NoIndexError
 from lpmt_plugin.index_files.manifest import (
     MANIFEST_FILE,
+    Files,
     Manifest,
     decode_manifest,
     describe_file,
@@ -47,7 +47,7 @@ class Writer(ABC):
     folder: Path
     """A local folder with the generation's name, which may also take temporary files."""
 
-    def publish(self, description: Manifest, arrays: Mapping[str, Array], shared: Mapping[str, Any]) -> int:
+    def publish(self, description: Manifest, arrays: Mapping[str, Array], shared: Files) -> int:
         """Write the arrays, publish them with the ``shared`` files of an earlier generation, and return the number."""
         written = {}
         for name, array in sorted(arrays.items()):
@@ -61,7 +61,7 @@ class Writer(ABC):
         return self.number
 
     @abstractmethod
-    def _commit(self, manifest: Manifest, written: Mapping[str, Any]) -> None:
+    def _commit(self, manifest: Manifest, written: Files) -> None:
         """Make the ``written`` files durable, and then replace the manifest in one step."""
 
     def amend(self, changes: Manifest) -> None:
@@ -86,6 +86,15 @@ class Location(ABC):
             )
         return decode_manifest(text, str(self))
 
+    def readable_manifest(self) -> Manifest:
+        """The manifest, or an empty one if it is missing or damaged. An outage is still an error."""
+        try:
+            return self.manifest()
+        except IndexUnavailableError:
+            raise
+        except IndexFileError:
+            return {}
+
     def has_index(self) -> bool:
         return self._manifest_text() is not None
 
@@ -97,8 +106,8 @@ class Location(ABC):
         """A value that changes whenever the manifest does."""
 
     @abstractmethod
-    def local_files(self, manifest: Manifest) -> AbstractContextManager[Mapping[str, Path]]:
-        """Where each of a generation's files can be read during the block."""
+    def local_files(self, files: Files) -> AbstractContextManager[Mapping[str, Path]]:
+        """Where each of these files of a generation can be read during the block."""
 
     @abstractmethod
     def work_folder(self) -> Path:
@@ -113,16 +122,10 @@ class Location(ABC):
 
     def check_own(self) -> None:
         """Refuse a place that holds anything but an index."""
-        if self._is_empty_or_marked():
-            return
-        try:
-            self.manifest()  # a copy may have lost the marks
-        except IndexUnavailableError:
-            raise
-        except IndexFileError:
+        if not (self._is_empty_or_marked() or self.readable_manifest()):  # a copy may have lost the marks
             raise IndexFileError(
                 f"{self} exists and is not an lpmt index, so it will not be touched. Choose a new or empty folder."
-            ) from None
+            )
 
     @abstractmethod
     def _is_empty_or_marked(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,6 +12,8 @@ from lpmt_plugin.errors import IndexFileError, damaged
 from lpmt_plugin.kernels.arrays import Array
 
 Manifest: TypeAlias = dict[str, Any]
+Files: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""A manifest's entries for its files, by name."""
 
 FORMAT = 4
 MANIFEST_FILE = "manifest.json"

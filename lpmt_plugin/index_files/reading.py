@@ -32,7 +32,7 @@ def read_current(
     while True:
         files = {name: file for name, file in manifest["files"].items() if wanted(name)}
         try:
-            with location.local_files({**manifest, "files": files}) as paths:
+            with location.local_files(files) as paths:
                 return _read(manifest, paths, read, verify)
         except DamagedCopyError:
             if has_replaced_copies:

@@ -71,6 +71,17 @@ def file_has_column(path: str | os.PathLike[str], id_column: str, name: str) -> 
     return find_column(read_table(Path(path), [id_column, "id"]), [name]) is not None
 
 
+def read_keyed_table(path: Path, keys: list[str]) -> tuple[list[str], Columns]:
+    """The ids, from the first of the columns ``keys`` that the file has, and its other columns."""
+    columns = read_table(path, list(dict.fromkeys(keys)))
+    if (key := find_column(columns, keys)) is None:
+        raise missing_column(keys[0], columns, path)
+    ids = columns.pop(key)
+    if blank := [number for number, value in enumerate(ids, start=1) if value in ("", None)]:
+        raise InputError(f"Data row {blank[0]} of {path} has no id. Give it one, or remove the row.")
+    return [id_text(id_, f"Data row {number} of {path}") for number, id_ in enumerate(ids, start=1)], columns
+
+
 def read_labels(
     path: str | os.PathLike[str],
     id_column: str,
@@ -80,14 +91,7 @@ def read_labels(
 ) -> KeyedTags:
     """Read a file with an id column, and either one column of tags or a 0/1 column for each tag."""
     path = Path(path)
-    keys = list(dict.fromkeys([id_column, "id"]))
-    columns = read_table(path, keys)
-    if (key := find_column(columns, keys)) is None:
-        raise missing_column(id_column, columns, path)
-    ids = columns.pop(key)
-    if blank := [number for number, value in enumerate(ids, start=1) if value in ("", None)]:
-        raise InputError(f"Data row {blank[0]} of {path} has no id. Give it one, or remove the row.")
-    ids = [id_text(id_, f"Data row {number} of {path}") for number, id_ in enumerate(ids, start=1)]
+    ids, columns = read_keyed_table(path, [id_column, "id"])
     if (only or without) and (named := find_column(columns, [only or without or ""])):
         columns = {name: cells for name, cells in columns.items() if (name == named) == bool(only)}
     return KeyedTags(ids, _tags_in(columns, path, separator))

@@ -25,6 +25,11 @@ class Tags(NamedTuple):
         """The numbers of the rows that carry a tag."""
         return np.flatnonzero(np.diff(self.matrix.indptr))
 
+    def tells_rows_apart(self) -> bool:
+        """Whether some tag is on a part of the labelled rows only."""
+        counts = self.matrix.sum(axis=0)
+        return bool(((counts > 0) & (counts < len(self.labelled()))).any())
+
     def take(self, rows: Array) -> "Tags":
         return Tags(self.matrix[rows], self.names)
 
@@ -98,6 +103,20 @@ def tags_for_rows(labels: Any, rows: int) -> Tags:
     if tags.matrix.shape[0] != rows:
         raise InputError(f"There are labels for {tags.matrix.shape[0]:,} rows, but {rows:,} vectors.")
     return tags
+
+
+def check_learnable(tags: Tags, fewest: int) -> None:
+    """Refuse too few labelled rows, or labels that do not tell any two of them apart."""
+    if (total := len(tags.labelled())) < fewest:
+        raise InputError(
+            f"Too few labelled rows: got {total} sample(s), and at least {fewest} are needed. Label more."
+        )
+    if not tags.tells_rows_apart():
+        names = ", ".join(repr(tags.names[column]) for column in np.flatnonzero(tags.matrix.sum(axis=0))[:3])
+        raise InputError(
+            f"Every labelled row has the same label ({names}), so there is only one class and nothing to learn. "
+            "Label rows of at least two kinds."
+        )
 
 
 def is_indicator_matrix(labels: Any) -> bool:

@@ -49,6 +49,15 @@ def test_harmful_labels_leave_search_as_it_was(labels, reason, tmp_path, monkeyp
     assert precision(tmp_path / "forced") < precision(tmp_path / "tried") - 0.02
 
 
+def test_unused_labels_do_not_hide_that_a_rebuild_lost_the_settings(tmp_path):
+    reindex(STORE, tmp_path)
+    (tmp_path / "manifest.json").unlink()
+    (tmp_path / "manifest.json").write_text("{")
+    lost, unused = reindex(STORE, tmp_path, labels=clicks(8), rebuild=True).notes
+    assert "settings that were not given are the defaults" in lost
+    assert "The labels were not used" in unused
+
+
 def test_a_model_that_loses_on_held_out_rows_is_not_used():
     # One pair of landmarks cannot tell ten digits apart.
     poor = ILIA(landmarks=2, max_basis=0)

@@ -277,7 +277,7 @@ class _Job:
             if not any(find_difference(contents, view.scan(), 0).counts):
                 writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
         report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
-        report = replace(report, notes=tuple(self.notes if objection is None else [objection]))
+        report = replace(report, notes=(*self.notes, objection) if objection else tuple(self.notes))
         if tags is None or plan.labels is None:
             return report
         return replace(

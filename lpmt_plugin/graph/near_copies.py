@@ -9,7 +9,7 @@ from lpmt_plugin.ann.distances import distances_to, squared_distance
 from lpmt_plugin.graph.members import UNLIMITED, Eligible, push_rows
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.kernels.containers import item_of, pack, priority_of, rise
-from lpmt_plugin.kernels.jit import checked_kernel
+from lpmt_plugin.kernels.jit import checked_kernel, inlined_kernel
 from lpmt_plugin.kernels.tables import row_of
 
 
@@ -45,7 +45,7 @@ class NearCopies(NamedTuple):
         return places[slots != MISSING], slots[slots != MISSING]
 
 
-@checked_kernel
+@inlined_kernel
 def push_own_rows(
     eligible: Eligible, near_copies: NearCopies, query: Array, entry: int, most: int, heap: Array, size: int
 ) -> int:
@@ -53,14 +53,23 @@ def push_own_rows(
 
     ``entry`` is the node's (distance, node).
     """
+    if len(near_copies.row_slots) == 0:
+        return push_rows(eligible, item_of(entry), priority_of(entry), most, heap, size)
+    added = push_rows(
+        eligible, item_of(entry), priority_of(entry), np.intp(UNLIMITED), heap[size:], np.intp(0)
+    )
+    _measure_own(near_copies, query, heap, size, size + added)
+    return size + added
+
+
+@checked_kernel
+def _measure_own(near_copies: NearCopies, query: Array, heap: Array, start: int, stop: int) -> None:
+    """Give the near-copies among the keys ``start:stop`` their own distances, and add all to ``heap[:start]``."""
     slots = near_copies.row_slots
     vectors = (near_copies.vectors, near_copies.vectors[:0])
-    wanted = UNLIMITED if len(slots) else most
-    added = push_rows(eligible, item_of(entry), priority_of(entry), wanted, heap[size:], np.intp(0))
-    for place in range(size, size + added):
+    for place in range(start, stop):
         key = heap[place]
         row = item_of(key)
         if row < len(slots) and slots[row] != MISSING:
             key = pack(np.sqrt(squared_distance(query, row_of(vectors, slots[row]))), row)
         rise(heap, place, key)
-    return size + added

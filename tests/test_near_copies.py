@@ -55,7 +55,8 @@ def test_documents_come_as_they_would_without_their_copies():
     alone = Index.build(unit(rows.reshape(DOCUMENTS, COPIES, -1).mean(axis=1)))
     searcher = Searcher(ArrayStore(rows), Index.build(rows))
     for query in QUERIES:
-        expected = alone.rerank(query, range(DOCUMENTS), 3).ids
+        settings = QuerySettings(plain_weight=1 - 0.9 / np.sqrt(COPIES))
+        expected = alone.rerank(query, range(DOCUMENTS), 3, settings=settings).ids
         assert DOCUMENT_OF[searcher.search(query, 15).ids].tolist() == np.repeat(expected, COPIES).tolist()
 
 

@@ -108,6 +108,10 @@ class Walker:
         measured = self.contents.measurements
         check_together(self.contents.settings, settings)
         plain_weight = 1.0 if self._too_small else settings.plain_weight
+        if len(self.contents.collection.near_copies.row_slots):
+            # A node of near-copies fills several places of a page, so promoting a wrong one costs that much more.
+            rows_per_node = len(self.contents.collection) / len(self.contents.graph.vectors)
+            plain_weight = 1 - (1 - plain_weight) / rows_per_node**0.5
         exponent = float(settings.hop_exponent or measured.hop_exponent)
         distance_weight = plain_weight / measured.typical_length
         return Blend(

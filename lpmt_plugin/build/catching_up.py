@@ -73,7 +73,7 @@ class LiveIndex:
         """The newest state's walker, and whether it holds exactly the rows of ``view``."""
         state = self.state
         if state.version is not None and state.version == view.version:
-            return state.walker, state.holds_exactly(view)
+            return state.walker, len(state.repeated_ids) == 0
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
         if view.version is not None or self._has_unindexed_rows or state.walker.contents.learned is not None:
             wait = _OPENING_WAIT if opening else QUERY_WAIT

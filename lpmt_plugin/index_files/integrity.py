@@ -130,11 +130,12 @@ class FileIntegrity(Integrity):
             self._verify_in_background()  # a fork has left the thread behind
         now = time.monotonic()
         # Busy queries take turns to look at the files, so that none pays for more than a few.
-        if due := min(int((now - self._watched) * _FILES_WATCHED_A_SECOND), len(self._files)):
+        if due := int((now - self._watched) * _FILES_WATCHED_A_SECOND):
             self._watched = now
-            if any(file.was_rewritten() for file in islice(self._turns, due)):
+            if any(file.was_rewritten() for file in islice(self._turns, min(due, len(self._files)))):
                 self._verify(file for file in self._files if file.was_rewritten())
-        self._raise_damage()
+        if self.damage is not None:
+            self._raise_damage()
 
     def _verify(self, files: Iterable[MappedFile]) -> None:
         for file in files:

@@ -16,11 +16,16 @@ from lpmt_plugin.limits import MAX_ROWS
 
 NO_IDS = np.empty(0, np.int64)
 
+_ID_TYPES = (np.dtype(np.int64), np.dtype(np.uint64))
+
 
 def as_ids(
     values: Any, limit: int = MAX_ROWS, refusal: str = "There are more ids than the limit of {limit}."
 ) -> Array:
     """A one-dimensional array of all integers or all strings. More than ``limit`` are refused, as by ``at_most``."""
+    # The usual case comes first, because the general tests cost several microseconds on every rerank.
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in _ID_TYPES and len(values) <= limit:
+        return values
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"Expected a list of ids; got {type(values).__name__}.")
     values = at_most(values, limit, refusal)

@@ -35,17 +35,23 @@ class ExpandedScope(Scope):
         if view is None and given.strict and given.rows.vectors is None:
             _refuse_unknown(unindexed)
         candidates = in_plain_order(contents, query, given.rows, candidates)
+        rows = candidates.rows[candidates.rows >= 0] if len(unindexed) else candidates.rows
+        nodes = contents.nodes_of(rows)
 
         # With ILIA, rows that are near in the store's space may lie anywhere in the graph.
         if not (given.expand and contents.learned is not None):
-            self.starts = contents.nodes_of(candidates.rows[candidates.rows >= 0])
+            self.starts = nodes
         # A candidate that has changed must not also come as the row that it was.
         if len(unindexed):
             outdated = contents.rows_of(unindexed)
             self.excluded_rows = np.concatenate([self.excluded_rows, outdated[outdated >= 0]])
-        if self.excluded_ids:
-            candidates = candidates.pick(self.not_excluded(candidates.ids))
-        self.proposed = candidates if view is None else self._passing(candidates, view)
+        allowed = candidates.pick(self.not_excluded(candidates.ids)) if self.excluded_ids else candidates
+        self.proposed = allowed if view is None else self._passing(allowed, view)
+        if self.proposed is not candidates:
+            rows = self.proposed.rows[self.proposed.rows >= 0]
+            nodes = contents.nodes_of(rows)
+        self._indexed = rows
+        self._nodes = nodes
 
     def _passing(self, candidates: Candidates, view: StoreView) -> Candidates:
         """Those that pass the filter. From here on, the store checks any other row that the walk brings in."""
@@ -66,8 +72,7 @@ class CandidateScope(ExpandedScope):
     def __init__(self, request: Request, source: Source, query: Query) -> None:
         super().__init__(request, source, query)
         assert self.proposed is not None
-        self._indexed = self.proposed.rows[self.proposed.rows >= 0]
-        self.eligible = Eligible.of(self._indexed, self.contents.nodes_of(self._indexed))
+        self.eligible = Eligible.of(self._indexed, self._nodes)
         self.budget = min(request.settings.walk_budget * (len(self.proposed.ids) + 8), UNLIMITED)
 
     def first_passing(self, stream: Stream, depth: int) -> Ranked:

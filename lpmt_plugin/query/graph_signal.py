@@ -36,10 +36,12 @@ class GraphSignal(Signal):
             return self._ranking.pick(slice(depth))
         ranked = self.scope.first_passing(self._stream, depth)
         proposed = self.scope.propose(depth, len(ranked.rows))
-        if proposed is None:
-            ranking = self._named(ranked)
-        else:
-            ranking = self._named(self._followed_by(ranked, proposed, depth))
+        if proposed is not None and len(ranked.rows) < depth:
+            ranked = self._followed_by(ranked, proposed, depth)
+        # With ILIA, the walk's distances are not in the store's space.
+        distances = ranked.distances if self.scope.contents.learned is None else None
+        ranking = self.ranking_of(ranked.rows, ranked.scores, distances)
+        if proposed is not None:
             ranking = self._with_unindexed_rows(ranking, proposed, depth)
             self._take_exact_distances(ranking, proposed)
         self._depth = depth
@@ -52,16 +54,9 @@ class GraphSignal(Signal):
     def close(self) -> None:
         self._stream.close()
 
-    def _named(self, ranked: Ranked) -> Ranking:
-        # With ILIA, the walk's distances are not in the store's space.
-        distances = ranked.distances if self.scope.contents.learned is None else None
-        return self.ranking_of(ranked.rows, ranked.scores, distances)
-
     @reports_damage
     def _followed_by(self, ranked: Ranked, proposed: Candidates, depth: int) -> Ranked:
         """Fill ``depth`` places with the indexed rows that were proposed, and that the walk did not return."""
-        if len(ranked.rows) >= depth:
-            return ranked
         contents = self.scope.contents
         returned = {-1, *ranked.rows.tolist()}
         rest = np.array([row not in returned for row in proposed.rows.tolist()], np.bool_)
@@ -76,7 +71,7 @@ class GraphSignal(Signal):
 
     def _with_unindexed_rows(self, ranking: Ranking, proposed: Candidates, depth: int) -> Ranking:
         """Put each proposed row that the index lacks in its plain place."""
-        places = np.flatnonzero(proposed.rows[:depth] < 0)
+        places = (proposed.rows[:depth] < 0).nonzero()[0]
         if len(places) == 0:
             return ranking
         contents = self.scope.contents

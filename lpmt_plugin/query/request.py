@@ -57,7 +57,8 @@ class Request(NamedTuple):
 
     @property
     def needs_store(self) -> bool:
-        return self.where is not None or self.text is not None or bool(self.columns or self.group_columns)
+        groups_by_column = self.grouping is not None and bool(self.grouping.columns)
+        return self.where is not None or self.text is not None or bool(self.columns) or groups_by_column
 
     def refuse_store_options(self) -> None:
         """Raise ``InputError`` if the request asks for what only a store can give."""
@@ -116,8 +117,9 @@ def search_request(
     if columns is not None:
         columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     exclude = NO_IDS if exclude is None else excluded_ids(exclude)
-    grouping = Grouping.checked(group_by, group_size)
-    text = _full_text(query, query_type, text)
+    grouping = None if group_by is None and group_size == 1 else Grouping.checked(group_by, group_size)
+    if text is not None or query_type != "vector":
+        text = _full_text(query, query_type, text)
     return Request(k, settings, offset, where, columns, exclude, explain, grouping, text, store_options)
 
 
@@ -163,9 +165,7 @@ def _with_vectors(ids: Array, vectors: Any, dimension: int) -> Rows:
 
 
 def _full_text(query: Any, query_type: str, text: Any) -> Any:
-    """What the full-text half of a hybrid search looks for; None for a vector search."""
-    if query_type == "vector" and text is None:
-        return None
+    """What the full-text half of a hybrid search looks for."""
     if query_type == "vector":
         raise InputError(
             "text= is for a hybrid search. Add query_type='hybrid', or give the text as the query."

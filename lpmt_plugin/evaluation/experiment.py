@@ -85,17 +85,16 @@ def prepare(
     Files are read and options are tried first, so that a mistake shows before the store is scanned.
     """
     check_store(store)
-    relevance, given = Relevance.split(arguments)
     if indexed is not None:
         check_same_space(indexed, store)
         check_sample(indexed, store.view())
-    sources = relevance.read(store)
-    page_depth, saved = read_page(sources.queries, given)
+    relevance, given = Relevance.split(store, arguments)
+    page_depth, saved = read_page(relevance.queries, given)
     options = SearchOptions(store, saved | given)
     grouping = Grouping.checked(options.given.get("group_by"), options.given.get("group_size", 1))
-    is_page = page_depth is not None and sources.qrels is not None and not relevance.complete_qrels
+    is_page = page_depth is not None and relevance.qrels is not None and not relevance.complete_qrels
 
-    columns = list(dict.fromkeys(sources.columns + (grouping.columns if grouping else [])))
+    columns = list(dict.fromkeys(relevance.columns + (grouping.columns if grouping else [])))
     scan = reported_scan(store.view(), columns, progress)
     space = indexed.collection.space if indexed else None
     snapshot = read_store(store, scan, space, Path(tempfile.gettempdir()))
@@ -106,10 +105,10 @@ def prepare(
 
     # A page's judgements name rows, and its ideal ranking holds every marked row.
     groups = RowGroups.of(grouping, snapshot) if grouping and not is_page else None
-    trial, query_rows = relevance.trial(sources, snapshot, groups, is_page, notes)
+    trial, query_rows = relevance.trial(snapshot, groups, is_page, notes)
     vectors = dict(zip(trial.query_ids, trial.gallery.space.restore(trial.queries), strict=True))
     texts: dict[int | str, str] = {}
-    if (queries := sources.queries) and queries.vectors is not None:
+    if (queries := relevance.queries) and queries.vectors is not None:
         vectors.update(zip(queries.ids, queries.vectors, strict=True))  # free of rounding
         texts.update(zip(queries.ids, queries.texts or (), strict=False))
     searches = [

@@ -1,6 +1,6 @@
 """Trials in which relevance comes from qrels, by the conventions of trec_eval and BEIR."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from lpmt_plugin.trials.trial import (
     QuerySet,
     TagPairs,
     Trial,
-    match_counts,
     sample,
     without_same_group,
 )
@@ -104,11 +103,9 @@ def judged(
         has_grade = None if is_complete else ~np.isnan(graded)
         return Judgement(gains, ignored, missed, has_grade, subjects.of_rows)
 
-    def judge(query: int) -> Judgement:
-        return without_same_group(judge_all(query), ignore_same, query)
-
+    judge: Callable[[int], Judgement] = judge_all
     if ignore_same is not None:
-        before, after = match_counts(judge_all, ignore_same, usable, notes)
+        judge, before, after = without_same_group(judge_all, ignore_same, usable, notes)
         emptied = (before > 0) & (after == 0)
         notes.count_of(emptied.sum(), "Queries that are left out, because all their matches are ignored")
         if len(usable := usable[~emptied]) < FEWEST_QUERIES:

@@ -1,11 +1,11 @@
 """The user's account of what is relevant, and the trial that it makes of a store."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
 from functools import partial
+from inspect import signature
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from lpmt_plugin.evaluation.judged import judged
 from lpmt_plugin.evaluation.query_vectors import read_queries
 from lpmt_plugin.evaluation.saved_options import PAGE_COLUMNS
 from lpmt_plugin.inputs.label_files import TAG_COLUMNS, file_has_column, names_a_file
-from lpmt_plugin.inputs.qrels import Qrel, as_qrels
-from lpmt_plugin.inputs.query_files import Queries
+from lpmt_plugin.inputs.qrels import as_qrels
 from lpmt_plugin.inputs.tags import Tags
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import checked_count
@@ -31,102 +30,84 @@ from lpmt_plugin.trials.trial import FEWEST_QUERIES, PAGE, Notes, Trial
 _DISTRACTORS = ("0", "0000")
 
 
-class Sources(NamedTuple):
-    """The arguments of a ``Relevance``, with their files read."""
-
-    labels: LabelSource | None
-    ignore_same: LabelSource | None
-    queries: Queries | None
-    qrels: Sequence[Qrel] | None
-
-    @property
-    def columns(self) -> list[str]:
-        """Those that are needed of the store."""
-        return [name for source in (self.labels, self.ignore_same) if source for name in source.columns]
-
-
-@dataclass(frozen=True, kw_only=True)
 class Relevance:
-    """The arguments that ``evaluate`` and ``tune`` share. ``evaluate`` describes them."""
+    """The arguments that ``evaluate`` and ``tune`` share, with their files read. ``evaluate`` describes them."""
 
-    labels: Any = None
-    label_separator: str | None = None
-    keep_minus_one: bool = False
-    queries: Any = None
-    qrels: Any = None
-    complete_qrels: bool | None = None
-    ignore_same: Any = None
-    query_labels: Any = None
-    query_groups: Any = None
-    max_queries: int = 1000
-
-    def __post_init__(self) -> None:
-        checked_count("max_queries", self.max_queries, FEWEST_QUERIES, 100_000)
-        if self.labels is None if self.qrels is None else self.queries is None:
+    def __init__(
+        self,
+        store: Store,
+        labels: Any = None,
+        label_separator: str | None = None,
+        keep_minus_one: bool = False,
+        queries: Any = None,
+        qrels: Any = None,
+        complete_qrels: bool | None = None,
+        ignore_same: Any = None,
+        query_labels: Any = None,
+        query_groups: Any = None,
+        max_queries: int = 1000,
+    ) -> None:
+        self.max_queries = checked_count("max_queries", max_queries, FEWEST_QUERIES, 100_000)
+        if labels is None if qrels is None else queries is None:
             raise InputError("Say what is relevant: give labels, or give both queries and qrels.")
-        if self.queries is None and not (self.query_labels is None and self.query_groups is None):
+        if queries is None and not (query_labels is None and query_groups is None):
             raise InputError("query_labels and query_groups describe a set of queries. Give queries too.")
+        self.label_separator = label_separator
+        self.keep_minus_one = keep_minus_one
+        self.complete_qrels = complete_qrels
+        id_column = store.options.get("id_column", "id")
+        self.labels, self.ignore_same = self._sources(labels, ignore_same, id_column)
+        self.columns = [name for each in (self.labels, self.ignore_same) if each for name in each.columns]
+        """Those that are needed of the store."""
+        named = [each for each in (labels, ignore_same, query_labels, query_groups) if isinstance(each, str)]
+        wanted = [*named, *TAG_COLUMNS, *PAGE_COLUMNS]
+        self.queries = None if queries is None else read_queries(queries, store, wanted)
+        self.qrels = None if qrels is None else as_qrels(qrels)
+        if query_groups is None and isinstance(ignore_same, str) and not names_a_file(ignore_same):
+            query_groups = ignore_same  # the queries' column has the same name as the rows'
+        self.query_labels, self.query_groups = self._sources(query_labels, query_groups, "query_id")
 
     @classmethod
-    def split(cls, arguments: Mapping[str, Any]) -> "tuple[Relevance, dict[str, Any]]":
+    def split(cls, store: Store, arguments: Mapping[str, Any]) -> "tuple[Relevance, dict[str, Any]]":
         """The relevance that some of the arguments describe, and the others that are not None."""
         others = {name: value for name, value in arguments.items() if value is not None}
-        own = {field.name: others.pop(field.name) for field in fields(cls) if field.name in others}
-        return cls(**own), others
-
-    def read(self, store: Store) -> Sources:
-        named = (self.labels, self.ignore_same, self.query_labels, self.query_groups)
-        wanted = [*(each for each in named if isinstance(each, str)), *TAG_COLUMNS, *PAGE_COLUMNS]
-        return Sources(
-            *self._sources(self.labels, self.ignore_same, store.options.get("id_column", "id")),
-            None if self.queries is None else read_queries(self.queries, store, wanted),
-            None if self.qrels is None else as_qrels(self.qrels),
-        )
+        own = {name: others.pop(name) for name in signature(cls).parameters if name in others}
+        return cls(store, **own), others
 
     def trial(
-        self, sources: Sources, snapshot: Snapshot, groups: RowGroups | None, is_page: bool, notes: Notes
+        self, snapshot: Snapshot, groups: RowGroups | None, is_page: bool, notes: Notes
     ) -> tuple[Trial, dict[int | str, int | str]]:
         """The trial; and by the query's id, the id of the stored row that a query is. Qrels may name the ``groups``."""
-        labels, ignore_same, queries, qrels = sources
+        most = self.max_queries
+        labels = self.labels
+        ignore_same = self.ignore_same
         collection = snapshot.collection
         folder = Path(tempfile.gettempdir())
         tags = _tags(labels, snapshot, "labels", notes) if labels else None
         same = _tags(ignore_same, snapshot, "groups", notes) if ignore_same else None
-        if queries is None:
+        if self.queries is None:
             assert tags is not None
             eligible = _without_distractors(tags, notes) if labels and labels.minus_ones and same else None
-            trial = hold_out(collection, tags, self.max_queries, notes, same, folder, eligible)
+            trial = hold_out(collection, tags, most, notes, same, folder, eligible)
             return trial, {id_: id_ for id_ in trial.query_ids}
 
-        find_own_rows = copied_rows if is_page else partial(own_rows, by_vector=qrels is None)
-        fixed = FixedQueries.of(collection, queries, find_own_rows, notes)
-        own_labels, own_same = self._query_sources()
-        pairs = (
-            fixed.paired("groups", same, ignore_same, own_same, "", notes) if ignore_same and same else None
-        )
-        if qrels is None:
+        find_own_rows = copied_rows if is_page else partial(own_rows, by_vector=self.qrels is None)
+        fixed = FixedQueries.of(collection, self.queries, find_own_rows, notes)
+        pairs = None
+        if ignore_same and same:
+            pairs = fixed.paired("groups", same, ignore_same, self.query_groups, "", notes)
+        if self.qrels is None:
             assert tags is not None and labels is not None  # noqa: PT018
-            labelled = fixed.paired("labels", tags, labels, own_labels, self.label_separator, notes)
-            trial = fixed_set(collection, fixed.queries, labelled, pairs, self.max_queries, folder, notes)
+            labelled = fixed.paired("labels", tags, labels, self.query_labels, self.label_separator, notes)
+            trial = fixed_set(collection, fixed.queries, labelled, pairs, most, folder, notes)
         else:
             is_complete = bool(self.complete_qrels)
             trial = judged(
-                collection, tags, fixed.queries, qrels, pairs, groups, self.max_queries, notes, is_complete
+                collection, tags, fixed.queries, self.qrels, pairs, groups, most, notes, is_complete
             )
             trial = trial._replace(judged_depth=PAGE if self.complete_qrels is False else None)
         stored = zip(fixed.queries.ids, fixed.queries.own_rows.tolist(), strict=True)
         return trial, {id_: collection.id_of(row) for id_, row in stored if row >= 0}
-
-    def _query_sources(self) -> tuple[LabelSource | None, LabelSource | None]:
-        """The queries' groups are in a column of the same name as the rows', unless they are given."""
-        is_shared = (
-            self.query_groups is None
-            and isinstance(self.ignore_same, str)
-            and not names_a_file(self.ignore_same)
-        )
-        return self._sources(
-            self.query_labels, self.ignore_same if is_shared else self.query_groups, "query_id"
-        )
 
     def _sources(
         self, labels: Any, groups: Any, id_column: str

@@ -18,7 +18,6 @@ from lpmt_plugin.trials.trial import (
     QuerySet,
     TagPairs,
     Trial,
-    match_counts,
     sample,
     without_same_group,
 )
@@ -95,10 +94,7 @@ def _by_labels(
     def judge_all(query: int) -> Judgement:
         return Judgement(tags.overlap(query), is_unlabelled)
 
-    def judge(query: int) -> Judgement:
-        return without_same_group(judge_all(query), groups, query)
-
-    after = match_counts(judge_all, groups, asked, notes)[1]
+    judge, _, after = without_same_group(judge_all, groups, asked, notes)
     if len(usable := asked[after > 0]) < FEWEST_QUERIES:
         raise InputError(
             f"Too few queries to measure on: of {len(asked):,}, only {len(usable)} share a label with a row that is "

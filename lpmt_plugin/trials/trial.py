@@ -101,25 +101,24 @@ def sample(among: Array, most: int) -> Array:
     return np.random.default_rng(0).permutation(among)[:most]
 
 
-def without_same_group(judgement: Judgement, groups: TagPairs | None, query: int) -> Judgement:
-    """Ignore the relevant rows that share a group with the query, as re-identification does for its own camera."""
+def without_same_group(
+    judge_all: Callable[[int], Judgement], groups: TagPairs | None, queries: Array, notes: Notes
+) -> tuple[Callable[[int], Judgement], Array, Array]:
+    """A judge that ignores the matches in the query's own group, as re-identification does for its own camera.
+
+    With it come the numbers of rows that are relevant to each of ``queries``, before and after.
+    """
+    before = np.array([np.count_nonzero(judge_all(query).gains) for query in queries], np.int64)
     if groups is None:
-        return judgement
-    same = (judgement.gains > 0) & (groups.shared(query) > 0)
-    return judgement._replace(gains=np.where(same, 0, judgement.gains), ignored=judgement.ignored | same)
+        return judge_all, before, before
 
+    def judge(query: int) -> Judgement:
+        own = judge_all(query)
+        same = (own.gains > 0) & (groups.shared(query) > 0)
+        return own._replace(gains=np.where(same, 0, own.gains), ignored=own.ignored | same)
 
-def match_counts(
-    judge: Callable[[int], Judgement], groups: TagPairs | None, queries: Array, notes: Notes
-) -> tuple[Array, Array]:
-    """How many rows are relevant to each query, before and after ``without_same_group``."""
-    before = np.zeros(len(queries), np.int64)
-    after = np.zeros(len(queries), np.int64)
-    for place, query in enumerate(queries):
-        before[place] = np.count_nonzero((judgement := judge(query)).gains)
-        after[place] = np.count_nonzero(without_same_group(judgement, groups, query).gains)
-    if groups is not None:
-        notes.append(
-            f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
-        )
-    return before, after
+    after = np.array([np.count_nonzero(judge(query).gains) for query in queries], np.int64)
+    notes.append(
+        f"Matches that are ignored for sharing a group with their query: {(before - after).sum():,}."
+    )
+    return judge, before, after

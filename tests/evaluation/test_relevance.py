@@ -104,6 +104,19 @@ def test_a_mismatch_is_refused(relevance, message):
         measured(**relevance)
 
 
+def test_a_missing_file_of_query_labels_is_reported_before_the_store_is_read(tmp_path):
+    stages = []
+    with pytest.raises(InputError, match=r"Cannot read.*absent\.csv"):
+        evaluate(
+            STORE,
+            labels=DATA.classes,
+            queries=DATA.queries,
+            query_labels=tmp_path / "absent.csv",
+            progress=lambda stage, *_: stages.append(stage),
+        )
+    assert stages == []
+
+
 def test_a_querys_own_row_is_ignored_unless_it_is_judged_relevant():
     first = np.random.default_rng(0).normal(size=(200, 16))
     ids = [f"{side}{row}" for side in "ab" for row in range(200)]

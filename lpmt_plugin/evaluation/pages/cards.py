@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lpmt_plugin.errors import InputError, needs_extra
-from lpmt_plugin.inputs.ids import as_ids, id_text
-from lpmt_plugin.inputs.tables import find_column, missing_column, read_table
+from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.inputs.label_files import read_keyed_table
+from lpmt_plugin.inputs.tables import find_column, missing_column
 from lpmt_plugin.store import Store
 
 _MOST_CHARACTERS = 20_000
@@ -56,10 +57,7 @@ class CardReader:
             store.view().fetch(as_ids([]), columns=self._named)  # a wrong name shows now, not after the work
 
     def _read_file(self, path: Path) -> dict[str, dict[str, Any]]:
-        table = read_table(path, keys := list(dict.fromkeys([self._id_column, "id", "_id"])))
-        if (key := find_column(table, keys)) is None:
-            raise missing_column("id", table, path)
-        ids = [id_text(id_, f"Data row {row} of {path}") for row, id_ in enumerate(table.pop(key), start=1)]
+        ids, table = read_keyed_table(path, [self._id_column, "id", "_id"])
         if len(set(ids)) < len(ids):
             raise InputError(
                 f"{path} has an id twice, so it is unclear which row to show. Remove the repeats."

@@ -82,6 +82,7 @@ def test_the_search_of_a_mixed_table_is_as_reliable_as_hnswlibs():
     _, theirs, ours = recalls(MIXTURES["e5-small-v2"])
     assert ours.mean() >= theirs.mean()
     assert ours.min() >= 0.5
+    assert ours.mean() > 0.998
 
 
 def test_lancedb_and_the_hook_give_the_quality_of_the_whole_ranking(tmp_path):

@@ -2,7 +2,8 @@
 
 A beam of fixed width ends in the wrong region when a query is unlike the rows, because many rows then lie at almost
 the same distance from it. So a query's beam also keeps every node with d² ≤ s·d²₂₄, where d₂₄ is the distance of the
-24th nearest so far and s is the slack. The beam then widens by itself, and only for the queries that need it.
+24th nearest so far and s is the slack. The beam then widens by itself, and only for the queries that need it. If it
+reaches its greatest width, the graph is no guide for this query, and a small collection is scanned.
 """
 
 from typing import NamedTuple
@@ -37,6 +38,8 @@ _SCANNED = 64
 _SLACK_RANK = 24
 _SLACK = 1.15
 _WIDEST_BEAM = 512
+_MOST_SCANNED_NODES = 32 * _WIDEST_BEAM
+"""Measuring this many nodes in their stored order costs about as much as following the links of the widest beam."""
 
 
 class SearchGraph(NamedTuple):
@@ -155,6 +158,9 @@ def _explore(vectors: Array, graph: SearchGraph, shortlist: Shortlist, width: in
             _reopen(graph, shortlist, size)
             settled = True
             continue
+        if settled and graph.slack and size == widest and total <= _MOST_SCANNED_NODES:
+            _scan(vectors, graph, shortlist, width, query)
+            return
         node = np.uintp(node_at(shortlist, place))
         set_expanded(shortlist, place, True)
         for target in graph.targets[graph.offsets[node] : graph.offsets[node + np.uintp(1)]]:

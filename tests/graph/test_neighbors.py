@@ -103,4 +103,4 @@ def test_the_beam_widens_for_queries_that_are_unlike_the_rows():
         return (true[:, :, None] == search_all(NOISE, graph, queries, 10)[:, None]).any(axis=2).mean()
 
     assert found(search_graph._replace(slack=0.0)) < 0.7
-    assert found(search_graph) > 0.9
+    assert found(search_graph) > 0.99

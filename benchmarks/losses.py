@@ -1,7 +1,6 @@
 """What ``evaluate`` and ``tune`` say of collections that LPMT hurts, and of one that it helps."""
 
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +40,8 @@ def tables() -> Tables:
     for name, (store, relevance) in cases.items():
         default = evaluate(store, learn=False, **relevance).methods["lpmt"]
         with tempfile.TemporaryDirectory() as folder:
-            started = time.perf_counter()
             tuning = tune(store, Path(folder), **relevance)
         weight = tuning.query_settings.plain_weight
         tuned = "reranking off" if weight == 1 else f"θ = {weight}: {tuning.methods['tuned'].headline()}"
-        rows.append(
-            [
-                name,
-                f"{default.outcome}: {default.headline()}",
-                tuned,
-                f"{time.perf_counter() - started:.0f} s",
-            ]
-        )
-    yield (
-        "losses",
-        markdown(("collection", "`evaluate`, with the defaults", "after `tune`", "`tune` took"), rows),
-    )
+        rows.append([name, f"{default.outcome}: {default.headline()}", tuned])
+    yield "losses", markdown(("collection", "`evaluate`, with the defaults", "after `tune`"), rows)

@@ -41,7 +41,7 @@ class Backend(ABC, Generic[T]):
     """Whether the framework's writes could crash a read on another thread, as with FAISS."""
 
     def __init__(self, vectorstore: Any) -> None:
-        self._given = vectorstore
+        self.vectorstore = vectorstore
 
     @abstractmethod
     def open(self) -> Store | None:

@@ -20,7 +20,7 @@ class ChromaBackend(Backend[T]):
     def open(self) -> Store | None:
         from lpmt_adapters.chroma import ChromaStore
 
-        return ChromaStore(self._given._collection) if self._given._collection.count() else None
+        return ChromaStore(self.vectorstore._collection) if self.vectorstore._collection.count() else None
 
     def where(self, store: Store, given: Restrictions) -> Any:
         from lpmt_adapters.chroma import ChromaFilter

@@ -67,7 +67,7 @@ class LanceDBBackend(Backend[T]):
 
         if given.get("query_type") != "hybrid":
             return given
-        if self._given._reranker is not None:
+        if self.vectorstore._reranker is not None:
             raise InputError(
                 "LPMTRetriever fuses a hybrid search by reciprocal rank, and cannot use the store's reranker. "
                 "Make the store without one."

@@ -37,8 +37,8 @@ class _LanceDB(LanceDBBackend[Document]):
 
     def table(self) -> Any:
         """LangChain opens the table anew for each call, unless it was handed one from another connection."""
-        table = self._given.get_table()
-        return self._given._table if table is None else table
+        table = self.vectorstore.get_table()
+        return self.vectorstore._table if table is None else table
 
     def tests(self, store: Store, given: Restrictions) -> Sequence[Any]:
         if isinstance(given.filter, dict):
@@ -85,24 +85,24 @@ class _Faiss(FaissBackend[Document]):
     def open(self) -> Store | None:
         from lpmt_adapters.faiss.named import NamedFaissStore
 
-        if self._given.index.ntotal == 0:
+        if self.vectorstore.index.ntotal == 0:
             return None
-        return NamedFaissStore(self._given.index, self._names, self._stamp)
+        return NamedFaissStore(self.vectorstore.index, self._names, self._stamp)
 
     def _names(self) -> dict[int, str]:
-        mapping = self._given.index_to_docstore_id
+        mapping = self.vectorstore.index_to_docstore_id
         self._keys = {str(key): key for key in mapping.values() if not isinstance(key, str)}
         return {label: str(key) for label, key in mapping.items()}
 
     def _stamp(self) -> tuple[int, int]:
         """LangChain extends its mapping when it adds, and replaces it when it deletes."""
-        if (mapping := self._given.index_to_docstore_id) is not self._mapping:
+        if (mapping := self.vectorstore.index_to_docstore_id) is not self._mapping:
             self._mapping = mapping
             self._deletions += 1
         return self._deletions, len(mapping)
 
     def _document(self, id_: Any) -> Document:
-        document = self._given.docstore.search(self._keys.get(id_, id_))
+        document = self.vectorstore.docstore.search(self._keys.get(id_, id_))
         if not isinstance(document, Document):
             raise InputError(
                 f"The FAISS index has a row for the id {id_!r}, but its docstore has no such document."
@@ -110,7 +110,7 @@ class _Faiss(FaissBackend[Document]):
         return document
 
     def ids(self) -> Iterable[str]:
-        return map(str, self._given.index_to_docstore_id.values())
+        return map(str, self.vectorstore.index_to_docstore_id.values())
 
     def metadata(self, id_: Any) -> Mapping[str, Any]:
         return self._document(id_).metadata
@@ -126,13 +126,15 @@ class _Faiss(FaissBackend[Document]):
                 inner = self.test(Restrictions(given.filter["$not"]))
                 return lambda metadata: not inner(metadata)
         try:
-            own = self._given._create_filter_func(given.filter)
+            own = self.vectorstore._create_filter_func(given.filter)
         except ValueError as error:
             raise InputError(f"FAISS cannot use the filter: {error}") from error
         return self.lenient(own)
 
     def query(self, vector: Any) -> Any:
-        return np.asarray(vector) / (np.linalg.norm(vector) or 1) if self._given._normalize_L2 else vector
+        return (
+            np.asarray(vector) / (np.linalg.norm(vector) or 1) if self.vectorstore._normalize_L2 else vector
+        )
 
     def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
         if given.get("exclude") is None:

@@ -70,14 +70,14 @@ class _LanceDB(LanceDBBackend[BaseNode]):
         super().__init__(vectorstore, vectorstore.text_key, **columns)
 
     def table(self) -> Any:
-        return self._given._table
+        return self.vectorstore._table
 
     def open(self) -> Store | None:
         store = super().open()
         fields = {} if store is None else fields_of(store)
-        if self._given.doc_id_key in fields and "metadata._node_content" not in fields:
+        if self.vectorstore.doc_id_key in fields and "metadata._node_content" not in fields:
             # A table with no saved nodes names each row's source document only in this column.
-            self.columns += (self._given.doc_id_key,)
+            self.columns += (self.vectorstore.doc_id_key,)
         return store
 
     def tests(self, store: Store, given: Restrictions) -> Sequence[Any]:
@@ -87,7 +87,7 @@ class _LanceDB(LanceDBBackend[BaseNode]):
                 as_sql(given.filter, store) if isinstance(given.filter, MetadataFilters) else given.filter
             )
         if given.document_ids is not None:
-            column = metadata_column(store, self._given.doc_id_key)
+            column = metadata_column(store, self.vectorstore.doc_id_key)
             tests.append(store.compile_filter([Condition(column, "in", list(given.document_ids))]))
         return tests
 
@@ -97,17 +97,17 @@ class _LanceDB(LanceDBBackend[BaseNode]):
         return super().group_by(store, key)
 
     def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
-        own = {"query_type": self._given.query_type, "refine_factor": self._given.refine_factor}
+        own = {"query_type": self.vectorstore.query_type, "refine_factor": self.vectorstore.refine_factor}
         if "nprobes" not in given:
-            own["minimum_nprobes"] = self._given.nprobes
+            own["minimum_nprobes"] = self.vectorstore.nprobes
         # LlamaIndex's own retriever returns all that the store fetches, for a postprocessor to cut down.
-        k = checked_count("k", given["k"], 1, MAX_K) * (self._given.overfetch_factor or 1)
+        k = checked_count("k", given["k"], 1, MAX_K) * (self.vectorstore.overfetch_factor or 1)
         return super().options(store, own | given | {"k": k})
 
     def result(self, hit: Hit) -> BaseNode:
         cells = hit.columns or {}
         node = _node(hit, cells[self._text_column], cells.get("metadata") or {})
-        if document_id := cells.get(self._given.doc_id_key):
+        if document_id := cells.get(self.vectorstore.doc_id_key):
             node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=str(document_id))
         return node
 
@@ -152,7 +152,7 @@ class _Faiss(FaissBackend[BaseNode]):
 
         from lpmt_adapters.faiss.named import NamedFaissStore
 
-        if (held := self._given.client).ntotal == 0:
+        if (held := self.vectorstore.client).ntotal == 0:
             return None
         return NamedFaissStore(
             faiss.downcast_index(held.index) if self._has_map else held, self._names, self._stamp
@@ -172,9 +172,11 @@ class _Faiss(FaissBackend[BaseNode]):
             last_positions = {id_: int(position) for position, id_ in nodes.items()}
             return {position: id_ for id_, position in last_positions.items()}
         labelled = defaultdict(list)
-        for id_, label in self._given._node_id_to_faiss_id_map.items():
+        for id_, label in self.vectorstore._node_id_to_faiss_id_map.items():
             labelled[label].append(id_)
-        latest_first = reversed(list(enumerate(faiss.vector_to_array(self._given.client.id_map).tolist())))
+        latest_first = reversed(
+            list(enumerate(faiss.vector_to_array(self.vectorstore.client.id_map).tolist()))
+        )
         named = {position: labelled[label].pop() for position, label in latest_first if labelled[label]}
         return {position: id_ for position, id_ in named.items() if id_ in nodes}
 

@@ -28,7 +28,7 @@ def metadata_column(store: Store, key: str) -> str:
 class LanceDBBackend(Backend[T]):
     def __init__(self, vectorstore: Any, text_column: str, **store_options: str | None) -> None:
         super().__init__(vectorstore)
-        self._text_column = text_column
+        self.text_column = text_column
         self._store_options = store_options
 
     @abstractmethod
@@ -45,7 +45,7 @@ class LanceDBBackend(Backend[T]):
         if (table := self.table()) is None:
             return None
         has_metadata = "metadata" in table.schema.names
-        self.columns = (self._text_column, "metadata") if has_metadata else (self._text_column,)
+        self.columns = (self.text_column, "metadata") if has_metadata else (self.text_column,)
         return LanceDBStore(table, **self._store_options)
 
     def where(self, store: Store, given: Restrictions) -> Any:
@@ -74,5 +74,5 @@ class LanceDBBackend(Backend[T]):
             )
         table = self.table()
         if not any(each.index_type == "FTS" for each in table.list_indices()):
-            table.create_index(self._text_column, config=FTS())
+            table.create_index(self.text_column, config=FTS())
         return given

@@ -58,7 +58,7 @@ class _LanceDB(LanceDBBackend[Document]):
 
     def result(self, hit: Hit) -> Document:
         cells = hit.columns or {}
-        return _document(hit, cells[self._text_column], cells.get("metadata") or {})
+        return _document(hit, cells[self.text_column], cells.get("metadata") or {})
 
 
 def _equality(store: Store, key: str, value: Any) -> Condition:

@@ -106,7 +106,7 @@ class _LanceDB(LanceDBBackend[BaseNode]):
 
     def result(self, hit: Hit) -> BaseNode:
         cells = hit.columns or {}
-        node = _node(hit, cells[self._text_column], cells.get("metadata") or {})
+        node = _node(hit, cells[self.text_column], cells.get("metadata") or {})
         if document_id := cells.get(self.vectorstore.doc_id_key):
             node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=str(document_id))
         return node

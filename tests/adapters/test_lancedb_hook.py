@@ -236,3 +236,24 @@ def test_mistakes_are_named(shop, data):
     for message, call in mistakes.items():
         with pytest.raises(InputError, match=message):
             call()
+
+
+def test_a_write_and_a_checkout_are_both_noticed_after_an_earlier_query(tmp_path, data):
+    table, query = lance_table(tmp_path, data.vectors), data.queries[0]
+    table.update("id = 7", {"vector": query.tolist()})
+    edited = table.version
+    table.update("id = 7", {"vector": (-query).tolist()})
+    reindex(LanceDBStore(table, metric="cosine"), tmp_path / "index")
+    hook = LPMTReranker(tmp_path / "index")
+
+    def first():
+        search = table.search(query).distance_type("cosine").select(["id", "_distance"]).limit(50)
+        return search.rerank(*hook.bind(query)).to_arrow()["id"][0].as_py()
+
+    assert first() == first() != 7
+    table.checkout(edited)
+    assert first() == 7
+    table.checkout_latest()
+    assert first() != 7
+    table.update("id = 7", {"vector": query.tolist()})
+    assert first() == 7

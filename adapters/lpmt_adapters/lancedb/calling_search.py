@@ -18,6 +18,7 @@ from lancedb.query import AsyncQueryBase, LanceQueryBuilder
 from lpmt_adapters.lancedb.failures import own_errors
 from lpmt_adapters.lancedb.filters import id_test
 from lpmt_adapters.lancedb.fragments import TableVersion
+from lpmt_adapters.lancedb.handles import follows_latest
 from lpmt_adapters.lancedb.layout import ROW_ID
 from lpmt_adapters.support.columns import Field, arrow_fields, arrow_vector_column, require_columns
 from lpmt_plugin import InputError
@@ -26,8 +27,8 @@ from lpmt_plugin.store import Rows
 
 _FRAMEWORK_STORES = ("langchain_community.vectorstores.lancedb", "llama_index.vector_stores.lancedb.base")
 
-_version_folders: WeakKeyDictionary[lancedb.AsyncTable, Path] = WeakKeyDictionary()
-"""A table's address never changes, and asking for it would add a twentieth to each query."""
+_last_versions: WeakKeyDictionary[lancedb.AsyncTable, TableVersion] = WeakKeyDictionary()
+"""The version that each table had when it was last asked. Asking adds a sixth to a query."""
 
 
 class CallingSearch(NamedTuple):
@@ -36,6 +37,8 @@ class CallingSearch(NamedTuple):
     table: lancedb.AsyncTable | None = None
     limit: int | None = None
     offset: int = 0
+    only_advances: bool = False
+    """Whether the table is known to be on its main branch, and not checked out at an earlier version."""
 
     @staticmethod
     def find() -> "CallingSearch":
@@ -47,18 +50,26 @@ class CallingSearch(NamedTuple):
             elif isinstance(builder := names.get("self"), LanceQueryBuilder | AsyncQueryBase):
                 # A synchronous table wraps an asynchronous one.
                 table: Any = getattr(builder._table, "_table", builder._table)
+                only_advances = follows_latest(builder._table)
                 if hybrid is not None:
-                    return hybrid._replace(table=table)
+                    return hybrid._replace(table=table, only_advances=only_advances)
                 query = builder.to_query_object()
-                return CallingSearch(table, query.limit, query.offset or 0)
+                return CallingSearch(table, query.limit, query.offset or 0, only_advances)
         return hybrid or CallingSearch()
 
     def has_version(self, version: str | None) -> bool:
         """Whether the table is at this version, as ``LanceDBStore`` names it. Only a local table has one."""
         if self.table is None or version is None:
             return False
-        with own_errors():
-            return version == LOOP.run(_version(self.table))
+        try:
+            last = _last_versions.get(self.table)
+            if last is None or not (self.only_advances and _is_newest(last)):
+                with own_errors():
+                    address, number = LOOP.run(_address_and_version(self.table))
+                last = _last_versions[self.table] = TableVersion.read(Path(address) / "_versions", number)
+        except OSError:
+            return False
+        return last.version == version
 
     def fetch(self, ids: Array, id_column: str, vector_column: str, dimension: int) -> Rows:
         """Every row that has one of ``ids``, with the vector that it has now."""
@@ -104,10 +115,11 @@ async def _ids_and_vectors(
     return found[id_column], found[vector_column]
 
 
-async def _version(table: lancedb.AsyncTable) -> str | None:
-    if table not in _version_folders:
-        _version_folders[table] = Path(await table.uri()) / "_versions"
-    try:
-        return TableVersion.read(_version_folders[table], await table.version()).version
-    except OSError:
-        return None
+async def _address_and_version(table: lancedb.AsyncTable) -> tuple[str, int]:
+    return await table.uri(), await table.version()
+
+
+def _is_newest(version: TableVersion) -> bool:
+    """A version's file is gone after a clean-up, and has other content if the table was made again."""
+    path = version.path
+    return not version.next_path.exists() and path.exists() and path.read_bytes() == version.content

@@ -66,11 +66,11 @@ class RemoteTable:
     def current(self) -> Handle:
         """A handle in object storage would miss a table that is dropped and made again, so it is opened anew."""
         table = self._table
-        return Handle.of(_reopened(table, table._conn) if _follows_latest(table) else table)
+        return Handle.of(_reopened(table, table._conn) if follows_latest(table) else table)
 
     def fixed(self) -> Any:
         """A handle on the latest version that never moves to a newer one by itself."""
-        if not _follows_latest(self._table):
+        if not follows_latest(self._table):
             raise InputError(
                 "write_column needs the latest version of a table that is local or in object storage."
             )
@@ -80,7 +80,7 @@ class RemoteTable:
         return _reopened(self._table, lancedb.connect(given.uri, storage_options=given.storage_options))
 
 
-def _follows_latest(table: Any) -> bool:
+def follows_latest(table: Any) -> bool:
     is_lance = isinstance(table, lancedb.table.LanceTable)
     return is_lance and table._checkout_version is None and table.current_branch() is None
 
@@ -144,7 +144,7 @@ def _stamp(paths: Any) -> list[tuple[int, int] | None]:
 
 
 def follow(table: Any) -> RemoteTable | LocalTable:
-    if _follows_latest(table):
+    if follows_latest(table):
         folder = Path(table.uri).absolute()
         if folder.suffix == ".lance" and (folder / "_versions").is_dir():
             return LocalTable(folder)

@@ -20,7 +20,7 @@ from scipy.spatial.distance import cdist
 from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, reindex
 from lpmt_plugin.extension import Array
-from lpmt_plugin.store import NULL_TESTS, Changes, Condition, Rows, Store, check_store
+from lpmt_plugin.store import NULL_TESTS, Changes, Condition, Rows, Store, StoreView, check_store
 
 _random = np.random.default_rng(0)
 _centres = _random.normal(size=(6, 16))
@@ -110,6 +110,11 @@ def _by_id(batches: Iterable[Rows]) -> dict[int, list[float]]:
         for batch in batches
         for id_, vector in zip(_numbers(batch.ids), np.asarray(batch.vectors).tolist(), strict=False)
     }
+
+
+def _held(view: StoreView) -> dict[Any, Any]:
+    """Every row as a fetch gives it. Under cosine, a store's scan may give the same vector at another length."""
+    return _by_id([view.fetch(batch.ids, vectors=True) for batch in view.scan()])
 
 
 def _replayed(rows: dict[int, list[float]], changes: Changes) -> dict[int, list[float]]:
@@ -330,11 +335,13 @@ class StoreContract:
             partial(self.upsert, store, self._ids([IDS[9], 5000]), new[2:4]),
             partial(self.delete, store, self._ids([IDS[3], 5001])),
         )
-        history = [(store.view().version, _by_id(store.scan()))]
+        history = [(store.view().version, _held(store.view()))]
         for write in writes:
+            scanned = _by_id(store.scan())
             write()
             view = store.view()
-            rows = _by_id(view.scan())
+            assert _by_id(view.scan()) != scanned, "a new view does not show the write"
+            rows = _held(view)
             for version, earlier_rows in history:
                 assert rows != earlier_rows, "a new view does not show the write"
                 if version is not None and view.version is not None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lpmt_plugin.build.difference import Difference
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.inputs.ids import NO_IDS, join_ids
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids, repeated_in
 from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.store import BATCH_ROWS, Changes, StoreView
 
@@ -35,5 +35,4 @@ def _repeated_among(view: StoreView, ids: Array) -> Array:
     if len(ids) == 0:
         return NO_IDS
     found = join_ids([view.fetch(ids[start:stop]).ids for start, stop in row_blocks(len(ids), BATCH_ROWS)])
-    distinct, counts = np.unique(found, return_counts=True)
-    return distinct[counts > 1]
+    return repeated_in(found)

@@ -46,6 +46,12 @@ def as_ids(
     return _from_objects(list(values))
 
 
+def repeated_in(ids: Array) -> Array:
+    """Each id that occurs more than once, in ascending order."""
+    distinct, counts = np.unique(ids, return_counts=True)
+    return distinct[counts > 1]
+
+
 def ids_for(values: Any, rows: int) -> Array:
     """One id for each of ``rows`` vectors; 0…rows−1 if none are given."""
     if values is None:

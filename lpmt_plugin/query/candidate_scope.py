@@ -6,7 +6,7 @@ from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.graph.members import UNLIMITED, Eligible
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import positions_in, repeated_in
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.candidates import Candidates, in_plain_order, match
 from lpmt_plugin.query.request import Given, Request, Source
@@ -94,8 +94,7 @@ def _without_deleted_rows(given: Given, view: StoreView, contents: Contents) -> 
     if rows.vectors is not None:
         return given._replace(rows=rows.take(np.flatnonzero(~is_deleted)))
     _refuse_unknown(rows.ids[is_absent & ~is_deleted])
-    distinct, counts = np.unique(stored.ids, return_counts=True)
-    if len(repeated := distinct[counts > 1]):
+    if len(repeated := repeated_in(stored.ids)):
         raise duplicate_ids(repeated)
     return given._replace(rows=stored, strict=False)
 

@@ -40,10 +40,11 @@ def test_a_cache_that_cannot_be_written_is_mentioned_once(tmp_path):
     assert (printed, logged.count("compiled in memory")) == (["5", "1", "0"], 1)
 
 
-def test_every_kernel_lies_in_a_package_that_keys_the_cache():
+def test_every_kernel_lies_in_a_file_that_keys_the_cache():
     with_kernels = [
         file
         for file in (ROOT / "lpmt_plugin").rglob("*.py")
         if re.search(r"^@\w*kernel$", file.read_text(), re.M)
     ]
-    assert {f"{file.parent.name}/*.py" for file in with_kernels} <= set(KERNEL_SOURCES)
+    assert with_kernels
+    assert [file for file in with_kernels if not any(map(file.match, KERNEL_SOURCES))] == []

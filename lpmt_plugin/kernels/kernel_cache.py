@@ -15,7 +15,16 @@ from numba.core import caching
 from platformdirs import user_cache_path
 from xxhash import xxh3_64
 
-KERNEL_SOURCES = ("constants.py", "kernels/*.py", "ann/*.py", "graph/*.py", "ranking/*.py", "contents/*.py")
+KERNEL_SOURCES = (
+    "constants.py",
+    "kernels/*.py",
+    "ann/*.py",
+    "graph/*.py",
+    "ranking/*.py",
+    "contents/comparison.py",
+    "contents/id_table.py",
+    "contents/space.py",
+)
 """The files that define kernels, or constants that are compiled into them."""
 
 _log = logging.getLogger("lpmt_plugin")

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.build.delta import apply_difference, delta_limit
-from lpmt_plugin.build.difference import find_difference
+from lpmt_plugin.build.difference import Difference, find_difference
 from lpmt_plugin.build.repeated_ids import repeated_ids, with_last_rows
+from lpmt_plugin.build.texts import indexed_source, with_columns
+from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import LPMTError
 from lpmt_plugin.inputs.ids import NO_IDS
@@ -75,7 +77,10 @@ class LiveIndex:
         if state.version is not None and state.version == view.version:
             return state.walker, len(state.repeated_ids) == 0
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
-        if view.version is not None or self._has_unindexed_rows or state.walker.contents.learned is not None:
+        # Nor does it reveal edited texts. A hybrid query asks for a scan itself, but the first should not need to.
+        contents = state.walker.contents
+        must_look = contents.learned is not None or (opening and contents.keywords is not None)
+        if view.version is not None or self._has_unindexed_rows or must_look:
             wait = _OPENING_WAIT if opening else QUERY_WAIT
             deadline = time.monotonic() + wait
             # A catch-up that was already under way may have read an older version.
@@ -136,9 +141,7 @@ class LiveIndex:
                 if changes is not None and view.durable and view.count() - skipped - len(contents) > room:
                     self._give_up()  # the count shows it, so the rows need not be read
                     return
-                batches = _in_steps(view.scan() if changes is None else changes.written)
-                source = batches if changes is None else changes._replace(written=batches)
-                difference = find_difference(contents, source, room)
+                difference = _difference(contents, view, changes, room)
                 saved = 0 if view.version is None else _SAVED_SECONDS
                 spent = (time.monotonic() - started) / (share or 1)
                 self._allowed_from = max(self._allowed_from, started - saved) + spent
@@ -164,6 +167,16 @@ class LiveIndex:
             if limit
             else "The index has too few rows to take up new ones.",
         )
+
+
+def _difference(contents: Contents, view: StoreView, changes: Changes | None, room: int) -> Difference:
+    """From the store's record of ``changes``, or without one from a scan."""
+    texts = indexed_source(contents)
+    columns = texts.columns if texts else ()
+    if changes is None:
+        return find_difference(contents, _in_steps(view.scan(columns)), room, text_source=texts)
+    written = _in_steps(with_columns(view, changes.written, columns))
+    return find_difference(contents, changes._replace(written=written), room, text_source=texts)
 
 
 def _between_steps() -> None:

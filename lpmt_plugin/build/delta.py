@@ -36,6 +36,8 @@ def delta_bytes(contents: Contents) -> int:
     arrays = [*delta.graph, delta.row_nodes, delta.deleted]
     if contents.learned is not None:
         arrays.append(delta.vectors)
+    if contents.keywords is not None:
+        arrays += [array for segment in contents.keywords.segments[1:] for array in segment]
     is_text = delta.ids.dtype == object
     id_bytes = len("".join(delta.ids).encode(errors="replace")) if is_text else delta.ids.nbytes
     return id_bytes + sum(array.nbytes for array in arrays)
@@ -62,7 +64,8 @@ def apply_difference(contents: Contents, difference: Difference, progress: Progr
         frozen(np.sort(np.concatenate([before.deleted, difference.outdated.astype(np.uint32)]))),
         before.positions | dict(zip(difference.ids.tolist(), range(len(before.ids), len(ids)), strict=True)),
     )
-    return replace(contents, delta=delta)
+    keywords = contents.keywords and contents.keywords.with_texts(difference.texts)
+    return replace(contents, delta=delta, keywords=keywords)
 
 
 def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array]:

@@ -1,13 +1,15 @@
-"""Compares rows of a store with an index, by id and vector."""
+"""Compares rows of a store with an index, by id, vector and text."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from lpmt_plugin.build.texts import TextSource
 from lpmt_plugin.contents.collection import Skipped, content_hashes
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
+from lpmt_plugin.contents.postings import text_hashes
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.inputs.ids import ids_of_type, join_ids
 from lpmt_plugin.kernels.arrays import Array
@@ -31,18 +33,24 @@ class Difference(NamedTuple):
     counts: ChangeCounts
     ids: Array | None  # of the added and changed rows; None if the delta cannot hold them
     vectors: Array  # theirs, prepared
+    texts: list[str]  # theirs; empty where they are not known
     outdated: Array  # the index's rows that were changed or deleted
     skipped: Skipped
     shares_vectors: bool  # whether the index knows any vector that was read, apart from rounding
 
 
 def find_difference(
-    contents: Contents, changes: Changes | Iterable[Rows], room: int, strict: bool = False
+    contents: Contents,
+    changes: Changes | Iterable[Rows],
+    room: int,
+    strict: bool = False,
+    text_source: TextSource | None = None,
 ) -> Difference:
     """Read a store's record of ``changes``, or a whole scan, keeping at most ``room`` vectors in memory.
 
     With ``strict``, a repeated id or a vector with NaN is an error. Otherwise the last row with an id counts, and a
-    row whose vector cannot be searched counts as deleted.
+    row whose vector cannot be searched counts as deleted. With a ``text_source``, whose columns the rows must have,
+    a row whose text differs has changed too.
     """
     # A row starts as gone if only being read, or being listed as remaining, shows that it exists.
     gone = np.full(contents.numbered_rows, not isinstance(changes, Changes) or changes.remaining is not None)
@@ -55,6 +63,7 @@ def find_difference(
     times_read = np.zeros(len(gone), np.uint8)
     ids = [contents.delta.ids[:0]]
     vectors = [np.empty((0, contents.collection.space.dimension), np.float32)]
+    texts: list[str] = []
     written = nulls = unusable = 0
     batches: Iterable[Rows] = changes.written if isinstance(changes, Changes) else changes
     shares_vectors = False
@@ -64,7 +73,8 @@ def find_difference(
         rows = contents.rows_of(batch.ids)
         usable = verdicts == USABLE
         same = contents.unchanged(rows, prepared, verdicts)
-        fresh = usable & ~same
+        own_texts = None if text_source is None else text_source.texts_of(batch)
+        fresh = usable & ~(same if own_texts is None else _with_same_texts(contents, rows, same, own_texts))
         known = usable & (rows >= 0)
         gone[rows[~usable & (rows >= 0)]] = True
         gone[rows[known]] = False
@@ -76,6 +86,7 @@ def find_difference(
         if written <= room:
             ids.append(batch.ids[fresh])
             vectors.append(prepared[fresh])
+            texts += [own_texts[place] if own_texts else "" for place in np.flatnonzero(fresh)]
         shares_vectors = shares_vectors or bool(same.any())
         if not shares_vectors and not isinstance(changes, Changes):
             # Rows may have kept their vectors under new ids, as after FAISS renumbers them.
@@ -95,10 +106,19 @@ def find_difference(
         counts,
         _fitting(contents, all_ids[kept]) if written <= room else None,
         np.concatenate(vectors)[kept],
+        [texts[place] for place in kept],
         np.flatnonzero(gone | changed),
         Skipped(nulls, unusable - nulls),
         shares_vectors,
     )
+
+
+def _with_same_texts(contents: Contents, rows: Array, among: Array, texts: list[str]) -> Array:
+    """The mask of the rows, ``among`` some indexed ones, that have their indexed texts."""
+    assert contents.keywords is not None
+    same = among.copy()
+    same[among] = contents.keywords.text_hashes[rows[among]] == text_hashes(texts)[among]
+    return same
 
 
 def _are_rounded(contents: Contents, rows: Array, prepared: Array) -> bool:

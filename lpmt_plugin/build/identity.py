@@ -1,6 +1,7 @@
 """Checks that an index was built from a given store."""
 
 from lpmt_plugin.build.difference import ChangeCounts, Difference, find_difference
+from lpmt_plugin.build.texts import indexed_source
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import ForeignIndexError, InputError
@@ -38,7 +39,9 @@ def check_overlap(contents: Contents, difference: Difference) -> None:
 def count_changes(contents: Contents, store: Store) -> ChangeCounts:
     """Scan the store, and count the rows added, changed and deleted since the index was saved."""
     check_same_space(contents, store)
-    difference = find_difference(contents, store.view().scan(), 0, strict=True)
+    texts = indexed_source(contents)
+    scan = store.view().scan(texts.columns if texts else ())
+    difference = find_difference(contents, scan, 0, strict=True, text_source=texts)
     check_overlap(contents, difference)
     return difference.counts
 

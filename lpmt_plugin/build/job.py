@@ -16,6 +16,7 @@ from lpmt_plugin.build.plan import Kept, Plan
 from lpmt_plugin.build.rebuilding import plan_rebuild
 from lpmt_plugin.build.resources import Estimate, estimate
 from lpmt_plugin.build.snapshot import read_store, reported_scan
+from lpmt_plugin.build.texts import text_source
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Source
 from lpmt_plugin.errors import InputError, store_errors
@@ -44,6 +45,7 @@ class ReindexReport:
     """What a job did. A dry run is ``"planned"``, and fills only ``rows`` and ``estimate``.
 
     ``delta_rows`` is the number of rows that the delta now adds or deletes. It is 0 after a compaction.
+    ``text_rows`` is the number of rows that have a keyword, or None if the index has no text.
     ``labels_used`` says whether the model follows the ``labelled_rows`` that were read, and ``uses_ilia`` whether the
     index has a model at all. ``notes`` explain what may be unexpected, such as why the labels were not used.
     """
@@ -57,6 +59,7 @@ class ReindexReport:
     delta_rows: int = 0
     null_vectors: int = 0
     zero_vectors: int = 0
+    text_rows: int | None = None
     labelled_rows: int = 0
     unmatched_labels: int = 0
     labels_used: bool = False
@@ -71,6 +74,7 @@ def reindex(
     store: Store,
     path: StrPath,
     *,
+    text: Any = None,
     labels: Any = None,
     label_separator: str | None = None,
     keep_minus_one: bool = False,
@@ -79,6 +83,7 @@ def reindex(
     query_settings: QuerySettings | Mapping[str, Any] | None = None,
     rebuild: bool = False,
     drop_model: bool = False,
+    drop_text: bool = False,
     reset: bool = False,
     compact: bool = False,
     dry_run: bool = False,
@@ -94,6 +99,8 @@ def reindex(
     An argument that is left out keeps what the index has. Readers may go on searching throughout.
 
     Args:
+        text: the rows' texts, which make a query that is a text a hybrid search: a column's name, a list of names,
+            or a mapping from id to text for every row. Later jobs and searchers read the same columns.
         labels: tags to fit ILIA to: a column's name; a CSV, Parquet or JSON Lines file keyed by id; a mapping by
             id; or one entry for each row, such as a 0/1 matrix. The blend θ is then chosen on held-out rows,
             unless ``query_settings`` gives it. Labels whose model would not improve search are not used.
@@ -104,7 +111,8 @@ def reindex(
         rebuild: build anew from the store, even if the index is damaged or holds other vectors. The settings are
             kept, and the ILIA model is kept or refitted.
         drop_model: rebuild without the index's ILIA model.
-        reset: rebuild without the index's ILIA model or settings.
+        drop_text: remove the index's keywords.
+        reset: rebuild without the index's keywords, ILIA model or settings.
         compact: build a new base from all the rows now, however small the delta is.
         dry_run: only estimate memory and disk.
         write_column: also write the learned vectors to this new column of a LanceDB table.
@@ -119,6 +127,9 @@ def reindex(
     check_store(store)
     id_column = store.options.get("id_column", "id")
     plan = Plan.checked(settings, query_settings, labels, label_separator, ilia, id_column, keep_minus_one)
+    if drop_text and text is not None:
+        raise InputError("drop_text removes the index's keywords, so it cannot be combined with text=.")
+    plan = plan._replace(texts=text_source(text), drop_text=drop_text)
     column = LearnedColumn(store, write_column)
     location.check_own()
     parts = None if parts is None else checked_count("parts", parts, 1, MAX_PARTS)
@@ -165,10 +176,25 @@ def _report(action: Any, contents: Contents, generation: int, changes: ChangeCou
         rows=len(contents),
         generation=generation,
         delta_rows=len(contents.delta),
+        text_rows=None if contents.keywords is None else contents.text_statistics[0],
         uses_ilia=contents.learned is not None,
         query_settings=contents.query_settings,
         **counts,
     )
+
+
+def _note_on_texts(plan: Plan, contents: Contents, report: ReindexReport) -> str | None:
+    if contents.keywords is None:
+        return None
+    if plan.texts is None and not contents.keywords.columns and (written := report.added + report.changed):
+        if report.action == "refreshed":
+            return (
+                f"{written:,} new or changed rows have no keywords, because the index's texts were given by id. "
+                "Give reindex every row's text with text=."
+            )
+    elif report.rows and not report.text_rows:
+        return "No row has a word in its text, so a hybrid search finds rows by their vectors alone."
+    return None
 
 
 def _most_delta_rows(contents: Contents) -> int:
@@ -215,6 +241,8 @@ class _Job:
         if (
             previous is not None
             and self.plan.labels is None
+            and self.plan.keeps_text_source_of(previous)
+            and (self.plan.texts is None or self.plan.texts.columns)
             and self.column.name is None
             and not (self.compact and len(previous.delta))
             and self.plan.settings_after() == (previous.settings, previous.query_settings)
@@ -235,12 +263,16 @@ class _Job:
         view, source = self._view()
         settings, query_settings = plan.settings_after()
         contents = changes = snapshot = tags = new_tags = objection = None
+        if (texts := plan.texts_after()) is not None:
+            store_errors()(texts.check)(view, self.previous)
         if self.previous is not None:
             contents, changes = self._refreshed(self.previous, view, settings, executor)
         if contents is None or plan.labels is not None:
             (needs := self.estimate(executor.machines)).require()
-            scan = reported_scan(view, plan.labels.columns if plan.labels else (), executor.progress)
-            snapshot = read_store(self.store, scan, plan.kept.space, writer.folder)
+            labelled = plan.labels.columns if plan.labels else []
+            columns = list(dict.fromkeys([*labelled, *(texts.columns if texts else ())]))
+            scan = reported_scan(view, columns, executor.progress)
+            snapshot = read_store(self.store, scan, plan.kept.space, writer.folder, texts, labelled)
             tags = plan.tags_for(snapshot)
             new_tags, objection = self._tags_to_fit(tags, snapshot.collection, changes, executor)
 
@@ -258,6 +290,7 @@ class _Job:
         else:
             assert snapshot is not None
             collection = snapshot.collection
+            keywords = snapshot.keywords
             del snapshot  # its columns may be large
             learned, query_settings = plan.model_for(collection, new_tags, executor)
             self.column.approve(learned, plan.kept.learned)
@@ -266,7 +299,8 @@ class _Job:
                 collection, settings, query_settings, executor, learned, lent, writer.folder, needs.parts
             )
             executor.progress("writing", 0, 1)
-            generation = index_format.publish(replace(contents, source=source), writer)
+            contents = replace(contents, source=source, keywords=keywords)
+            generation = index_format.publish(contents, writer)
             executor.progress("writing", 1, 1)
             action = "refreshed" if self.previous else "built"
 
@@ -277,7 +311,8 @@ class _Job:
             if not any(find_difference(contents, view.scan(), 0).counts):
                 writer.amend({"source": index_format.describe(replace(contents, source=source))["source"]})
         report = _report(action, contents, generation, changes or ChangeCounts(added=len(contents)))
-        report = replace(report, notes=(*self.notes, objection) if objection else tuple(self.notes))
+        notes = [*self.notes, objection, _note_on_texts(plan, contents, report)]
+        report = replace(report, notes=tuple(filter(None, notes)))
         if tags is None or plan.labels is None:
             return report
         return replace(
@@ -311,12 +346,16 @@ class _Job:
         # New labels refit the model if any row has changed, and a new model needs a new base.
         if self.compact or self.plan.labels is not None:
             most = 0
-        scan = reported_scan(view, (), executor.progress)
-        difference = find_difference(previous, scan, max(most - len(delta.ids), 0), strict=True)
+        keeps_texts = self.plan.keeps_text_source_of(previous)
+        texts = self.plan.texts_after() if keeps_texts else None
+        scan = reported_scan(view, texts.columns if texts else (), executor.progress)
+        room = max(most - len(delta.ids), 0)
+        difference = find_difference(previous, scan, room, strict=True, text_source=texts)
         check_overlap(previous, difference)
         too_large = difference.ids is None or len(delta.deleted) + len(difference.outdated) > most
         if (
             settings != previous.settings
+            or not keeps_texts
             or (self.compact and len(delta))
             or (any(difference.counts) and too_large)
         ):

@@ -1,4 +1,4 @@
-"""Decides the settings and the ILIA model of an index's next generation."""
+"""Decides the settings, the texts and the ILIA model of an index's next generation."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -10,6 +10,7 @@ from xxhash import xxh3_64
 
 from lpmt_plugin.build.labels import LabelSource
 from lpmt_plugin.build.snapshot import Snapshot
+from lpmt_plugin.build.texts import TextSource, indexed_source
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.contents.space import Space
@@ -31,12 +32,13 @@ class Kept(NamedTuple):
     ilia_parameters: Mapping[str, Any] = {}
     learned: Learned | None = None
     space: Space | None = None
+    texts: TextSource | None = None
     had_model: bool = False
     """The earlier generation's blend belongs to its ILIA model, so it lapses if the next has none."""
 
     @staticmethod
     def of(previous: Contents) -> "Kept":
-        kept = Kept(previous.settings, previous.query_settings)
+        kept = Kept(previous.settings, previous.query_settings, texts=indexed_source(previous))
         if len(previous) == 0 and previous.learned is None:
             return kept
         # Content hashes are those of prepared vectors, so a refresh keeps the space.
@@ -58,6 +60,8 @@ class Plan(NamedTuple):
     query_settings: QuerySettings | Mapping[str, Any] | None
     labels: LabelSource | None
     ilia: "ILIA | None"
+    texts: TextSource | None = None
+    drop_text: bool = False
     kept: Kept = Kept()
     keeps_blend: bool = False
     """The blend is neither chosen anew by a fit, nor dropped with the model."""
@@ -92,6 +96,15 @@ class Plan(NamedTuple):
         query_settings = updated(self.kept.query_settings, self.query_settings)
         check_together(settings, query_settings)
         return settings, query_settings
+
+    def texts_after(self) -> TextSource | None:
+        """Where the next generation's texts come from, if it has keywords."""
+        return None if self.drop_text else self.texts or self.kept.texts
+
+    def keeps_text_source_of(self, previous: Contents) -> bool:
+        """If not, the keywords cannot be brought up to date through the delta."""
+        texts = self.texts_after()
+        return (texts and texts.columns) == (previous.keywords and previous.keywords.columns)
 
     def tags_for(self, snapshot: Snapshot) -> Tags | None:
         return None if self.labels is None else self.labels.tags_for(snapshot)

@@ -2,12 +2,20 @@
 
 import numpy as np
 
+from lpmt_plugin.build.identity import check_same_space
 from lpmt_plugin.build.labels import LabelSource
 from lpmt_plugin.build.plan import Kept, Plan, model_lost
+from lpmt_plugin.build.texts import ColumnTexts, IndexedTexts, TextSource, text_lost
 from lpmt_plugin.contents.collection import content_hashes
 from lpmt_plugin.contents.contents import LabelColumn, Learned
 from lpmt_plugin.contents.space import USABLE, Space
-from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, InputError, store_errors
+from lpmt_plugin.errors import (
+    ForeignIndexError,
+    IndexFileError,
+    IndexUnavailableError,
+    InputError,
+    store_errors,
+)
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.location import Location
 from lpmt_plugin.index_files.manifest import Manifest
@@ -24,12 +32,15 @@ def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool)
         needs_model = not drop_model and any(map(index_format.is_model_file, location.file_names()))
         if needs_model and plan.labels is None:
             raise model_lost("the manifest that describes it cannot be read")
+        if _must_keep_texts(plan) and any(map(index_format.is_keyword_file, location.file_names())):
+            raise text_lost("the manifest that describes them cannot be read")
         note = "The old manifest could not be read, so settings that were not given are the defaults."
         return plan._replace(needs_model=needs_model), [note]
 
     settings = BuildSettings(**manifest["build_settings"]).rebuilt()
     query_settings = QuerySettings(**manifest["query_settings"])
-    kept = Kept(settings, query_settings, had_model=manifest["transform"] is not None)
+    texts = _kept_texts(location, manifest, store) if _must_keep_texts(plan) else None
+    kept = Kept(settings, query_settings, texts=texts, had_model=manifest["transform"] is not None)
     if drop_model or not kept.had_model:
         return plan._replace(kept=kept), []
 
@@ -49,6 +60,28 @@ def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool)
     labels = LabelSource(column.name, column.separator, keep_minus_one=column.keep_minus_one)
     note = f"The ILIA model was learned anew from the column {column.name!r}, because {model}."
     return plan._replace(labels=labels, keeps_blend=True), [note]
+
+
+def _must_keep_texts(plan: Plan) -> bool:
+    return plan.texts is None and not plan.drop_text
+
+
+def _kept_texts(location: Location, manifest: Manifest, store: Store) -> TextSource | None:
+    """The columns that the keywords came from, or else the keywords themselves."""
+    if manifest["keywords"] is None:
+        return None
+    if columns := manifest["keywords"]["columns"]:
+        return ColumnTexts(columns, strict=True)
+    try:
+        previous, _ = index_format.load(location, verify=True)
+        check_same_space(previous, store)
+    except IndexUnavailableError:
+        raise
+    except IndexFileError as error:
+        raise text_lost("the index is damaged, and its texts were given by id") from error
+    except ForeignIndexError as error:
+        raise text_lost("its texts were given by id, for vectors of another dimension or metric") from error
+    return IndexedTexts(previous)
 
 
 def _usable_model(location: Location, manifest: Manifest, store: Store) -> tuple[Learned, Space] | str:

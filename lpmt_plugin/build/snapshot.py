@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpmt_plugin.ann.axes import locality_order
+from lpmt_plugin.build.texts import TextSource
 from lpmt_plugin.contents.collection import Collection, Skipped, content_hashes
 from lpmt_plugin.contents.id_table import sort_ids
+from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.space import USABLE, Space
 from lpmt_plugin.errors import InputError, store_errors
 from lpmt_plugin.graph.members import Members
@@ -27,15 +29,18 @@ class Snapshot(NamedTuple):
     scan_positions: Array  # (rows,)
     scanned: int
     columns: dict[str, list[Any]]
+    keywords: Keywords | None = None
 
 
-def read_matrix_rows(ids: Array, vectors: Array, nulls: Array | None, metric: Metric) -> Snapshot:
+def read_matrix_rows(
+    ids: Array, vectors: Array, nulls: Array | None, metric: Metric, texts: TextSource | None = None
+) -> Snapshot:
     """Read rows that are held in memory."""
     blocks = row_blocks(len(vectors), BATCH_ROWS) or [(0, 0)]
     parts = (slice(start, stop) for start, stop in blocks)
     scan = (Rows(ids[part], vectors[part], None if nulls is None else nulls[part]) for part in parts)
     space, batches = _fitted_space(scan, metric, default_convention(metric), vectors.shape[1])
-    return _read(batches, space)
+    return _read(batches, space, None, texts)
 
 
 def _fitted_space(
@@ -52,7 +57,13 @@ def _fitted_space(
     return Space.fit(metric, convention, np.concatenate(sample)), chain(head, rest)
 
 
-def _read(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> Snapshot:
+def _read(
+    batches: Iterable[Rows],
+    space: Space,
+    folder: Path | None,
+    texts: TextSource | None,
+    kept_columns: Sequence[str] | None = None,
+) -> Snapshot:
     """Read a scan. With ``folder``, vectors pass through files there and are never all in memory."""
     ids, masks, hashes = [], [np.empty(0, np.bool_)], [np.empty(0, np.uint64)]
     columns: dict[str, list[Any]] = {}
@@ -68,8 +79,11 @@ def _read(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> 
             masks.append(usable)
             hashes.append(content_hashes(prepared))
             nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
-            for name, cells in ({} if batch.columns is None else batch.columns.to_pydict()).items():
-                columns.setdefault(name, []).extend(cells)
+            if texts is not None:
+                texts.read(batch)
+            if batch.columns is not None:
+                for name in batch.columns.column_names if kept_columns is None else kept_columns:
+                    columns.setdefault(name, []).extend(batch.columns[name].to_pylist())
             yield prepared
 
     staged = stack_rows(prepared_blocks(), space.dimension, folder)
@@ -88,7 +102,9 @@ def _read(batches: Iterable[Rows], space: Space, folder: Path | None = None) -> 
 
     skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
     collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
-    return Snapshot(collection, np.flatnonzero(usable)[staged_at], len(usable), columns)
+    scan_positions = np.flatnonzero(usable)[staged_at]
+    keywords = None if texts is None else texts.keywords(scan_positions)
+    return Snapshot(collection, scan_positions, len(usable), columns, keywords)
 
 
 def reported_scan(view: StoreView, columns: Sequence[str], progress: Progress) -> Iterator[Rows]:
@@ -101,8 +117,18 @@ def reported_scan(view: StoreView, columns: Sequence[str], progress: Progress) -
             yield batch
 
 
-def read_store(store: Store, batches: Iterable[Rows], space: Space | None, folder: Path) -> Snapshot:
-    """Read a scan of ``store`` into ``space``, or into a space that is fitted to its first rows."""
+def read_store(
+    store: Store,
+    batches: Iterable[Rows],
+    space: Space | None,
+    folder: Path,
+    texts: TextSource | None = None,
+    kept_columns: Sequence[str] | None = None,
+) -> Snapshot:
+    """Read a scan of ``store`` into ``space``, or into a space that is fitted to its first rows.
+
+    The scan must have the columns of ``texts``. The snapshot holds the ``kept_columns``, or by default all.
+    """
     if space is None:
         space, batches = _fitted_space(batches, store.metric, store.convention, store.dimension)
-    return _read(batches, space, folder)
+    return _read(batches, space, folder, texts, kept_columns)

@@ -14,6 +14,7 @@ from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.contents.collection import Collection, content_hashes
 from lpmt_plugin.contents.comparison import are_same
 from lpmt_plugin.contents.delta import Delta
+from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.graph.base_graph import Graph, Measurements
@@ -81,6 +82,7 @@ class Contents:
     source: Source = field(default_factory=Source)
     delta: Delta = None  # type: ignore[assignment]
     integrity: Integrity = field(default_factory=Integrity)
+    keywords: Keywords | None = None
 
     def __post_init__(self) -> None:
         if self.delta is None:
@@ -163,6 +165,15 @@ class Contents:
             deleted[self.delta.deleted] = True
         added = np.arange(len(self.collection), self.numbered_rows)
         return Eligible.of(added, self.delta.row_nodes, self.collection.members, frozen(deleted))
+
+    @cached_property
+    @reports_damage
+    def text_statistics(self) -> tuple[int, float]:
+        """How many live rows have any term, and their mean number of terms."""
+        assert self.keywords is not None
+        lengths = np.delete(self.keywords.lengths, self.delta.deleted)
+        rows = int(np.count_nonzero(lengths))
+        return rows, float(lengths.sum(dtype=np.float64)) / max(rows, 1)
 
     def live_rows(self) -> Array:
         deleted = self.eligible.deleted

@@ -12,6 +12,8 @@ from lpmt_plugin.contents.collection import Collection, Skipped
 from lpmt_plugin.contents.contents import Contents, Integrity, LabelColumn, Learned, Source
 from lpmt_plugin.contents.delta import Delta
 from lpmt_plugin.contents.id_table import open_ids, packed_ids
+from lpmt_plugin.contents.keywords import Keywords
+from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.space import Space
 from lpmt_plugin.errors import IndexFileError, IndexUnavailableError, damaged
 from lpmt_plugin.graph.base_graph import Graph, Measurements, graph_layout
@@ -28,6 +30,7 @@ from lpmt_plugin.store import checked_metric
 
 _ILIA_PREFIX, _DELTA_PREFIX = "ilia_", "delta_"
 _NEAR_COPY_PREFIX = "near_copy_"
+_KEYWORD_PREFIX = "keyword_"
 
 _MERGED_ONLY = ("whitening_mean", "spreads")
 """The arrays that the "walk" ranking has no use for, and so does not store."""
@@ -66,6 +69,7 @@ def describe(contents: Contents) -> Manifest:
             "label_column": learned.label_column and learned.label_column._asdict(),
             **learned.encoder.model.describe(),
         },
+        "keywords": contents.keywords and {"columns": list(contents.keywords.columns)},
         "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
     }
 
@@ -92,6 +96,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "better_ranking": None if settings.rebuilt() == settings else BuildSettings.ranking,
         "codec": manifest["codec"],
         "ilia": manifest["transform"] is not None,
+        "keywords": manifest["keywords"],
         "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
     }
@@ -130,6 +135,12 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         arrays["source_vectors"] = collection.vectors
         added["source_vectors"] = delta.vectors
         arrays |= {_ILIA_PREFIX + name: array for name, array in learned.encoder.arrays().items()}
+    if keywords := contents.keywords:
+        base, *segments = keywords.segments
+        arrays |= {_KEYWORD_PREFIX + name: array for name, array in base._asdict().items()}
+        added |= {
+            _KEYWORD_PREFIX + name: array for name, array in Postings.joined(segments)._asdict().items()
+        }
     if len(delta):
         arrays |= {_DELTA_PREFIX + name: array for name, array in added.items()}
     return describe(contents), arrays
@@ -165,6 +176,10 @@ def load_model(location: Location) -> tuple[Learned, Space]:
 
 def is_model_file(name: str) -> bool:
     return name.startswith(_ILIA_PREFIX)
+
+
+def is_keyword_file(name: str) -> bool:
+    return name.startswith(_KEYWORD_PREFIX)
 
 
 def unverified_row_hashes(location: Location, manifest: Manifest) -> Array:
@@ -218,7 +233,20 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         _learned(manifest, _prefixed(arrays, _ILIA_PREFIX), codec) if manifest["transform"] else None,
         Source(manifest["source"]["fingerprint"], manifest["source"]["options"]),
         _delta(manifest, _prefixed(arrays, _DELTA_PREFIX), collection, graph),
+        keywords=manifest["keywords"] and _keywords(manifest, arrays),
     )
+
+
+def _keywords(manifest: Manifest, arrays: Mapping[str, Array]) -> Keywords:
+    def segment(prefix: str, rows: int) -> Postings:
+        own = _prefixed(arrays, prefix)
+        _check_layout(own, Postings.layout(len(own["terms"]), len(own["rows"]), rows), prefix)
+        return Postings(**own)
+
+    segments = [segment(_KEYWORD_PREFIX, manifest["rows"])]
+    if added := manifest["delta"]["rows"]:
+        segments.append(segment(_DELTA_PREFIX + _KEYWORD_PREFIX, added))
+    return Keywords(tuple(manifest["keywords"]["columns"]), tuple(segments))
 
 
 def _space(manifest: Manifest, arrays: Mapping[str, Array]) -> Space:

@@ -57,6 +57,7 @@ def decode_manifest(text: bytes, path: str) -> Manifest:
     try:
         manifest = _from_format_1(manifest) if version == 1 else manifest
         manifest.setdefault("near_copies", {"vectors": 0, "nodes": 0})
+        manifest.setdefault("keywords", None)
         for file in manifest["files"].values():
             if not re.fullmatch(GENERATION_FOLDER.pattern + r"/\w+\.npy", file["path"]):
                 raise damaged(f"its manifest names a file outside its folder, {file['path']!r:.80}")

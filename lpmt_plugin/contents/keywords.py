@@ -1,0 +1,52 @@
+"""The keyword index: the terms of every row of the base and the delta."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+
+from lpmt_plugin.contents.postings import Postings
+from lpmt_plugin.kernels.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Keywords:
+    """It is immutable. Its rows are those of the index, deleted ones included."""
+
+    columns: tuple[str, ...]
+    """The store's columns that hold the texts. There are none if the texts were given by id."""
+    segments: tuple[Postings, ...]
+    """The base's rows, and then the delta's in the order in which they arrived."""
+
+    def with_texts(self, texts: Sequence[str]) -> "Keywords":
+        """The same rows, and one more for each text.
+
+        A segment of the delta is joined to the next unless it is more than twice as large. So a query reads few
+        segments, and a row is copied only a logarithmic number of times.
+        """
+        if not texts:
+            return self
+        base, *delta = self.segments
+        last = Postings.of(texts)
+        while delta and len(delta[-1].lengths) <= 2 * len(last.lengths):
+            last = Postings.joined([delta.pop(), last])
+        return replace(self, segments=(base, *delta, last))
+
+    @cached_property
+    def first_rows(self) -> list[int]:
+        """The number of each segment's first row."""
+        return [0, *accumulate(len(segment.lengths) for segment in self.segments[:-1])]
+
+    @cached_property
+    def lengths(self) -> Array:
+        return _end_to_end([segment.lengths for segment in self.segments])
+
+    @cached_property
+    def text_hashes(self) -> Array:
+        return _end_to_end([segment.text_hashes for segment in self.segments])
+
+
+def _end_to_end(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 
 NEURAL_SETS = ("squad_sent", "abtbuy", "multihop", "cisi", "stackoverflow", "clinc150")
 SEVEN_SETS = ("digits", "orl", "cranfield", "roxford5k", "coil20", "mpeg7", "banking77")
 TEXT_SETS = ("scifact", "nfcorpus", "cosqa", "toollens", "cranfield_e5")
+SETS_WITH_TEXTS = (*TEXT_SETS, "squad_sent", "banking77", "clinc150")
 CHUNKED_SETS = ("scifact_chunks", "cranfield_chunks")
 
 
@@ -40,8 +42,7 @@ class RetrievalSet(NamedTuple):
 
 
 def retrieval_set(name: str) -> RetrievalSet:
-    folder = "text" if name in TEXT_SETS + CHUNKED_SETS else "retrieval"
-    stored = dict(np.load(data_file(f"{folder}/{name}.npz")))
+    stored = dict(np.load(data_file(f"{_folder(name)}/{name}.npz")))
     documents = stored.get("document", np.arange(len(stored["x"])))
     relevant, junk = np.zeros((2, len(stored["qx"]), documents.max() + 1), np.bool_)
     if "qrels" in stored:
@@ -53,6 +54,16 @@ def retrieval_set(name: str) -> RetrievalSet:
     return RetrievalSet(
         unit(stored["x"]), unit(stored["qx"]), relevant & ~junk, junk, stored.get("y"), documents
     )
+
+
+def texts_of(name: str, split: str) -> list[str]:
+    """The texts of a set's "gallery", or of its "query" or "train" queries, in the order of their vectors."""
+    table = pq.read_table(data_file(f"{_folder(name)}/{name}.texts.parquet"), filters=[("split", "=", split)])
+    return table.sort_by("row")["text"].to_pylist()
+
+
+def _folder(name: str) -> str:
+    return "text" if name in TEXT_SETS + CHUNKED_SETS else "retrieval"
 
 
 def multilabel_set(name: str) -> dict[str, Array]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lpmt_plugin.store import Store
 
 
-Reason: TypeAlias = Literal["match", "chain", "distance"]
+Reason: TypeAlias = Literal["match", "chain", "distance", "keywords", "feedback"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Explanation:
     ``reason`` is "match" if the row is there as a close match for the query, "chain" if a chain of similar rows
     brought it, and "distance" if it was ranked by plain distance alone. ``hops`` is the cheapest chain that the walk
     found from the query to the row, and is empty if there is none.
+
+    If the search had more evidence than vectors, ``shares`` gives each signal's share in what lifted the row, and
+    ``reason`` names the largest unless that is "vectors". ``terms`` are the query's words that the row has.
     """
 
     id: int | str
@@ -50,11 +53,14 @@ class Explanation:
     plain_rank: int
     hops: tuple[Hop, ...]
     reason: Reason = "chain"
+    shares: dict[str, float] = field(default_factory=dict, hash=False)
+    terms: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """All but the id, as values that JSON can carry."""
         hops = list(map(asdict, self.hops))
-        return {"rank": self.rank, "plain_rank": self.plain_rank, "reason": self.reason, "hops": hops}
+        values = {"rank": self.rank, "plain_rank": self.plain_rank, "reason": self.reason, "hops": hops}
+        return values | {"shares": self.shares, "terms": list(self.terms)} if self.shares else values
 
 
 class Hit(NamedTuple):

@@ -50,6 +50,7 @@ class Index:
         *,
         settings: BuildSettings | None = None,
         query_settings: QuerySettings | None = None,
+        text: Any = None,
         labels: Any = None,
         label_separator: str | None = None,
         keep_minus_one: bool = False,
@@ -62,12 +63,14 @@ class Index:
             vectors: (n, d), as NumPy, lists, an Arrow column or a pandas column. They are not changed.
             ids: unique integers or strings; 0…n−1 by default.
             metric: ``"cosine"``, ``"l2"``, or ``"dot"`` for unit vectors.
+            text: the rows' texts, for hybrid search: one for each vector, or a mapping from id to text.
             labels: tags to learn from, as in ``reindex``, with ``label_separator``, ``keep_minus_one`` and ``ilia``.
             threads: every core by default.
         """
         from lpmt_plugin.build.base import build_contents
         from lpmt_plugin.build.plan import Plan
         from lpmt_plugin.build.snapshot import read_matrix_rows
+        from lpmt_plugin.build.texts import texts_for
 
         check_kinds(settings, query_settings)
         plan = Plan.checked(
@@ -79,7 +82,9 @@ class Index:
             )
         checked = checked_metric(metric)
         matrix, nulls = as_matrix(vectors)
-        snapshot = read_matrix_rows(ids_for(ids, len(matrix)), matrix, nulls, checked)
+        ids = ids_for(ids, len(matrix))
+        texts = None if text is None else texts_for(text, ids)
+        snapshot = read_matrix_rows(ids, matrix, nulls, checked, texts)
         if any(skipped := snapshot.collection.skipped):
             warnings.warn(
                 f"Skipped {skipped.null_vectors} null and {skipped.zero_vectors} zero vectors.", stacklevel=2
@@ -91,7 +96,8 @@ class Index:
             tags = None
         learned, query_settings = plan.model_for(snapshot.collection, tags, executor)
         settings = settings or BuildSettings()
-        return cls(build_contents(snapshot.collection, settings, query_settings, executor, learned))
+        contents = build_contents(snapshot.collection, settings, query_settings, executor, learned)
+        return cls(replace(contents, keywords=snapshot.keywords))
 
     @classmethod
     def load(cls, path: StrPath, *, verify: bool = False) -> "Index":
@@ -129,6 +135,11 @@ class Index:
     @property
     def uses_ilia(self) -> bool:
         return self.contents.learned is not None
+
+    @property
+    def has_text(self) -> bool:
+        """Whether it holds the rows' keywords, so that a query which is a text is a hybrid search."""
+        return self.contents.keywords is not None
 
     @property
     def settings(self) -> BuildSettings:
@@ -176,11 +187,17 @@ class Index:
             candidate_vectors: a vector for each candidate. A candidate that is new or has changed needs one, and
                 then keeps the place that its plain distance gives it.
             options: those of ``Searcher.search`` that need no store: ``goal``, ``settings``, ``explain``,
-                ``exclude``, ``offset``, ``group_size``, and ``group_by`` as a function of the id.
+                ``text``, ``exclude``, ``offset``, ``group_size``, and ``group_by`` as a function of the id.
         """
         prepared = self.walker.prepare(as_vector(query, self.dimension))[0]
         request = rerank_request(
-            self.contents, candidate_ids, k, expand=expand, candidate_vectors=candidate_vectors, **options
+            self.contents,
+            query,
+            candidate_ids,
+            k,
+            expand=expand,
+            candidate_vectors=candidate_vectors,
+            **options,
         )
         return answer(request, Source(self.walker), prepared)
 
@@ -210,7 +227,7 @@ class Index:
 
         def one(i: int) -> Hits:
             request = rerank_request(
-                self.contents, id_lists[i], k, candidate_vectors=vector_lists[i], **options
+                self.contents, None, id_lists[i], k, candidate_vectors=vector_lists[i], **options
             )
             return answer(request, Source(self.walker), prepared[i])
 

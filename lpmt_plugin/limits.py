@@ -11,9 +11,17 @@ MAX_DELTA_ROWS = 65_536
 MAX_DIMENSION = 16_384
 MAX_GROUPED_ROWS = 100_000
 MAX_PARTS = 4096
+MAX_QUERY_CHARACTERS = 100_000
 MAX_ROWS = 2**31 - 1
 MAX_TAGS = 100_000
 MAX_UNZIPPED_CHARACTERS = 2**28
+
+
+def check_query_text(text: object) -> None:
+    if isinstance(text, str) and len(text) > MAX_QUERY_CHARACTERS:
+        raise InputError(
+            f"The query has {len(text):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}. Shorten it."
+        )
 
 
 def checked_count(name: str, value: object, low: int, high: int) -> int:

@@ -11,12 +11,11 @@ from lpmt_plugin.hits import Explanation, Hits, Hop
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import NO_IDS, positions_in
 from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Given, Request, Source, search_request
-from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.store import Rows
 
 _EVERY_ROW = 2**62
@@ -35,6 +34,8 @@ class Results(NamedTuple):
     """Reads the id of every result, which may be None."""
     column: Callable[[str], Sequence[Any]]
     """Reads every result's value in a column."""
+    text_scores: Array | None = None
+    """In a hybrid search, the BM25 score of each of ``rows``."""
 
 
 class Page(NamedTuple):
@@ -86,16 +87,16 @@ class ResultOrder:
     def request(self, options: Mapping[str, Any]) -> Request:
         """Check the options of ``Searcher.search`` for a hook. Without ``k``, every result is kept."""
         index = self.index
-        defaults = QuerySettings() if index is None else index.query_settings
         others = dict(options)
         k = others.pop("k", None)
-        request = search_request(defaults, "", 1 if k is None else k, **others)
+        request = search_request(
+            None if index is None else index.contents, None, 1 if k is None else k, **others
+        )
         if request.store_options:
             raise InputError(f"There is no argument {next(iter(request.store_options))!r}.")
-        if request.where is not None or request.columns or request.text is not None:
+        if request.where is not None or request.columns:
             raise InputError(
-                "A reranker only orders the results of another search. "
-                "Give where, columns, query_type and text to that search."
+                "A reranker only orders the results of another search. Give where and columns to that search."
             )
         return request._replace(k=_EVERY_ROW) if k is None else request
 
@@ -111,7 +112,9 @@ class ResultOrder:
         if (index := self.index) is not None and len(results.places):
             depth = results.size if drops_rows(request) else min(request.end, results.size)
             prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-            whole = unpaged(request, depth)._replace(given=Given(results.rows))
+            given = Given(results.rows, text_scores=results.text_scores)
+            # No row is dropped or skipped yet, since the results that the index cannot rank count too.
+            whole = request._replace(k=depth, offset=0, exclude=NO_IDS, grouping=None, given=given)
             hits = answer(whole, Source(index.walker), prepared)
             ranks = positions_in(hits.ids, results.rows.ids)
             ranks[ranks < 0] = len(hits)
@@ -119,7 +122,7 @@ class ResultOrder:
             scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
             if len(results.places) < results.size:
                 order, scores = _among_the_others(order, scores, results.places, results.size)
-        page = places_on_page(order, results, request)
+        page = _places_on_page(order, results, request)
         explanations = _explanations(order[page], results, hits, request.offset) if request.explain else None
         return Page(order[page], scores[page], explanations)
 
@@ -129,12 +132,7 @@ def drops_rows(request: Request) -> bool:
     return request.grouping is not None or len(request.exclude) > 0
 
 
-def unpaged(request: Request, depth: int) -> Request:
-    """The request for the first ``depth`` rows of the ranking, with none dropped or skipped."""
-    return request._replace(k=depth, offset=0, exclude=request.exclude[:0], grouping=None)
-
-
-def places_on_page(order: Array, results: Results, request: Request) -> Array:
+def _places_on_page(order: Array, results: Results, request: Request) -> Array:
     """Which places of ``order``, a ranking of the results' positions, remain after exclusion, grouping and paging."""
     places = np.arange(len(order))
     if len(request.exclude) and len(order):

@@ -163,7 +163,7 @@ class Searcher:
         explain: bool = False,
         group_by: GroupBy | None = None,
         group_size: int = 1,
-        query_type: QueryType = "vector",
+        query_type: QueryType | None = None,
         text: Any = None,
         **store_options: Any,
     ) -> Hits:
@@ -180,14 +180,15 @@ class Searcher:
             explain: fill ``hits.explanations``.
             group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
                 and ``k`` and ``offset`` count the rows that remain.
-            query_type: "hybrid" fuses the reranked rows with those of the store's full-text search.
-            text: what a hybrid search looks for, if that is not the query itself. It may also be a full-text
-                query of the store's own, such as LanceDB's ``MatchQuery``.
+            query_type: "hybrid" also looks for the query's words, and "vector" does not. By default a search is
+                hybrid if ``text`` is given, or if the query is a text and the index has keywords.
+            text: the query's words, if the query is a vector. It may also be a full-text query of the store's
+                own, such as LanceDB's ``MatchQuery``.
             store_options: options of the store's own search, such as LanceDB's ``nprobes``.
         """
         bound = self._current()
         request = search_request(
-            bound.opened.query_settings,
+            bound.opened.contents,
             query,
             k,
             where,
@@ -215,9 +216,7 @@ class Searcher:
         """``search`` for each of ``queries``, which are a matrix (m, d) or texts, on every core by default."""
         bound = self._current()
         texts = listed_texts(queries)
-        request = search_request(
-            bound.opened.query_settings, texts[0] if texts else None, k, where, **options
-        )
+        request = search_request(bound.opened.contents, texts[0] if texts else None, k, where, **options)
         vectors = as_queries(list(map(bound.store.embed, texts)) if texts else queries, bound.store.dimension)
         requests = [request] * len(vectors)
         if texts and request.text is not None and options.get("text") is None:
@@ -248,7 +247,7 @@ class Searcher:
         """
         bound = self._current()
         return bound.answer(
-            rerank_request(bound.live.state.walker.contents, candidate_ids, k, **options), query
+            rerank_request(bound.live.state.walker.contents, query, candidate_ids, k, **options), query
         )
 
 

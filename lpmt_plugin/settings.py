@@ -148,6 +148,8 @@ class QuerySettings:
         hop_exponent: p, the exponent on each hop's cost. None takes it from the collection's intrinsic
             dimension.
         plain_weight: θ, the share of the plain distance in the score. 1 gives plain order.
+        keyword_weight: the weight of the keywords in a hybrid search. 0 gives the order by vectors, and 1 that by
+            BM25. None works it out for each query, and usually gives about 0.5.
         guard: whether a row that stands out as a match keeps its place.
         candidates: the fewest rows that a ``Searcher`` asks for when it searches the store. It asks for 40 anyway.
         walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
@@ -159,6 +161,7 @@ class QuerySettings:
     expansion_weight: float | None = None
     hop_exponent: float | None = None
     plain_weight: float = 0.1
+    keyword_weight: float | None = None
     guard: bool = True
     candidates: int = 20
     walk_budget: int = 2
@@ -170,6 +173,8 @@ class QuerySettings:
             _check_numbers(self, expansion_weight=(0, 100))
         if self.hop_exponent is not None:
             _check_numbers(self, hop_exponent=(1, 8))
+        if self.keyword_weight is not None:
+            _check_numbers(self, keyword_weight=(0, 1))
         _check_numbers(self, plain_weight=(0, 1), scan_share=(0, 1))
         _check_counts(self, candidates=(1, 10_000), walk_budget=(1, 1_000_000))
         if not isinstance(self.guard, bool):

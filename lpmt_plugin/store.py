@@ -24,6 +24,8 @@ Convention: TypeAlias = Literal["squared", "euclidean", "one_minus_dot", "dot", 
 BATCH_ROWS = 8192
 """The size of a batch in a scan."""
 
+TEXT_SCORE = "_score"
+
 Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "is null", "is not null"]
 """``contains`` tests a list for one value."""
 
@@ -127,6 +129,9 @@ class StoreView(ABC):
     durable: bool = True
     """Whether equal versions prove equal rows in any process. If not, a job or a new searcher scans the rows."""
 
+    has_text_options: bool = False
+    """Whether ``with_options`` was given an option that only the store's own full-text search can honour."""
+
     @abstractmethod
     def count(self) -> int:
         """About how many rows there are."""
@@ -176,9 +181,13 @@ class StoreView(ABC):
     def search_text(self, text: Any, k: int, where: Any = None, columns: Sequence[str] = ()) -> Rows:
         """The k best full-text matches that pass ``where``, best first and with their vectors.
 
-        ``text`` is a string, or a query object of the store's own.
+        It serves an index that has no keywords. ``text`` is a string, or a query object of the store's own. If the
+        store reports BM25 scores, add them as one more column, ``TEXT_SCORE``.
         """
-        raise InputError("This store has no full-text search, so it cannot run a hybrid search.")
+        raise InputError(
+            "A hybrid search needs keywords, but the index has none and this store has no full-text search. "
+            "Reindex with text= (--text-column), and give the query's text as a string."
+        )
 
     def with_options(self, options: Mapping[str, Any]) -> "StoreView":
         """The same view, whose searches use these of the store's own options."""

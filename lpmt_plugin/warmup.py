@@ -49,6 +49,8 @@ def run_queries(index: Index) -> None:
     for given, expand, weight in product((None, np.roll(vectors, 1, axis=1)), (False, True), (0.1, 1)):
         settings = QuerySettings(plain_weight=weight)
         index.rerank(vectors[0], ids, expand=expand, candidate_vectors=given, settings=settings, explain=True)
+    if index.has_text:
+        index.rerank(vectors[0], ids, text="word")
 
 
 def _run_everything(codec: str) -> None:
@@ -57,7 +59,7 @@ def _run_everything(codec: str) -> None:
     cases: list[tuple[Array, Array, dict[str, Any], dict[str, Any]]] = [
         (vectors, numbers, {}, {"parts": 4}),
         (few, numbers.astype(np.uint64), {"ranking": "walk", "transport": "exact"}, {}),
-        (few, numbers.astype(str), {}, {"labels": (few[:-5, 0] > 0).tolist()}),
+        (few, numbers.astype(str), {}, {"labels": (few[:-5, 0] > 0).tolist(), "text": {"0": "word"}}),
     ]
     for rows, ids, settings, options in cases:
         with tempfile.TemporaryDirectory() as folder:

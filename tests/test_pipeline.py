@@ -9,7 +9,7 @@ from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Condition, Index, InputError, QuerySettings, Searcher
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH
 from lpmt_plugin.query import pipeline
-from lpmt_plugin.query.signal import Signal
+from lpmt_plugin.query.signal import Signal, best_of
 from lpmt_plugin.query.walker import Walker
 from tests.support import Recorded, clusters, cosine_order, large
 
@@ -90,10 +90,18 @@ def test_a_grouped_search_walks_once_and_fetches_no_row_twice(searcher, monkeypa
 
 def test_a_signal_is_one_class_and_one_line(searcher, monkeypatch):
     class Newest(Signal):
+        name = "newest"
+
+        @staticmethod
+        def applies_to(scope, earlier):
+            return True
+
         def first(self, depth):
-            contents = self.scope.contents
-            rows = self.scope.allowed(contents.live_rows()[::-1])[:depth]
-            return self.ranking_of(rows, np.arange(len(rows)))
+            rows = self.scope.contents.live_rows()
+            return best_of(self.scope, rows, rows, 5)
+
+        def scores(self, pool, depth, so_far):
+            return 100.0 * np.isin(pool.rows, self.first(depth).rows)
 
     best = searcher.search(QUERY, 5).ids
     monkeypatch.setattr(pipeline, "SIGNALS", [*pipeline.SIGNALS, Newest])

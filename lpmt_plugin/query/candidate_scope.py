@@ -1,20 +1,22 @@
 """The scopes of a rerank, which ranks the candidates that a caller gives."""
 
+from typing import Any
+
 import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.graph.members import UNLIMITED, Eligible
-from lpmt_plugin.inputs.ids import positions_in, repeated_in
-from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.inputs.ids import NO_IDS, positions_in, repeated_in
+from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.query.candidates import Candidates, in_plain_order, match
 from lpmt_plugin.query.request import Given, Request, Source
 from lpmt_plugin.query.row_checks import RowChecks
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.walker import Query
-from lpmt_plugin.store import StoreView
+from lpmt_plugin.store import Rows, StoreView
 
 
 class ExpandedScope(Scope):
@@ -26,6 +28,10 @@ class ExpandedScope(Scope):
         contents = self.contents
         view = source.view
         given = request.given
+        if request.is_hybrid and given.text_scores is None and not self.uses_own_keywords:
+            raise InputError(
+                "A rerank can weigh a text only if the index has keywords. Reindex with text= (--text-column)."
+            )
         if view is not None and (
             not source.is_current or contents.rows_of(given.rows.ids).min(initial=0) < 0
         ):
@@ -78,8 +84,21 @@ class CandidateScope(ExpandedScope):
     def first_passing(self, stream: Stream, depth: int) -> Ranked:
         return stream.first(min(depth, len(self._indexed)))
 
-    def allowed(self, rows: Array) -> Array:
-        return rows[np.isin(rows, self._indexed)]
+    def allows(self, rows: Array) -> Array:
+        return np.isin(rows, self._indexed)
+
+    def best(self, rows: Array, scores: Array, depth: int) -> Array:
+        places = np.flatnonzero(self.allows(rows))
+        return places[smallest(-scores[places], depth)]
+
+    def search_text(self, text: Any, depth: int) -> tuple[Rows, Array]:
+        """The matches among the candidates, which are known only for the query's whole text."""
+        given = self.request.given
+        assert given is not None
+        assert given.text_scores is not None
+        matches = np.flatnonzero(given.text_scores > 0) if text == self.request.text else NO_IDS
+        best = matches[smallest(-given.text_scores[matches], depth)]
+        return given.rows.take(best), given.text_scores[best]
 
     def plain_rivals(self) -> Array:
         assert self.proposed is not None

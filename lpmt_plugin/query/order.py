@@ -1,76 +1,114 @@
-"""Step 4: one order from the signals, thinned by any groups. It does not depend on k, so pages join up."""
+"""Step 4: one order from the signals, thinned by any groups. It does not depend on k, so pages join up.
 
-from collections import defaultdict
+    total(row) = Σ over the signals of their scores
+    score(row) = ln Σ over the first pool of e^total − total(row)
+
+A *pool* is the rows that the signals propose at some depth. The first 40 places go to the best rows of the pool at
+depth 40, the places up to 160 to the best other rows of the pool at depth 160, and so on.
+One signal alone is its own order.
+"""
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.grouping import Grouping
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal
+from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal
 
-_DAMPING = 60
-_FIRST_DEPTH = 10
+FIRST_DEPTH = 40
+"""As many rows as a store's first search is asked for."""
+
+GROWTH = 4
 
 _ROWS_PER_GROUP = 6
 """A grouped search first reads this many rows for each that it needs, and then as many times more."""
 
 
-def fused(signals: Sequence[Signal], scope: Scope) -> Signal:
-    """The one order of all the signals."""
-    return signals[0] if len(signals) == 1 else _Fusion(signals, scope)
+class Pool(NamedTuple):
+    """The rows that some signals propose, best first."""
+
+    ranking: Ranking
+    parts: Array  # (signals, rows): each signal's scores
+    totals: Array  # (rows,)
+
+    @staticmethod
+    def of(signals: Sequence[Signal], depth: int = FIRST_DEPTH) -> "Pool":
+        proposed = Ranking.joined([signal.first(depth) for signal in signals])
+        firsts = positions_in(proposed.ids, proposed.ids)
+        ranking = proposed.pick(np.flatnonzero(firsts == np.arange(len(firsts))))
+        parts = np.zeros((len(signals), len(ranking.ids)))
+        totals = np.zeros(len(ranking.ids))
+        for part, signal in zip(parts, signals, strict=True):
+            if len(totals):
+                part[:] = signal.scores(ranking, depth, totals)
+                totals = totals + part
+        order = np.argsort(-totals, kind="stable")
+        return Pool(ranking.pick(order), parts[:, order], totals[order])
 
 
-def best_rows(order: Signal, scope: Scope) -> Ranking:
+class Order:
+    """The rows of a query in their final order, worked out only as far as they are asked for."""
+
+    def __init__(self, signals: Sequence[Signal]) -> None:
+        self.signals = signals
+        self._placed = NO_ROWS
+        self._depth = 0
+        self._log_total = 0.0
+        self._leads: list[Array] = []
+
+    def first(self, depth: int) -> Ranking:
+        """The best ``depth`` rows, or all if there are fewer."""
+        if len(self.signals) == 1:
+            return self.signals[0].first(depth)
+        while self._depth == len(self._placed.ids) < depth:
+            self._place_next_pool()
+        return self._placed.pick(slice(depth))
+
+    def shares(self, page: Ranking) -> list[dict[str, float]]:
+        """For each row, the share of each signal in what lifted it above a typical row of its pool."""
+        if len(self.signals) == 1 or len(page.ids) == 0:
+            return [{} for _ in page.ids]
+        leads = np.concatenate(self._leads, axis=1)[:, positions_in(self._placed.ids, page.ids)]
+        names = np.array([signal.name for signal in self.signals])
+        distinct = list(dict.fromkeys(names.tolist()))
+        by_name = np.array([leads[names == name].sum(axis=0) for name in distinct]).clip(0)
+        by_name[0, by_name.sum(axis=0) == 0] = 1  # nothing lifted the row, so it is there for its vector
+        return [dict(zip(distinct, row, strict=True)) for row in (by_name / by_name.sum(axis=0)).T.tolist()]
+
+    def close(self) -> None:
+        for signal in self.signals:
+            signal.close()
+
+    def _place_next_pool(self) -> None:
+        self._depth = GROWTH * self._depth or FIRST_DEPTH
+        pool = Pool.of(self.signals, self._depth)
+        placed = self._placed
+        new = np.flatnonzero(positions_in(placed.ids, pool.ranking.ids) < 0)[: self._depth - len(placed.ids)]
+        if len(new) == 0:
+            return
+        if len(placed.ids) == 0:
+            self._log_total = np.logaddexp.reduce(pool.totals)
+        # Only a copy of the query may score 0.
+        scores = (self._log_total - pool.totals[new]).clip(placed.scores.max(initial=1e-6))
+        added = pool.ranking.pick(new)._replace(scores=scores.astype(np.float32))
+        self._placed = Ranking.joined([placed, added])
+        if self.signals[0].scope.request.explain:
+            self._leads.append(pool.parts[:, new] - np.median(pool.parts, axis=1, keepdims=True))
+
+
+def best_rows(order: Order, scope: Scope) -> Ranking:
     """The rows of the page, and those before it."""
     grouping = scope.request.grouping
     return order.first(scope.request.end) if grouping is None else _first_of_groups(order, grouping, scope)
 
 
-class _Fusion(Signal):
-    """Reciprocal rank fusion (Cormack, Clarke and Büttcher 2009). A row that is first in every signal scores 0.
-
-        fused(row) = Σ over the signals that hold the row of 1 / (60 + its rank)
-
-    That sum depends on how deep the signals are read. So the first 10 places are decided by their first 10 rows, as
-    in LanceDB's own top 10, the places up to 20 by their first 20, and so on by doubling.
-    """
-
-    def __init__(self, signals: Sequence[Signal], scope: Scope) -> None:
-        super().__init__(scope)
-        self._signals = signals
-
-    def first(self, depth: int) -> Ranking:
-        doublings = ((depth - 1) // _FIRST_DEPTH).bit_length()
-        depths = [_FIRST_DEPTH << doubling for doubling in range(doublings + 1)]
-        # The deepest is read first, so that the walk's rows are checked with the store all at once.
-        rankings = {
-            (signal, each): signal.first(each) for signal in self._signals for each in reversed(depths)
-        }
-        placed: dict[int | str, float] = {}
-        for each in depths:
-            sums: dict[int | str, float] = defaultdict(float)
-            for signal in self._signals:
-                for rank, id_ in enumerate(
-                    dict.fromkeys(rankings[signal, each].ids[:each].tolist()), start=1
-                ):
-                    sums[id_] += 1 / (_DAMPING + rank)
-            rest = sorted((id_ for id_ in sums if id_ not in placed), key=lambda id_: -sums[id_])
-            placed |= {id_: sums[id_] for id_ in rest[: each - len(placed)]}
-        every = Ranking.joined(list(rankings.values()))
-        ranking = every.pick(positions_in(every.ids, np.array(list(placed)[:depth], every.ids.dtype)))
-        scores = 1 - np.array(list(placed.values())[:depth]) * (_DAMPING + 1) / len(self._signals)
-        return ranking._replace(scores=np.maximum.accumulate(scores.clip(0)).astype(np.float32))
-
-    def close(self) -> None:
-        for signal in self._signals:
-            signal.close()
-
-
-def _first_of_groups(order: Signal, grouping: Grouping, scope: Scope) -> Ranking:
+def _first_of_groups(order: Order, grouping: Grouping, scope: Scope) -> Ranking:
     """Read down the order until enough rows remain."""
     end = scope.request.end
     limit = max(end, MAX_GROUPED_ROWS)

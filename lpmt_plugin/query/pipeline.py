@@ -2,31 +2,46 @@
 
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.query.candidate_scope import CandidateScope, ExpandedScope
-from lpmt_plugin.query.graph_signal import GraphSignal
-from lpmt_plugin.query.order import best_rows, fused
+from lpmt_plugin.query.order import Order, best_rows
 from lpmt_plugin.query.page import page_of
 from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import Signal
+from lpmt_plugin.query.signals.codes import CodeSignal
+from lpmt_plugin.query.signals.distance import DistanceSignal
+from lpmt_plugin.query.signals.feedback import FeedbackSignal
+from lpmt_plugin.query.signals.graph import GraphSignal
+from lpmt_plugin.query.signals.keywords import KeywordSignal
 from lpmt_plugin.query.store_scope import StoreScope
-from lpmt_plugin.query.text_signal import TextSignal
 from lpmt_plugin.query.walker import Query
 
 SIGNALS: list[type[Signal]] = [
     GraphSignal,
-    TextSignal,
+    KeywordSignal,
+    DistanceSignal,
+    FeedbackSignal,
+    CodeSignal,
 ]
+"""Each may build on those before it."""
 
 
 def answer(request: Request, source: Source, query: Query) -> Hits:
     """The page that ``request`` asks for, out of the rows of ``source``."""
     scope = scope_of(request, source, query)
-    signals = [signal(scope) for signal in SIGNALS if signal.applies_to(request)]
-    order = fused(signals, scope)
+    order = Order(signals_in(scope))
     ranking = best_rows(order, scope)
     hits = page_of(ranking, order, scope)
     order.close()
     return hits
+
+
+def signals_in(scope: Scope) -> tuple[Signal, ...]:
+    """The signals that apply to the request."""
+    signals: tuple[Signal, ...] = ()
+    for kind in SIGNALS:
+        if kind.applies_to(scope, signals):
+            signals += (kind(scope, signals),)
+    return signals
 
 
 def scope_of(request: Request, source: Source, query: Query) -> Scope:
@@ -38,6 +53,7 @@ def scope_of(request: Request, source: Source, query: Query) -> Scope:
         return kind(request, source, query)
     if source.view is None:
         return Scope(request, source, query)
-    if request.needs_store or not source.is_current or source.walker.is_plain(request.settings):
+    needs_store = request.needs_store or (request.is_hybrid and not source.has_keywords_for(request))
+    if needs_store or not source.is_current or source.walker.is_plain(request.settings):
         return StoreScope(request, source, query)
     return Scope(request, source, query)

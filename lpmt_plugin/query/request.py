@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
@@ -10,7 +10,7 @@ from lpmt_plugin.inputs.ids import NO_IDS, as_ids
 from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import as_matrix
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, check_query_text, checked_count
 from lpmt_plugin.query.grouping import GroupBy, Grouping
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import Goal, QuerySettings, check_kinds
@@ -28,6 +28,8 @@ class Given(NamedTuple):
     """Whether rows that the walk reaches may be returned too."""
     strict: bool = False
     """Whether a candidate that cannot be ranked is an error. If not, it is left out or keeps its place."""
+    text_scores: Array | None = None
+    """Each one's BM25 score, if they come from a store's own hybrid search."""
 
 
 class Request(NamedTuple):
@@ -42,7 +44,9 @@ class Request(NamedTuple):
     explain: bool = False
     grouping: Grouping | None = None
     text: Any = None
-    """What the full-text half of a hybrid search looks for."""
+    """The query's words, if they are known; or a full-text query of the store's own."""
+    is_hybrid: bool = False
+    """Whether the text is looked for in the rows' texts."""
     store_options: Mapping[str, Any] = {}
     given: Given | None = None
 
@@ -58,7 +62,7 @@ class Request(NamedTuple):
     @property
     def needs_store(self) -> bool:
         groups_by_column = self.grouping is not None and bool(self.grouping.columns)
-        return self.where is not None or self.text is not None or bool(self.columns) or groups_by_column
+        return self.where is not None or bool(self.columns) or groups_by_column
 
     def refuse_store_options(self) -> None:
         """Raise ``InputError`` if the request asks for what only a store can give."""
@@ -80,11 +84,19 @@ class Source(NamedTuple):
     is_current: bool = True
     """Whether the index holds exactly the view's rows. If not, rows are checked by their vectors."""
     notice_unindexed_rows: Callable[[], None] = lambda: None
-    """Called when the store has returned a row that the index lacks."""
+    """Called when the store may hold a row, or a text, that the index lacks."""
+
+    def has_keywords_for(self, request: Request) -> bool:
+        """Whether the index's own keywords answer a hybrid search. If not, the store's full-text search does."""
+        if request.given is not None and request.given.text_scores is not None:
+            return False
+        if self.view is not None and self.view.has_text_options:
+            return False
+        return self.walker.contents.keywords is not None and isinstance(request.text, str)
 
 
 def search_request(
-    defaults: QuerySettings,
+    contents: Contents | None,
     query: Any,
     k: int,
     /,
@@ -98,16 +110,16 @@ def search_request(
     explain: bool = False,
     group_by: GroupBy | None = None,
     group_size: int = 1,
-    query_type: QueryType = "vector",
+    query_type: QueryType | None = None,
     text: Any = None,
     **store_options: Any,
 ) -> Request:
-    """Check the options that every entry point shares. ``defaults`` apply where ``settings`` is None."""
+    """Check the options that every entry point shares. The index, if there is one, gives their defaults."""
     k = checked_count("k", k, 1, MAX_K)
     if offset:
         offset = checked_count("offset", offset, 0, MAX_K - k)
     if settings is None:
-        settings = defaults
+        settings = QuerySettings() if contents is None else contents.query_settings
     else:
         check_kinds(None, settings)
     if goal is not None:
@@ -118,13 +130,19 @@ def search_request(
         columns = [columns] if isinstance(columns, str) else list(dict.fromkeys(columns))
     exclude = NO_IDS if exclude is None else excluded_ids(exclude)
     grouping = None if group_by is None and group_size == 1 else Grouping.checked(group_by, group_size)
-    if text is not None or query_type != "vector":
-        text = _full_text(query, query_type, text)
-    return Request(k, settings, offset, where, columns, exclude, explain, grouping, text, store_options)
+    is_hybrid = False
+    if text is not None or query_type is not None or isinstance(query, str):
+        is_hybrid = _is_hybrid(contents, query, query_type, text) and settings.keyword_weight != 0
+        text = query if text is None and isinstance(query, str) else text
+        check_query_text(text)
+    return Request(
+        k, settings, offset, where, columns, exclude, explain, grouping, text, is_hybrid, store_options
+    )
 
 
 def rerank_request(
     contents: Contents,
+    query: Any,
     candidate_ids: Any,
     k: int | None,
     /,
@@ -134,9 +152,7 @@ def rerank_request(
     **options: Any,
 ) -> Request:
     """Check a rerank's candidates, and the options of ``search_request``. k is their number by default."""
-    request = search_request(contents.query_settings, None, 1, **options)
-    if request.text is not None:
-        raise InputError("A rerank orders the given candidates, so it cannot be a hybrid search.")
+    request = search_request(contents, query, 1, **options)
     ids = as_ids(candidate_ids, MAX_CANDIDATES, "There are more candidates than the limit of {limit}.")
     rows = Rows(ids)
     if candidate_vectors is not None:
@@ -164,16 +180,14 @@ def _with_vectors(ids: Array, vectors: Any, dimension: int) -> Rows:
     return Rows(ids, matrix, nulls)
 
 
-def _full_text(query: Any, query_type: str, text: Any) -> Any:
-    """What the full-text half of a hybrid search looks for."""
-    if query_type == "vector":
-        raise InputError(
-            "text= is for a hybrid search. Add query_type='hybrid', or give the text as the query."
-        )
-    if query_type != "hybrid":
+def _is_hybrid(contents: Contents | None, query: Any, query_type: str | None, text: Any) -> bool:
+    """By default, ``text`` is always looked for, and a query that is a text is if the index has keywords."""
+    if query_type is None:
+        return text is not None or (contents is not None and contents.keywords is not None)
+    if query_type not in get_args(QueryType):
         raise InputError(
             f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."
         )
-    if text is None and not isinstance(query, str):
+    if query_type == "hybrid" and text is None and not isinstance(query, str):
         raise InputError("A hybrid search needs a text. Give it as the query, or as text= beside a vector.")
-    return query if text is None else text
+    return query_type == "hybrid"

@@ -6,6 +6,7 @@ absence from one proves nothing.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.request import Request, Source
-from lpmt_plugin.store import Rows
+from lpmt_plugin.store import TEXT_SCORE, Rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -44,7 +45,13 @@ class RowChecks:
         self.fetches = 0
         self.early_columns: list[str] = []
         """The columns that each call brings along, so that the page needs no call of its own."""
+        self.text_columns: Sequence[str] = ()
+        """Those that show whether the index's keywords are out of date."""
+        if request.is_hybrid and not self.is_current and source.has_keywords_for(request):
+            assert self.contents.keywords is not None
+            self.text_columns = self.contents.keywords.columns
         self._request = request
+        self._listed: Array | None = None
         self._verdicts: dict[int, int] = {}
         self._parts: list[tuple[list[str], Rows]] = []
 
@@ -54,7 +61,24 @@ class RowChecks:
         is_shallow = depth <= 8 * self._request.k + 64
         # A row that is checked by its vector must bring its columns along, since another row may have its id.
         named = self._request.columns if is_shallow or not self.is_current else None
-        self.early_columns = list(dict.fromkeys([*(named or ()), *self._request.group_columns]))
+        self.early_columns = list(
+            dict.fromkeys([*(named or ()), *self._request.group_columns, *self.text_columns])
+        )
+
+    @cached_property
+    def is_selective(self) -> bool:
+        return self.where is not None and self.view.is_selective(self.where)
+
+    @cached_property
+    def passing_ids(self) -> Array:
+        return self.view.passing_ids(self.where)
+
+    def listed_rows(self) -> Array:
+        """The rows of the index whose ids pass the filter. If the index is current, no fetch is needed after this."""
+        if self._listed is None:
+            rows = self.contents.rows_of(self.passing_ids)
+            self._listed = rows[rows >= 0]
+        return self._listed
 
     def record(self, passed: Array, asked: Array = NO_IDS) -> None:
         """Of the rows that were ``asked`` about, only those that ``passed`` do. Earlier verdicts stand."""
@@ -75,7 +99,10 @@ class RowChecks:
     def passes(self, rows: Array) -> Array:
         """The mask of the rows that pass. The store is asked about those whose verdict is unknown."""
         if len(unknown := rows[self.known(rows) == UNKNOWN]):
-            self.fetch(unknown)
+            if self._listed is not None and self.is_current:
+                self.record(unknown[np.isin(unknown, self._listed)], asked=unknown)
+            else:
+                self.fetch(unknown)
         return self.known(rows) == PASSES
 
     def fetch(self, rows: Array) -> None:
@@ -90,10 +117,17 @@ class RowChecks:
         self.keep_columns(found, np.flatnonzero(matched >= 0))
         self.record(matched, asked=rows)
 
-    def search_text(self, text: Any, count: int) -> Rows:
+    def search_text(self, text: Any, count: int) -> tuple[Rows, Array]:
+        """The store's best full-text matches, and their scores."""
         found = self.view.search_text(text, count, self.where, self.early_columns)
+        # For a store that reports only an order, these are the scores of a usual query.
+        scores = 8 / np.arange(1, len(found.ids) + 1) ** (1 / 6)
+        if found.columns is not None:
+            if TEXT_SCORE in found.columns.column_names:
+                scores = found.columns[TEXT_SCORE].to_numpy()
+            found = found._replace(columns=found.columns.select(self.early_columns))
         self.keep_columns(found, np.arange(len(found.ids)))
-        return found
+        return found, scores
 
     def keep_columns(self, rows: Rows, positions: Array) -> None:
         """Remember the early columns of the rows that matched, and of no other row that has one of their ids."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from lpmt_plugin.graph.members import UNLIMITED
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, uuid_spellings
-from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.query.candidates import Candidates
-from lpmt_plugin.query.filtering import first_passing
+from lpmt_plugin.query.filtering import MOST_FAILURES, first_passing
 from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.row_checks import RowChecks
 from lpmt_plugin.query.stream import Ranked, Stream
@@ -69,13 +69,35 @@ class Scope:
             return indexed
         return np.concatenate([indexed, self.proposed.distances[self.proposed.rows < 0]])
 
-    def allowed(self, rows: Array) -> Array:
-        """Those of the index's live ``rows`` that may be returned."""
-        return self.visible(rows[~np.isin(rows, self.excluded_rows)])
+    def allows(self, rows: Array) -> Array:
+        """Whether each of the index's live ``rows`` may be returned."""
+        is_visible = self.is_visible(rows)
+        return is_visible & ~np.isin(rows, self.excluded_rows) if len(self.excluded_rows) else is_visible
 
-    def visible(self, rows: Array) -> Array:
-        """Those of ``rows`` that an explanation may name, since they exist and pass the filter."""
-        return rows if self.checks is None else rows[self.checks.passes(rows)]
+    def is_visible(self, rows: Array) -> Array:
+        """Whether an explanation may name each of ``rows``, since it exists and passes the filter."""
+        return np.ones(len(rows), np.bool_) if self.checks is None else self.checks.passes(rows)
+
+    def best(self, rows: Array, scores: Array, depth: int) -> Array:
+        """The positions of the ``depth`` highest scores, among those of the live ``rows`` that may be returned.
+
+        The store is asked about the best rows first. If too many of them fail, it lists the rows that pass.
+        """
+        places = np.arange(len(rows))
+        can_list = self.checks is not None and self.checks.need_calls and self.request.where is not None
+        count = (3 if can_list else 1) * (depth + len(self.excluded_rows))
+        while len(places):
+            if can_list and self.checks and (self.checks.is_selective or count > 3 * depth + MOST_FAILURES):
+                places = np.flatnonzero(np.isin(rows, self.checks.listed_rows()))
+                scores = scores[places]
+                count = depth + len(self.excluded_rows)
+                can_list = False
+            best = places[smallest(-scores, count)]
+            kept = best[self.allows(rows[best])]
+            if len(kept) >= depth or count >= len(places):
+                return kept[:depth]
+            count *= 4
+        return places
 
     def columns(self, ids: Array, names: Sequence[str]) -> "pa.Table":
         """The named columns of rows that this scope has given."""
@@ -85,11 +107,22 @@ class Scope:
     def has_column(self, name: str) -> bool:
         return self.source.view is not None and self.source.view.has_column(name)
 
-    def search_text(self, text: Any, depth: int) -> Rows:
-        """The store's best ``depth`` full-text matches that may be returned, with their vectors."""
+    @property
+    def uses_own_keywords(self) -> bool:
+        return self.source.has_keywords_for(self.request)
+
+    def stored_texts(self, ids: Array) -> list[str] | None:
+        """The texts that the store has now for rows that this scope has given. None if the index's will do."""
+        return None
+
+    def search_text(self, text: Any, depth: int) -> tuple[Rows, Array]:
+        """The store's best ``depth`` full-text matches that may be returned, with their vectors; and their scores."""
         assert self.checks is not None
-        found = self.checks.search_text(text, depth + len(self.excluded_ids))
-        return found.take(self.not_excluded(found.ids)) if self.excluded_ids else found
+        found, scores = self.checks.search_text(text, depth + len(self.excluded_ids))
+        if not self.excluded_ids:
+            return found, scores
+        kept = self.not_excluded(found.ids)[:depth]
+        return found.take(kept), scores[kept]
 
     def not_excluded(self, ids: Array) -> Array:
         """The positions of those ``ids`` that are not excluded."""

@@ -1,16 +1,14 @@
-"""Step 3: a signal proposes rows within a scope, and scores them."""
+"""What every signal is: it proposes rows within a scope, and adds to the score of any row that is proposed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.errors import InputError, altered_array
-from lpmt_plugin.inputs.ids import join_ids
+from lpmt_plugin.errors import altered_array
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.query.request import Request
-from lpmt_plugin.query.routes import Route
 from lpmt_plugin.query.scope import Scope
 
 
@@ -32,34 +30,59 @@ class Ranking(NamedTuple):
         return Ranking(*(field[which] for field in self))
 
 
-class Signal(ABC):
-    """One query's rows in the order of one kind of evidence."""
+NO_ROWS = Ranking(NO_IDS, NO_IDS, np.empty(0, np.float32), np.empty(0, np.float32), np.empty(0))
 
-    def __init__(self, scope: Scope) -> None:
+
+class Signal(ABC):
+    """One kind of evidence for one query.
+
+    Args:
+        earlier: the signals that apply and stand before this one. A signal may build on their best rows.
+    """
+
+    name: ClassVar[str]
+    """What an explanation calls its share. Several signals may have one name."""
+
+    def __init__(self, scope: Scope, earlier: Sequence["Signal"]) -> None:
         self.scope = scope
+        self.earlier = earlier
 
     @staticmethod
-    def applies_to(request: Request) -> bool:
+    @abstractmethod
+    def applies_to(scope: Scope, earlier: Sequence["Signal"]) -> bool:
         """A signal that does not apply is never made, and so costs nothing."""
-        return True
+
+    def first(self, depth: int) -> Ranking:
+        """The ``depth`` rows that it proposes, or all if there are fewer. They must be within the scope."""
+        return NO_ROWS
 
     @abstractmethod
-    def first(self, depth: int) -> Ranking:
-        """The best ``depth`` rows, or all if there are fewer. A later call goes on from the earlier ones."""
+    def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
+        """What it adds for each row of a pool, in which every signal's ``first(depth)`` rows are.
 
-    def ranking_of(self, rows: Array, scores: Array, distances: Array | None = None) -> Ranking:
-        """Rows of the index with their ascending scores, and their ``distances`` if those are at hand."""
-        contents = self.scope.contents
-        if distances is None:
-            distances = contents.distances_of(rows, self.scope.query.source)
-            if not np.isfinite(distances).all():
-                raise altered_array()
-        plain_distances = contents.collection.space.plain_distances(distances)
-        return Ranking(contents.ids_of(rows), rows, scores, distances, plain_distances)
+        Higher is better, and a unit is a factor of e in a row's odds. ``so_far`` is the sum of the earlier signals.
+        """
 
-    def routes(self, rows: Array) -> list[Route]:
-        """What gave each of the returned ``rows`` its place."""
-        raise InputError("A hybrid search has no explanations. Explain its vector search alone.")
+    def explained(self, page: Ranking) -> dict[str, Sequence[Any]]:
+        """Fields of an ``Explanation``, each with a value for every row of the page."""
+        return {}
 
     def close(self) -> None:  # noqa: B027 - most signals hold nothing to release
         """Called once the page is made. It is not called after an error."""
+
+
+def ranking_of(scope: Scope, rows: Array, scores: Array, distances: Array | None = None) -> Ranking:
+    """Rows of the index with their ascending scores, and their ``distances`` if those are at hand."""
+    contents = scope.contents
+    if distances is None:
+        distances = contents.distances_of(rows, scope.query.source)
+        if not np.isfinite(distances).all():
+            raise altered_array()
+    plain_distances = contents.collection.space.plain_distances(distances)
+    return Ranking(contents.ids_of(rows), rows, scores, distances, plain_distances)
+
+
+def best_of(scope: Scope, rows: Array, scores: Array, depth: int) -> Ranking:
+    """The ``depth`` rows with the highest scores, of those live ``rows`` of the index that are within the scope."""
+    best = scope.best(rows, scores, depth)
+    return ranking_of(scope, rows[best], -scores[best])

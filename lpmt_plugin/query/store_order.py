@@ -58,7 +58,7 @@ class StoreOrder(NamedTuple):
     def _remaining(self, seen: set[int | str]) -> Array:
         """The ids that pass and are not among ``seen``, nearest first."""
         checks = self.checks
-        passing = checks.view.passing_ids(checks.where)
+        passing = checks.passing_ids
         unseen = passing[_positions_outside(passing, seen)]
         if len(unseen) == 0:
             return NO_IDS

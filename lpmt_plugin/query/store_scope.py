@@ -3,6 +3,7 @@
 import numpy as np
 
 from lpmt_plugin.inputs.ids import NO_IDS
+from lpmt_plugin.inputs.texts import column_texts
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.candidates import Candidates, match
 from lpmt_plugin.query.filtering import MOST_FAILURES, SAMPLED_ROWS, first_passing
@@ -67,6 +68,13 @@ class StoreScope(Scope):
             self.proposed = self._read.pick(self.not_excluded(self._read.ids))
         return self.proposed
 
+    def stored_texts(self, ids: Array) -> list[str] | None:
+        if not (names := self.checks.text_columns):
+            return None
+        # An edit to a text alone leaves no trace in the store's own search, so only a scan can find it.
+        self.source.notice_unindexed_rows()
+        return column_texts(self.columns(ids, names), names)
+
     def _read_to(self, count: int) -> Candidates:
         """At least ``count`` rows of the store's order, if so many pass."""
         while self._read is None or len(self._read.ids) < count:
@@ -114,7 +122,7 @@ class StoreScope(Scope):
         """
         if len(sample.rows) == 0:
             return False
-        if self.request.where is not None and self.checks.view.is_selective(self.request.where):
+        if self.checks.is_selective:
             returned, radius = self._first_tier()
             passes = len(set(returned.tolist()).intersection(sample.rows.tolist()))
             passed_over = int(np.count_nonzero(sample.distances < radius)) - passes

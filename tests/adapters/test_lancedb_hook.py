@@ -216,8 +216,8 @@ def test_text_and_hybrid_queries(tmp_path):
         asyncio.run(search("hybrid")),
     ):
         fused = rows["id"].to_pylist()
-        assert 500 in fused[:3]
-        assert [id_ for id_ in fused if id_ != 500] == [id_ for id_ in expected if id_ != 500][:29]
+        assert 7 in fused[:2]
+        assert set(fused) - set(expected) == {500}
     for text in ('"row 7"', MatchQuery("rare 7", "text"), PhraseQuery("row 7", "text")):
         assert table.search(text, query_type="fts").rerank(hook).to_list()[0]["id"] == 7
     assert table.search('"row 7"', query_type="hybrid").rerank(hook).to_list()[0]["id"] == 7

@@ -65,11 +65,13 @@ def test_a_text_is_embedded_by_the_tables_function(searcher, index, data):
 
 
 @pytest.mark.parametrize("where", [None, "id % 2 = 0"])
-def test_hybrid_search_is_lancedbs_own_but_for_the_reranking(searcher, where):
+def test_a_tables_own_full_text_index_supplies_the_keywords(searcher, where):
     text, table = f"{QUERY} rare", searcher.store.table
-    own = table.search(text, query_type="hybrid").limit(10)
-    hits = searcher.search(text, 10, where, query_type="hybrid", settings=PLAIN)
-    assert hits.ids.tolist() == (own.where(where) if where else own).to_arrow()["id"].to_pylist()
+    own = table.search(text, query_type="fts").limit(600)
+    own = (own.where(where) if where else own).to_arrow()
+    bm25 = dict(zip(own["id"].to_pylist(), own["_score"].to_pylist(), strict=True))
+    hits = searcher.search(text, 10, where, query_type="hybrid", settings=QuerySettings(keyword_weight=1))
+    assert [bm25[id_] for id_ in hits.ids] == pytest.approx(own["_score"].to_pylist()[:10])
 
     options = {"query_type": "hybrid", "columns": ["text"], "exclude": [0, 62]}
     whole = searcher.search(text, 70, where, **options)
@@ -98,7 +100,6 @@ def test_equal_text_scores_keep_one_order_after_rows_are_added(tmp_path, data):
 def test_mistakes_are_named(searcher, shop):
     for options, message in (
         ({"query_type": "fts"}, "query_type"),
-        ({"query_type": "hybrid", "explain": True}, "no explanations"),
         ({"query_type": "hybrid", "fts_columns": "title"}, "no column 'title'"),
         ({"nprobe": 3}, "no argument 'nprobe'.*nprobes"),
         ({"nprobes": 0}, "nprobes must be"),

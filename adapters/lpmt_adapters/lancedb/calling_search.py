@@ -1,10 +1,10 @@
 """What the hook must know about the search that called it.
 
-LanceDB tells a reranker neither the search's limit and offset nor its table, so they are read from the call stack.
+LanceDB does not tell a reranker the limit, offset, table or BM25 scores, so they are read from the call stack.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -39,6 +39,8 @@ class CallingSearch(NamedTuple):
     offset: int = 0
     only_advances: bool = False
     """Whether the table is known to be on its main branch, and not checked out at an earlier version."""
+    text_scores: Mapping[int, float] | None = None
+    """In a hybrid search, the BM25 score of each match by its row id. LanceDB hands a reranker only rescaled ones."""
 
     @staticmethod
     def find() -> "CallingSearch":
@@ -47,6 +49,9 @@ class CallingSearch(NamedTuple):
             names = frame.f_locals
             if frame.f_code.co_name == "_combine_hybrid_results":
                 hybrid = CallingSearch(limit=names["limit"], offset=names["offset"] or 0)
+                if (scores := names["original_scores"]) is not None:
+                    row_ids = names["original_score_row_ids"].to_pylist()
+                    hybrid = hybrid._replace(text_scores=dict(zip(row_ids, scores.to_pylist(), strict=True)))
             elif isinstance(builder := names.get("self"), LanceQueryBuilder | AsyncQueryBase):
                 # A synchronous table wraps an asynchronous one.
                 table: Any = getattr(builder._table, "_table", builder._table)

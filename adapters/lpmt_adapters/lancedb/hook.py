@@ -9,7 +9,7 @@ import pyarrow as pa
 from lancedb.rerankers import Reranker, RRFReranker
 
 from lpmt_adapters.lancedb.calling_search import CallingSearch, refuse_framework_store
-from lpmt_adapters.lancedb.hook_fusion import RELEVANCE, fused, with_ties_by_row_id
+from lpmt_adapters.lancedb.hook_fusion import RELEVANCE, joined, text_scores, with_ties_by_row_id
 from lpmt_adapters.lancedb.layout import ROW_ID, embedding_function
 from lpmt_adapters.support.columns import arrow_column
 from lpmt_adapters.support.options import EXPLANATION, reusable, with_alias
@@ -19,7 +19,7 @@ from lpmt_plugin.inputs.columns import arrow_numbers, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, positions_in
 from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.query.request import Request
-from lpmt_plugin.result_order import Page, drops_rows, places_on_page, unpaged
+from lpmt_plugin.result_order import Page, drops_rows
 from lpmt_plugin.store import Rows
 
 
@@ -113,35 +113,22 @@ class LPMTReranker(Reranker):
                 f"LanceDB applies .offset({search.offset}) before it reranks, so pages would repeat and skip rows. "
                 f"Leave it out, and call .rerank(*reranker.bind(query, offset={search.offset}))."
             )
-        page = self._rank(query, vector_results, search, request)
-        added = {RELEVANCE: arrow_numbers(1 / (1 + page.scores))}
-        if page.explanations is not None:
-            added[EXPLANATION] = pa.array(page.explanations, self._explanation_type())
-        earlier = [name for name in added if name in vector_results.schema.names]
-        rows = take_rows(vector_results.drop_columns(earlier) if earlier else vector_results, page.positions)
-        for name, column in added.items():
-            rows = rows.append_column(name, column)
-        return rows
+        return self._reranked(vector_results, self._rank(query, vector_results, search, request))
 
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
-        """Reciprocal rank fusion of the reranked vector results with the full-text results."""
+        """The hybrid ranking of ``Searcher``, with LanceDB's own BM25 scores, over the rows of both searches."""
         search = CallingSearch.find()
-        request = self._order.request(self._options)
-        if request.explain:
-            raise InputError(
-                "LanceDB's hybrid search fuses two rankings, so the hook cannot explain it. Use a Searcher."
-            )
+        request = self._order.request({**self._options, "text": query})
         limit = search.limit or max(len(vector_results), len(fts_results))
         # An offset adds rows past the limit. They would fill a short page only after it had been read.
         depth = limit if drops_rows(request) else None
         vector_results = with_ties_by_row_id(vector_results, "_distance", "ascending")[:depth]
         fts_results = with_ties_by_row_id(fts_results, "_score", "descending")[:depth]
-        order = np.arange(len(vector_results))
-        order[:limit] = self._rank(query, vector_results[:limit], search, unpaged(request, limit)).positions
-        rows = fused(take_rows(vector_results, order), fts_results, limit, self.score)
+        rows, within_limit = joined(vector_results, fts_results, limit, self.score)
+        scores = text_scores(rows[:within_limit], fts_results[:limit], search.text_scores)
         # LanceDB skips a hybrid search's own offset after this returns.
         request = request._replace(k=search.offset + request.k)
-        return take_rows(rows, places_on_page(np.arange(len(rows)), self._results(rows), request))
+        return self._reranked(rows, self._rank(query, rows, search, request, scores))
 
     def rerank_fts(self, query: str, fts_results: pa.Table) -> pa.Table:
         """Order full-text matches by their vectors. The query is the bound one, or else the embedded text."""
@@ -160,12 +147,23 @@ class LPMTReranker(Reranker):
             query, Reranker.rerank_multivector(_Merger(), vector_results, query, deduplicate)
         )
 
-    def _explanation_type(self) -> pa.DataType:
+    def _reranked(self, results: pa.Table, page: Page) -> pa.Table:
+        added = {RELEVANCE: arrow_numbers(1 / (1 + page.scores))}
+        if page.explanations is not None:
+            added[EXPLANATION] = pa.array(page.explanations, self._explanation_type(page.explanations))
+        earlier = [name for name in added if name in results.schema.names]
+        rows = take_rows(results.drop_columns(earlier) if earlier else results, page.positions)
+        for name, column in added.items():
+            rows = rows.append_column(name, column)
+        return rows
+
+    def _explanation_type(self, explanations: list[dict[str, Any]]) -> pa.DataType:
         id_type = "int64" if (index := self._order.index) is None else index.id_type
         hop = pa.struct({"id": pa.type_for_alias(id_type), "cost": pa.float64()})
-        return pa.struct(
-            {"rank": pa.int64(), "plain_rank": pa.int64(), "reason": pa.string(), "hops": pa.list_(hop)}
-        )
+        fields = {"rank": pa.int64(), "plain_rank": pa.int64(), "reason": pa.string(), "hops": pa.list_(hop)}
+        if shares := {name: pa.float64() for each in explanations for name in each.get("shares", ())}:
+            fields |= {"shares": pa.struct(shares), "terms": pa.list_(pa.string())}
+        return pa.struct(fields)
 
     def _results(self, table: pa.Table) -> Results:
         """The table's rows, of which none is matched with the index yet."""
@@ -184,8 +182,15 @@ class LPMTReranker(Reranker):
             )
         return column
 
-    def _rank(self, text: Any, results: pa.Table, search: CallingSearch, request: Request) -> Page:
-        """The page of each query, one after another."""
+    def _rank(
+        self,
+        text: Any,
+        results: pa.Table,
+        search: CallingSearch,
+        request: Request,
+        scores: Array | None = None,
+    ) -> Page:
+        """The page of each query, one after another. With text ``scores``, the rows past those keep their places."""
         if len(results) == 0:
             return Page(np.empty(0, np.int64), np.empty(0, np.float32), [] if request.explain else None)
         queries = self._embed(text, results) if self._queries is None else self._queries
@@ -193,22 +198,31 @@ class LPMTReranker(Reranker):
         if (len(queries) > 1) if asked is None else (asked.max() >= len(queries)):
             raise InputError(f"bind() was given {len(queries)} vector(s), but the search had another number.")
         if asked is None:
-            return self._rank_one(queries[0], results, search, request)
+            return self._rank_one(queries[0], results, search, request, scores)
         pages = []
         for number, query in enumerate(queries):
             own = np.flatnonzero(asked == number)
             page = self._rank_one(query, results.take(own), search, request)
             pages.append(page._replace(positions=own[page.positions]))
-        positions, scores, explanations = zip(*pages, strict=True)
-        joined = [each for page in explanations for each in page] if request.explain else None
-        return Page(np.concatenate(positions), np.concatenate(scores), joined)
+        positions, ascending, explanations = zip(*pages, strict=True)
+        explained = [each for page in explanations for each in page] if request.explain else None
+        return Page(np.concatenate(positions), np.concatenate(ascending), explained)
 
-    def _rank_one(self, query: Array, table: pa.Table, search: CallingSearch, request: Request) -> Page:
+    def _rank_one(
+        self,
+        query: Array,
+        table: pa.Table,
+        search: CallingSearch,
+        request: Request,
+        scores: Array | None = None,
+    ) -> Page:
         results = self._results(table)
         # Without an index, the id column is neither known nor needed.
         if self._order.index is not None:
-            rows, places = self._rows(table, len(query), search)
-            results = results._replace(rows=rows, places=places)
+            rows, places = self._rows(table if scores is None else table[: len(scores)], len(query), search)
+            results = results._replace(
+                rows=rows, places=places, text_scores=None if scores is None else scores[places]
+            )
         return self._order(query, results, request)
 
     def _rows(self, results: pa.Table, dimension: int, search: CallingSearch) -> tuple[Rows, Array]:

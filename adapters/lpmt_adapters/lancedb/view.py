@@ -21,7 +21,17 @@ from lpmt_adapters.support.columns import Field, require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
-from lpmt_plugin.store import BATCH_ROWS, Changes, Condition, Matches, Metric, Rows, StoreView, matches_of
+from lpmt_plugin.store import (
+    BATCH_ROWS,
+    TEXT_SCORE,
+    Changes,
+    Condition,
+    Matches,
+    Metric,
+    Rows,
+    StoreView,
+    matches_of,
+)
 
 _SELECTIVE_SHARE = 0.04
 """If fewer of the rows pass a filter, one search costs less than the fetches that would fill a page."""
@@ -140,7 +150,7 @@ class LanceDBView(StoreView):
         if not indexed:
             raise InputError(
                 f"A hybrid search needs a full-text index, and {self._layout.holder} has none. "
-                "Make one with table.create_fts_index(COLUMN)."
+                "Reindex with text=COLUMN (--text-column), or make one with table.create_fts_index(COLUMN)."
             )
         searched = self._options.fts_columns
         searched = [searched] if isinstance(searched, str) else searched or list(indexed)
@@ -164,12 +174,14 @@ class LanceDBView(StoreView):
         if any(index.num_unindexed_rows for index in indexes):
             # LanceDB then merges two searches, and orders equal scores differently from one call to the next.
             found = found.sort_by([("_score", "descending"), (ROW_ID, "ascending")])
-        return self._rows(found.filter(found[self._layout.id_column].is_valid()), columns, vectors=True)
+        found = found.filter(found[self._layout.id_column].is_valid())
+        return self._rows(found, [*columns, TEXT_SCORE], vectors=True)
 
     def with_options(self, options: Mapping[str, Any]) -> StoreView:
         self._has_lossy_index  # noqa: B018 - worked out here, so that every copy shares it
         view = copy.copy(self)
         view._options = SearchOptions.checked(options)
+        view.has_text_options = view._options.fts_columns is not None
         return view
 
     def fetch(

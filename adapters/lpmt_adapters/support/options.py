@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lpmt_plugin import InputError, QuerySettings
+from lpmt_plugin import InputError
 from lpmt_plugin.query.request import search_request
 
 EXPLANATION = "_explanation"
@@ -24,5 +24,5 @@ def reusable(options: Mapping[str, Any]) -> dict[str, Any]:
     iterators: dict[str, Any] = {
         name: value for name, value in options.items() if isinstance(value, Iterator)
     }
-    request = search_request(QuerySettings(), None, 1, **iterators)
+    request = search_request(None, None, 1, **iterators)
     return {**options, **{name: getattr(request, name, value) for name, value in iterators.items()}}

@@ -1,28 +1,44 @@
-"""The signal of the vectors: LPMT's walk, then the other rows in plain order, with unindexed rows in their places."""
+"""The signal of the vectors: LPMT's walk, then the other rows in plain order, with unindexed rows in their places.
+
+Beside other signals, a row with a rank from 0 and a score in that ranking gets
+
+    score(i) = a·e^(−its score) + b/(1 + its rank/15)
+
+This falls with every rank, so the order stays as it is wherever the other signals say nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.ann.distances import distances_to
+from lpmt_plugin.constants import HALVING_RANK
 from lpmt_plugin.errors import reports_damage
+from lpmt_plugin.graph.members import rows_of_nodes
+from lpmt_plugin.hits import Hop
 from lpmt_plugin.inputs.ids import positions_in
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.candidates import Candidates
 from lpmt_plugin.query.filtering import MOST_FAILURES
-from lpmt_plugin.query.routes import Route
+from lpmt_plugin.query.order import FIRST_DEPTH, GROWTH
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal
+from lpmt_plugin.query.signal import Ranking, Signal, ranking_of
+from lpmt_plugin.query.signals.weights import WEIGHTS
 from lpmt_plugin.query.stream import Ranked, Stream
 
 
 class GraphSignal(Signal):
     """The query is placed in the graph once, and each deeper call resumes the one walk."""
 
-    def __init__(self, scope: Scope) -> None:
-        super().__init__(scope)
+    name = "vectors"
+
+    def __init__(self, scope: Scope, earlier: Sequence[Signal]) -> None:
+        super().__init__(scope, earlier)
         request = scope.request
-        # A fusion reads up to twice as deep as the page, and a grouped search up to its limit.
-        deepest = 2 * (request.end + MAX_GROUPED_ROWS * (request.grouping is not None))
+        # A pool may be deeper than the page, and a grouped search reads up to its limit.
+        deepest = FIRST_DEPTH + GROWTH * (request.end + MAX_GROUPED_ROWS * (request.grouping is not None))
         most_rows = deepest + len(scope.excluded_rows) + MOST_FAILURES
         walker = scope.source.walker
         self._stream = Stream(walker, scope.query.indexed, scope.eligible, scope.searches_index, most_rows)
@@ -30,6 +46,10 @@ class GraphSignal(Signal):
             self._stream.begin_walk(request.settings, scope.starts, scope.budget)
         self._depth = -1
         self._ranking: Ranking
+
+    @staticmethod
+    def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
+        return True
 
     def first(self, depth: int) -> Ranking:
         if depth <= self._depth:
@@ -40,7 +60,7 @@ class GraphSignal(Signal):
             ranked = self._followed_by(ranked, proposed, depth)
         # With ILIA, the walk's distances are not in the store's space.
         distances = ranked.distances if self.scope.contents.learned is None else None
-        ranking = self.ranking_of(ranked.rows, ranked.scores, distances)
+        ranking = ranking_of(self.scope, ranked.rows, ranked.scores, distances)
         if proposed is not None:
             ranking = self._with_unindexed_rows(ranking, proposed, depth)
             self._take_exact_distances(ranking, proposed)
@@ -48,11 +68,36 @@ class GraphSignal(Signal):
         self._ranking = ranking
         return ranking
 
-    def routes(self, rows: Array) -> list[Route]:
-        return self._stream.routes(rows)
+    def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
+        merits, by_rank = self.standings(pool, depth)
+        return WEIGHTS.merit * merits + WEIGHTS.rank * by_rank
+
+    def standings(self, pool: Ranking, depth: int) -> tuple[Array, Array]:
+        """The two terms of the score, without their weights. A row past ``depth`` counts as the next one."""
+        own = self.first(depth)
+        ranks = positions_in(own.ids, pool.ids)
+        ranks[ranks < 0] = len(own.ids)
+        return np.append(np.exp(-own.scores), 0)[ranks], 1 / (1 + ranks / HALVING_RANK)
+
+    def explained(self, page: Ranking) -> dict[str, Sequence[Any]]:
+        routes = self._stream.routes(page.rows)
+        names = self._names(sorted({node for _, chain in routes for node, _ in chain[:-1]}))
+        hops = [
+            tuple(Hop(id_ if node == chain[-1][0] else names.get(node), cost) for node, cost in chain)
+            for id_, (_, chain) in zip(page.ids.tolist(), routes, strict=True)
+        ]
+        return {"hops": hops, "reason": [route.reason for route in routes]}
 
     def close(self) -> None:
         self._stream.close()
+
+    def _names(self, nodes: list[int]) -> dict[int, int | str]:
+        """The id of each node's first row, if an explanation may name that row."""
+        contents = self.scope.contents
+        no_distances = np.zeros(len(nodes), np.float32)
+        rows, _ = reports_damage(rows_of_nodes)(contents.eligible, np.array(nodes), no_distances, 1)
+        rows = rows[self.scope.is_visible(rows)]
+        return dict(zip(contents.nodes_of(rows).tolist(), contents.ids_of(rows).tolist(), strict=True))
 
     @reports_damage
     def _followed_by(self, ranked: Ranked, proposed: Candidates, depth: int) -> Ranked:

@@ -8,6 +8,9 @@ from importlib import import_module
 from pathlib import Path
 
 NAMES = (
+    "hybrid",
+    "learning",
+    "shaping",
     "quality",
     "routes",
     "near_copies",
@@ -18,6 +21,9 @@ NAMES = (
     "ilia_search",
     "codec",
     "speed",
+    "hybrid_speed",
+    "learning_speed",
+    "shaping_speed",
     "live",
     "frameworks",
     "starting",

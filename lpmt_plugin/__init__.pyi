@@ -17,6 +17,9 @@ from .ilia.voting import MLKNN as MLKNN
 from .ilia.voting import TagSuggester as TagSuggester
 from .ilia.voting import label_measures as label_measures
 from .index import Index as Index
+from .learning.job import learn as learn
+from .query.boosts import Boost as Boost
+from .query.boosts import Decay as Decay
 from .searcher import Searcher as Searcher
 from .settings import BuildSettings as BuildSettings
 from .settings import QuerySettings as QuerySettings

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lpmt_plugin.store import Store
 
 
-Reason: TypeAlias = Literal["match", "chain", "distance", "keywords", "feedback"]
+Reason: TypeAlias = Literal["match", "chain", "distance", "keywords", "feedback", "judgements"]
 
 
 @dataclass(frozen=True)

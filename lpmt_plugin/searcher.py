@@ -13,6 +13,7 @@ from lpmt_plugin.build.delta import delta_bytes
 from lpmt_plugin.build.identity import check_same_space, check_sample
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
+from lpmt_plugin.embedding import Embed, check_model, embedded
 from lpmt_plugin.errors import InputError, StoreUnavailableError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
@@ -20,6 +21,8 @@ from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
+from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import check_query_text
 from lpmt_plugin.query.batch import for_each_query
 from lpmt_plugin.query.grouping import GroupBy
 from lpmt_plugin.query.pipeline import answer
@@ -28,7 +31,7 @@ from lpmt_plugin.query.row_checks import MissingRowsError
 from lpmt_plugin.query.walker import Query
 from lpmt_plugin.runtime.forking import DELAY_FORKS
 from lpmt_plugin.settings import Goal, QuerySettings, check_kinds
-from lpmt_plugin.store import Store, check_store
+from lpmt_plugin.store import Store, check_store, own_filter
 
 
 class Status(NamedTuple):
@@ -53,18 +56,20 @@ class _Bound(NamedTuple):
     store: Store
     live: LiveIndex
 
-    def source(self, request: Request) -> Source:
-        """Take a view of the store, and catch up with it."""
+    def begin(self, request: Request) -> tuple[Request, Source]:
+        """Take a view of the store, and catch up with it. The request's filter is put into the store's own form."""
         view = self.store.view()
+        if request.where is not None:
+            request = request._replace(where=own_filter(view, request.where))
         if request.store_options:
             view = view.with_options(request.store_options)
         walker, is_current = self.live.at(view, request.settings.scan_share)
-        return Source(walker, self.store, view, is_current, self.live.notice_unindexed_rows)
+        return request, Source(walker, self.store, view, is_current, self.live.notice_unindexed_rows)
 
     def answer(self, request: Request, vector: Any) -> Hits:
         vectors = as_vector(vector, self.store.dimension)
         with DELAY_FORKS:
-            source = self.source(request)
+            request, source = self.begin(request)
             return _answer(request, source, source.walker.prepare(vectors)[0])
 
 
@@ -76,6 +81,9 @@ class Searcher:
     Args:
         store: the collection that was indexed.
         index: the index's folder or address, whose new generations are taken up as they appear; or an ``Index``.
+        embed: the model for queries that are texts, as a function from a list of texts to their vectors. By default
+            it is the store's own embedding function.
+        check_embed: if the index has text, refuse an ``embed`` that does not give a few rows their stored vectors.
         settings: replaces the index's own query settings.
         missing_ok: while no index has been built, log a warning and return the store's own order. With None
             for the index, the searcher always returns that order, and logs nothing.
@@ -86,18 +94,32 @@ class Searcher:
         store: Store,
         index: StrPath | Index | None,
         *,
+        embed: Embed | None = None,
+        check_embed: bool = True,
         settings: QuerySettings | None = None,
         missing_ok: bool = False,
     ) -> None:
         check_store(store)
         check_kinds(None, settings)
-        self.store, self._settings, self._missing_ok = store, settings, missing_ok
+        if embed is not None and not callable(embed):
+            raise InputError(
+                f"embed must be a function of a list of texts, such as model.encode; got {embed!r:.60}."
+            )
+        self.store = store
+        self._embed = embed
+        self._options: dict[str, Any] = {
+            "embed": embed,
+            "check_embed": check_embed,
+            "settings": settings,
+            "missing_ok": missing_ok,
+        }
         if index is None and not missing_ok:
             raise InputError("The index is None. Give its folder or address, or an Index.")
         self._given = index if index is None or isinstance(index, Index) else index_location(index)
         self._watcher: GenerationWatcher[_Bound] | None = None
         # Neither callback may hold this object, or a polling thread would outlive it until the next collection.
-        bind, stand_in = partial(_bind, store, settings), partial(_without_an_index, store, settings)
+        bind = partial(_bind, store, settings, embed if check_embed else None)
+        stand_in = partial(_without_an_index, store, settings)
         if self._given is None or isinstance(self._given, Index):
             bound = stand_in() if self._given is None else bind(self._given.contents)
             self._current = lambda: bound
@@ -111,10 +133,7 @@ class Searcher:
         live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), settings=self._settings, missing_ok=self._missing_ok), (
-            self.store,
-            self._given,
-        )
+        return partial(type(self), **self._options), (self.store, self._given)
 
     @property
     def index(self) -> Index:
@@ -149,6 +168,13 @@ class Searcher:
         bound = self._current()
         bound.live.catch_up(bound.opened.query_settings.scan_share or 1)
 
+    def embed(self, texts: Sequence[str]) -> Array:
+        """The vectors (m, d) that these texts have as queries."""
+        return embedded(texts, self._embed, self.store)
+
+    def _vector_of(self, query: Any) -> Any:
+        return self.embed([query])[0] if isinstance(query, str) else query
+
     def search(
         self,
         query: Any,
@@ -167,7 +193,7 @@ class Searcher:
         text: Any = None,
         **store_options: Any,
     ) -> Hits:
-        """The best k rows for a vector, or for a text if the store has an embedding function.
+        """The best k rows for a vector or a text.
 
         Args:
             where: a filter in the store's own form, such as SQL for LanceDB, or a predicate or a set of ids for
@@ -204,7 +230,7 @@ class Searcher:
             text=text,
             **store_options,
         )
-        return bound.answer(request, bound.store.embed(query) if isinstance(query, str) else query)
+        return bound.answer(request, self._vector_of(query))
 
     async def asearch(self, query: Any, k: int = 10, where: Any = None, **options: Any) -> Hits:
         """``search`` on a worker thread, so that the event loop goes on meanwhile."""
@@ -213,17 +239,27 @@ class Searcher:
     def search_batch(
         self, queries: Any, k: int = 10, where: Any = None, *, threads: int | None = None, **options: Any
     ) -> list[Hits]:
-        """``search`` for each of ``queries``, which are a matrix (m, d) or texts, on every core by default."""
+        """``search`` for each of ``queries``, which are a matrix (m, d) or texts, on every core by default.
+
+        ``text`` may be a list, with a text for each vector.
+        """
         bound = self._current()
         texts = listed_texts(queries)
+        own_texts = texts if options.get("text") is None else listed_texts(options["text"])
+        if own_texts and options.get("text") is not None:
+            options["text"] = own_texts[0]
         request = search_request(bound.opened.contents, texts[0] if texts else None, k, where, **options)
-        vectors = as_queries(list(map(bound.store.embed, texts)) if texts else queries, bound.store.dimension)
-        requests = [request] * len(vectors)
-        if texts and request.text is not None and options.get("text") is None:
-            requests = [request._replace(text=text) for text in texts]
+        for text in own_texts:
+            check_query_text(text)
+        vectors = as_queries(self.embed(texts) if texts else queries, bound.store.dimension)
+        if own_texts and len(own_texts) != len(vectors):
+            raise InputError(
+                f"There are {len(own_texts):,} texts for {len(vectors):,} queries. Give one for each."
+            )
         with DELAY_FORKS:
-            source = bound.source(request)
+            request, source = bound.begin(request)
             prepared = source.walker.prepare(vectors)
+        requests = [request._replace(text=text) for text in own_texts] or [request] * len(vectors)
         return for_each_query(lambda i: _answer(requests[i], source, prepared[i]), len(vectors), threads)
 
     def search_by_id(
@@ -246,9 +282,8 @@ class Searcher:
         has changed is ranked by the store's vector, unless ``candidate_vectors`` gives one.
         """
         bound = self._current()
-        return bound.answer(
-            rerank_request(bound.live.state.walker.contents, query, candidate_ids, k, **options), query
-        )
+        request = rerank_request(bound.live.state.walker.contents, query, candidate_ids, k, **options)
+        return bound.answer(request, self._vector_of(query))
 
 
 def _answer(request: Request, source: Source, query: Query) -> Hits:
@@ -259,7 +294,9 @@ def _answer(request: Request, source: Source, query: Query) -> Hits:
         return answer(request, source._replace(is_current=False), query)
 
 
-def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _Bound:
+def _bind(
+    store: Store, settings: QuerySettings | None, checked_embed: Embed | None, contents: Contents
+) -> _Bound:
     collection = contents.collection
     check_same_space(contents, store)
     with DELAY_FORKS:
@@ -268,6 +305,8 @@ def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _
             version = contents.source.version
         if version is None or version != view.version:
             check_sample(contents, view)
+    if checked_embed is not None:
+        check_model(checked_embed, contents, store, view)
     if not contents.finds_neighbors:
         # Imported here, since a process that only searches seldom needs the code that builds.
         from lpmt_plugin.build.base import with_search_graph
@@ -282,6 +321,8 @@ def _bind(store: Store, settings: QuerySettings | None, contents: Contents) -> _
 
 def _without_an_index(store: Store, settings: QuerySettings | None) -> _Bound:
     """An index of no rows. Every row of the store is then unindexed, and so keeps its plain place."""
-    bound = _bind(store, settings, Index.build(np.empty((0, store.dimension)), metric=store.metric).contents)
+    bound = _bind(
+        store, settings, None, Index.build(np.empty((0, store.dimension)), metric=store.metric).contents
+    )
     bound.live.follows_writes = False
     return bound

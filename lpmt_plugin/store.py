@@ -208,6 +208,12 @@ class StoreView(ABC):
         return None
 
 
+def own_filter(view: StoreView, where: Any) -> Any:
+    """``where`` in the store's own form, which it has already unless it is a list of conditions."""
+    are_conditions = isinstance(where, list) and where and all(isinstance(each, Condition) for each in where)
+    return view.compile_filter(where) if are_conditions else where
+
+
 def matches_of(
     view: StoreView, ids: Array, columns: Sequence[str], vectors: bool, distances: Array | None = None
 ) -> Matches:
@@ -239,8 +245,8 @@ class Store(ABC):
     def embed(self, text: str) -> Any:
         """The query vector for a text, from the store's own embedding function."""
         raise InputError(
-            "The query must be a vector, not text, since this store has no embedding function. "
-            "Embed it with the model that made the rows."
+            "The query is a text, but this store has no embedding function. Give the model that made the rows, "
+            "with Searcher(embed=...) or --model, or give a vector."
         )
 
     def close(self) -> None:  # noqa: B027 - most stores hold nothing to release

@@ -2,23 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.contents.keywords import Keywords
+from lpmt_plugin.contents.keywords import Keywords, sample_rows
 from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.terms import HashedTerms
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.columns import take_rows
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import join_ids, positions_in
 from lpmt_plugin.inputs.texts import as_texts, column_texts
 from lpmt_plugin.inputs.vectors import is_arrow
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.store import Rows, StoreView
 
 _MOST_COLUMNS = 64
+_LONGEST_SAMPLE = 8000
+"""In characters. The samples lie in the manifest, whose size is limited."""
 
 
 class TextSource(ABC):
@@ -76,22 +79,27 @@ class GivenTexts(TextSource):
         super().__init__()
         by_id = {str(id_): text for id_, text in pairs}
         self._by_id = dict(zip(by_id, as_texts(list(by_id.values()), "text=", strict=True), strict=True))
-        self._has_matched = False
-        self._first_ids: list[Any] = []
+        self._read_ids: list[Array] = []
 
     def texts_of(self, rows: Rows) -> list[str]:
-        texts = [self._by_id.get(str(id_)) for id_ in rows.ids.tolist()]
-        self._has_matched = self._has_matched or texts.count(None) < len(texts)
-        self._first_ids = self._first_ids or rows.ids[:3].tolist()
-        return [text or "" for text in texts]
+        return [self._by_id.get(str(id_), "") for id_ in rows.ids.tolist()]
+
+    def read(self, batch: Rows) -> None:
+        super().read(batch)
+        self._read_ids.append(batch.ids)
 
     def keywords(self, scan_positions: Array) -> Keywords:
-        if self._first_ids and not self._has_matched:
+        ids = join_ids(self._read_ids)[scan_positions]
+        if len(ids) and not any(str(id_) in self._by_id for id_ in ids):
             raise InputError(
                 f"None of the ids in text= matches a row. They begin {list(self._by_id)[:3]!a}, and the "
-                f"collection's begin {self._first_ids!a}."
+                f"collection's begin {ids[:3].tolist()!a}."
             )
-        return super().keywords(scan_positions)
+        keywords = super().keywords(scan_positions)
+        texts = {row: self._by_id[str(ids[row])] for row in sample_rows(keywords.lengths).tolist()}
+        return replace(
+            keywords, samples={row: text for row, text in texts.items() if len(text) <= _LONGEST_SAMPLE}
+        )
 
     def check(self, view: StoreView, previous: Contents | None) -> None:
         """Refuse to take the text from most of the rows that have one, as only the new rows' texts would."""
@@ -125,7 +133,9 @@ class IndexedTexts(TextSource):
         rows = np.concatenate(self._rows)[scan_positions]
         if 2 * np.count_nonzero(rows >= 0) < min(len(rows), len(self._contents)):
             raise text_lost("most of the store's rows have other vectors than those that the index knows")
-        return Keywords((), (Postings.joined(self._contents.keywords.segments).take(rows),))
+        earlier = self._contents.keywords.samples
+        samples = {row: earlier[rows[row]] for row in np.flatnonzero(np.isin(rows, list(earlier))).tolist()}
+        return Keywords((), (Postings.joined(self._contents.keywords.segments).take(rows),), samples)
 
     def read(self, batch: Rows) -> None:
         contents = self._contents

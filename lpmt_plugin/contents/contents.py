@@ -175,6 +175,11 @@ class Contents:
         rows = int(np.count_nonzero(lengths))
         return rows, float(lengths.sum(dtype=np.float64)) / max(rows, 1)
 
+    def text_samples(self) -> dict[int, str]:
+        """The keywords' sample texts, but for those of rows that have since been deleted or edited."""
+        assert self.keywords is not None
+        return {row: text for row, text in self.keywords.samples.items() if row not in self.delta.deleted}
+
     def live_rows(self) -> Array:
         deleted = self.eligible.deleted
         return np.flatnonzero(~deleted) if len(deleted) else np.arange(self.numbered_rows)

@@ -1,14 +1,16 @@
 """The keyword index: the terms of every row of the base and the delta."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from lpmt_plugin.contents.postings import Postings
-from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced
+
+_SAMPLES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,8 @@ class Keywords:
     """The store's columns that hold the texts. There are none if the texts were given by id."""
     segments: tuple[Postings, ...]
     """The base's rows, and then the delta's in the order in which they arrived."""
+    samples: Mapping[int, str] = field(default_factory=dict)
+    """If the texts were given by id: those of a few rows, by row, with which a query model is checked."""
 
     def with_texts(self, texts: Sequence[str]) -> "Keywords":
         """The same rows, and one more for each text.
@@ -46,6 +50,13 @@ class Keywords:
     @cached_property
     def text_hashes(self) -> Array:
         return _end_to_end([segment.text_hashes for segment in self.segments])
+
+
+def sample_rows(lengths: Array) -> Array:
+    """A few rows that have a text. They are among the shorter ones, which no model cuts off."""
+    rows = np.flatnonzero(lengths)
+    rows = rows[evenly_spaced(len(rows), 4 * _SAMPLES)]
+    return rows[np.argsort(lengths[rows], kind="stable")[:_SAMPLES]]
 
 
 def _end_to_end(arrays: list[Array]) -> Array:

@@ -69,7 +69,8 @@ def describe(contents: Contents) -> Manifest:
             "label_column": learned.label_column and learned.label_column._asdict(),
             **learned.encoder.model.describe(),
         },
-        "keywords": contents.keywords and {"columns": list(contents.keywords.columns)},
+        "keywords": contents.keywords
+        and {"columns": list(contents.keywords.columns), "samples": list(contents.text_samples().items())},
         "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
     }
 
@@ -96,7 +97,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "better_ranking": None if settings.rebuilt() == settings else BuildSettings.ranking,
         "codec": manifest["codec"],
         "ilia": manifest["transform"] is not None,
-        "keywords": manifest["keywords"],
+        "text_columns": manifest["keywords"] and manifest["keywords"]["columns"],
         "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
     }
@@ -246,7 +247,8 @@ def _keywords(manifest: Manifest, arrays: Mapping[str, Array]) -> Keywords:
     segments = [segment(_KEYWORD_PREFIX, manifest["rows"])]
     if added := manifest["delta"]["rows"]:
         segments.append(segment(_DELTA_PREFIX + _KEYWORD_PREFIX, added))
-    return Keywords(tuple(manifest["keywords"]["columns"]), tuple(segments))
+    described = manifest["keywords"]
+    return Keywords(tuple(described["columns"]), tuple(segments), dict(described["samples"]))
 
 
 def _space(manifest: Manifest, arrays: Mapping[str, Array]) -> Space:

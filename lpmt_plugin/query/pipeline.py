@@ -11,6 +11,7 @@ from lpmt_plugin.query.signals.codes import CodeSignal
 from lpmt_plugin.query.signals.distance import DistanceSignal
 from lpmt_plugin.query.signals.feedback import FeedbackSignal
 from lpmt_plugin.query.signals.graph import GraphSignal
+from lpmt_plugin.query.signals.judgements import JudgementSignal
 from lpmt_plugin.query.signals.keywords import KeywordSignal
 from lpmt_plugin.query.store_scope import StoreScope
 from lpmt_plugin.query.walker import Query
@@ -20,6 +21,7 @@ SIGNALS: list[type[Signal]] = [
     KeywordSignal,
     DistanceSignal,
     FeedbackSignal,
+    JudgementSignal,
     CodeSignal,
 ]
 """Each may build on those before it."""

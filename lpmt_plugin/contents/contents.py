@@ -14,6 +14,7 @@ from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.contents.collection import Collection, content_hashes
 from lpmt_plugin.contents.comparison import are_same
 from lpmt_plugin.contents.delta import Delta
+from lpmt_plugin.contents.judgements import Judgements
 from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import reports_damage
@@ -83,6 +84,7 @@ class Contents:
     delta: Delta = None  # type: ignore[assignment]
     integrity: Integrity = field(default_factory=Integrity)
     keywords: Keywords | None = None
+    judgements: Judgements | None = None
 
     def __post_init__(self) -> None:
         if self.delta is None:
@@ -179,6 +181,12 @@ class Contents:
         """The keywords' sample texts, but for those of rows that have since been deleted or edited."""
         assert self.keywords is not None
         return {row: text for row, text in self.keywords.samples.items() if row not in self.delta.deleted}
+
+    def has_learned_from(self, queries: Array) -> Array:
+        """Whether each of the queries (m, d), as a caller gives them, is one of the judged ones."""
+        if self.judgements is None:
+            return np.zeros(len(queries), np.bool_)
+        return self.judgements.has_queries(queries, self.collection.space)
 
     def live_rows(self) -> Array:
         deleted = self.eligible.deleted

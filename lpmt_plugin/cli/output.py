@@ -20,6 +20,12 @@ def printable(value: object) -> str:
     return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(value))
 
 
+def spelled_shares(shares: Mapping[str, float]) -> str:
+    """The signals of an explanation that count, largest first, as in "keywords 70%, vectors 30%"."""
+    largest = sorted(shares, key=shares.__getitem__, reverse=True)
+    return ", ".join(f"{name} {shares[name]:.0%}" for name in largest if shares[name] >= 0.005)
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 

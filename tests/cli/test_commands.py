@@ -11,28 +11,16 @@ import pytest
 
 from benchmarks.stores import arrow_rows
 from lpmt_plugin import QuerySettings, Searcher
-from lpmt_plugin.cli import main
+from lpmt_plugin.cli.demo_articles import ARTICLES
 from tests.support import LPMT, ROOT, run
-
-
-@pytest.fixture
-def lpmt(capsys, monkeypatch):
-    """Runs the command in this process. Returns what it printed, parsed if that is JSON."""
-
-    def call(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["lpmt", *map(str, arguments)])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        out, error = capsys.readouterr()
-        assert caught.value.code == status, error
-        return error if status else json.loads(out) if "--json" in arguments else out
-
-    return call
 
 
 def test_the_demo_measures_a_gain():
     scores = json.loads(run(*LPMT, "demo", "--json").stdout)
     assert scores["reranked"]["mAP"] > scores["plain"]["mAP"] + 0.1
+    (answer,) = (id_ for id_, title in enumerate(ARTICLES) if "E4107" in title)
+    assert answer not in scores["text"]["plain"]
+    assert "E4107" in {row["id"]: row["terms"] for row in scores["text"]["hybrid"]}[answer]
 
 
 def test_every_kind_of_store_is_indexed_searched_and_described(lpmt, address, data, tmp_path):

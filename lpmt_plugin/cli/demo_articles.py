@@ -1,0 +1,28 @@
+"""The titles of an imagined printer maker's help articles, which ``lpmt demo`` searches."""
+
+ARTICLES = (
+    "What to do when the printer shows an error",
+    "The printer shows an error after an update",
+    "The printer shows error E3100: close the rear cover",
+    "The printer shows error E5200: no paper in the tray",
+    "The error light blinks and the printer stops",
+    "Clear an error and restart the printer",
+    "Paper is jammed in the rear tray",
+    "Clean the rollers if paper is jammed often",
+    "Worn rollers slip on the paper (E4107)",
+    "Load photo paper in the rear tray",
+    "The tray feeds two sheets of paper",
+    "Replace an empty ink cartridge",
+    "The new ink cartridge is not recognised",
+    "Check how much ink is left",
+    "Clean the print head if the ink streaks",
+    "Align the print head after you replace a cartridge",
+    "Connect the printer to a wireless network",
+    "The wireless network drops after an update",
+    "Find the printer on the network",
+    "Print from a phone on a wireless network",
+    "Scan a photo to a phone",
+    "Scan two sheets to one file",
+    "Clean the glass if a scan shows streaks",
+    "Install the driver, or update it",
+)

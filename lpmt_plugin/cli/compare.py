@@ -27,6 +27,7 @@ def compare(
     changes: options.Changes = None,
     *,
     card_flags: options.CardFlags,
+    model_flags: options.ModelFlags,
     search_flags: SearchFlags,
     store_flags: options.StoreFlags,
 ) -> None:
@@ -44,6 +45,7 @@ def compare(
             seed=seed,
             progress=progress,
             **card_flags.arguments(),
+            **model_flags.arguments(),
             **search_flags.arguments(),
         )
     html.write_text(result.html, encoding="utf-8")

@@ -1,7 +1,7 @@
 """``lpmt evaluate`` and ``lpmt tune``."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,6 +42,7 @@ class RelevanceFlags(options.LabelFlags):
 def evaluate(
     store: options.Store,
     relevance: RelevanceFlags,
+    model_flags: options.ModelFlags,
     search_flags: SearchFlags,
     index: Annotated[str | None, Option(help="An index whose settings are the ones to measure.")] = None,
     ilia: Annotated[bool, Option(help="With labels, measure ILIA too.")] = True,
@@ -70,6 +71,7 @@ def evaluate(
             threads=threads,
             progress=progress,
             **asdict(relevance),
+            **model_flags.arguments(),
             **search_flags.arguments(),
             **(card_flags.arguments() if html else {"columns": ()}),
         )
@@ -79,7 +81,9 @@ def evaluate(
         print_json(result.to_dict())
         return
     print(f"{result.queries:,} queries against {result.rows:,} rows, scored to a depth of {result.depth:,}.")
-    _print_methods(result.methods)
+    # With the baselines' intervals too, the table would not fit a terminal.
+    baselines = {name: replace(each, gains={}) for name, each in result.baselines.items()}
+    _print_methods(replace(result, baselines=baselines).compared)
     print(printable("\n".join([*result.notes, result.verdict])))
 
 
@@ -87,6 +91,7 @@ def tune(
     store: options.Store,
     index: options.IndexPath,
     relevance: RelevanceFlags,
+    model_flags: options.ModelFlags,
     search_flags: SearchFlags,
     measure: Annotated[
         str | None, Option(help="The measure to raise, such as hit@5. mAP and nDCG by default.")
@@ -109,6 +114,7 @@ def tune(
             threads=threads,
             progress=progress,
             **asdict(relevance),
+            **model_flags.arguments(),
             **search_flags.arguments(),
         )
     if as_json:
@@ -137,7 +143,7 @@ def _print_methods(methods: Mapping[str, "MethodResult"], more_measures: tuple[s
         rows.append(
             [
                 "top-10 query, with the store's search",
-                *(f"{method.latency_ms:5.2f} ms" for method in methods.values()),
+                *(f"{method.latency_ms:5.2f} ms" if method.latency_ms else "" for method in methods.values()),
             ]
         )
     print("Out of 100, with each gain over plain search and its 95% interval.\n")

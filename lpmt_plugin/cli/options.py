@@ -17,6 +17,7 @@ from lpmt_plugin.errors import (
 )
 from lpmt_plugin.index_files.addresses import index_location
 from lpmt_plugin.index_files.manifest import Manifest
+from lpmt_plugin.models import embedding_model
 from lpmt_plugin.registry import opened
 from lpmt_plugin.settings import BuildSettings, QuerySettings, updated
 from lpmt_plugin.store import Store as StoreBase
@@ -72,6 +73,24 @@ class StoreFlags:
         remembered = manifest["source"]["options"] if (manifest := _manifest(index)) else {}
         given = {name: value or remembered.get(name) for name, value in asdict(self).items()}
         return opened(address, StoreOptions(**given))
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[
+        str | None,
+        Option(
+            help="The model that made the stored vectors, for queries that are texts: a name or a folder."
+        ),
+    ] = None
+    check_model: Annotated[bool, Option(help="Refuse a model that does not match the stored vectors.")] = True
+
+    def arguments(self) -> dict[str, Any]:
+        """``embed`` and ``check_embed``, as ``Searcher`` takes them. The model is loaded now."""
+        return {
+            "embed": None if self.model is None else embedding_model(self.model),
+            "check_embed": self.check_model,
+        }
 
 
 @dataclass(frozen=True)

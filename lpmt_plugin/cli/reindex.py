@@ -1,6 +1,7 @@
 """``lpmt reindex``."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from rich.filesize import decimal
@@ -9,6 +10,7 @@ from typer import Option
 import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_json, printable, progress_bars
+from lpmt_plugin.inputs.text_files import read_texts
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
@@ -28,9 +30,8 @@ class JobFlags(options.LabelFlags):
     drop_model: Annotated[bool, Option("--drop-model", help="Rebuild without the index's ILIA model.")] = (
         False
     )
-    reset: Annotated[bool, Option("--reset", help="Rebuild without the index's ILIA model or settings.")] = (
-        False
-    )
+    drop_text: Annotated[bool, Option("--drop-text", help="Remove the index's keywords.")] = False
+    reset: Annotated[bool, Option("--reset", help="Rebuild with nothing of the earlier index.")] = False
     compact: Annotated[
         bool, Option("--compact", help="Build a new base now, however small the delta is.")
     ] = False
@@ -46,6 +47,13 @@ def reindex(
     store: options.Store,
     index: options.IndexPath,
     job: JobFlags,
+    text_columns: Annotated[
+        list[str] | None,
+        Option("--text-column", help="A column of text to index, for hybrid search. Repeatable."),
+    ] = None,
+    text_file: Annotated[
+        Path | None, Option(help="A table keyed by id that holds the texts, for a store that has none.")
+    ] = None,
     goal: options.Goal = None,
     changes: options.Changes = None,
     published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
@@ -60,9 +68,14 @@ def reindex(
     if published:
         values = asdict(BuildSettings.published()) | asdict(QuerySettings.published()) | values
     with store_flags.open(store, index) as opened, progress_bars() as progress:
+        texts = None
+        if text_file is not None:
+            id_column = opened.options.get("id_column", "id")
+            texts = read_texts(text_file, text_columns or (), id_column, opened.view().passing_ids())
         report = lpmt_plugin.reindex(
             opened,
             index,
+            text=(text_columns or None) if texts is None else texts,
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
             progress=progress,
@@ -100,6 +113,8 @@ def _describe(report: "ReindexReport", index: str, metric: str) -> str:
         )
     if report.null_vectors or report.zero_vectors:
         lines.append(f"Skipped {report.null_vectors:,} null and {report.zero_vectors:,} zero vectors.")
+    if report.text_rows is not None:
+        lines.append(f"{report.text_rows:,} rows have keywords.")
     if report.labels_used and report.query_settings:
         weight = report.query_settings.plain_weight
         lines.append(

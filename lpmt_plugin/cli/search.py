@@ -6,7 +6,7 @@ from typer import Option
 
 import lpmt_plugin
 from lpmt_plugin.cli import options
-from lpmt_plugin.cli.output import print_json, print_table, printable
+from lpmt_plugin.cli.output import print_json, print_table, printable, spelled_shares
 from lpmt_plugin.cli.search_flags import SearchFlags
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.query_vectors import read_queries
@@ -22,7 +22,7 @@ def search(
     index: options.IndexPath,
     vector: Annotated[str | None, Option(help="The query, as numbers such as 0.1,0.2,0.3.")] = None,
     text: Annotated[
-        str | None, Option(help="The query as text, if the store has an embedding function.")
+        str | None, Option(help="The query as text. Beside --vector or --id, the words to look for.")
     ] = None,
     queries: options.Queries = None,
     id_: Annotated[str | None, Option("--id", help="Search with the vector of this stored row.")] = None,
@@ -31,21 +31,27 @@ def search(
     columns: options.Columns = None,
     exclude: Annotated[list[str] | None, Option(help="An id never to return. Repeatable.")] = None,
     explain: Annotated[
-        bool, Option("--explain", help="Show why each row is there, its plain rank and its chain of hops.")
+        bool,
+        Option(
+            "--explain", help="Show why each row is there, its plain rank, its chain and its matching words."
+        ),
     ] = False,
     changes: options.Changes = None,
     as_json: options.Json = False,
     *,
+    model_flags: options.ModelFlags,
     search_flags: SearchFlags,
     store_flags: options.StoreFlags,
 ) -> None:
     """Search a store, with reranking."""
-    if [vector, text, queries, id_].count(None) != 3:
+    ways = [vector, queries, id_, text if vector is None and id_ is None else None]
+    if ways.count(None) != len(ways) - 1:
         raise InputError("Give the query in exactly one way: --vector, --text, --queries or --id.")
     settings = options.changed_query_settings(index, options.parse_changes(changes, QuerySettings))
     shared = search_flags.arguments()
     with store_flags.open(store, index) as opened:
-        searcher = lpmt_plugin.Searcher(opened, index, settings=settings)
+        model = model_flags.arguments()
+        searcher = lpmt_plugin.Searcher(opened, index, settings=settings, **model)
         text_ids = searcher.index.id_type == "utf8"
         shared.update(k=k, offset=offset, explain=explain, columns=options.parse_names(columns))
         if exclude:
@@ -53,22 +59,26 @@ def search(
         if search_flags.filters:
             shared["where"] = opened.compile_filter(shared["where"])
         if queries is not None:
-            given = read_queries(queries, opened)
-            found = list(zip(given.ids, searcher.search_batch(given.vectors, **shared), strict=True))
-        elif id_ is None:
+            given = read_queries(queries, opened, embed=model["embed"])
+            if given.texts:
+                shared.setdefault("query_type", "hybrid" if searcher.index.has_text else "vector")
+            batch = searcher.search_batch(given.vectors, text=given.texts, **shared)
+            found = list(zip(given.ids, batch, strict=True))
+        elif id_ is not None:
             found = [
-                ("0", searcher.search(text if vector is None else parse_vector(vector, "--vector"), **shared))
+                (id_, searcher.search_by_id(parse_ids([id_], text_ids).tolist()[0], text=text, **shared))
             ]
+        elif vector is not None:
+            found = [("0", searcher.search(parse_vector(vector, "--vector"), text=text, **shared))]
         else:
-            found = [(str(id_), searcher.search_by_id(parse_ids([id_], text_ids).tolist()[0], **shared))]
+            found = [("0", searcher.search(text, **shared))]
         results = [(name, hits.to_list()) for name, hits in found]
     if as_json:
         print_json([{"query": name, "results": rows} for name, rows in results])
         return
     for name, rows in results:
         print(f"Query {printable(name)}" + ("" if rows else ": no rows"))
-        if rows:
-            cells = [_cells(rank, row) for rank, row in enumerate(rows, start=offset + 1)]
+        if cells := [_cells(rank, row) for rank, row in enumerate(rows, start=offset + 1)]:
             print_table([title for title, _ in cells[0]], [[cell for _, cell in row] for row in cells])
 
 
@@ -87,7 +97,9 @@ def _cells(rank: int, row: dict[str, Any]) -> list[tuple[str, object]]:
         )
         cells += [
             ("plain rank", reason["plain_rank"]),
-            ("reason", _REASONS[reason["reason"]]),
+            ("reason", _REASONS.get(reason["reason"], reason["reason"])),
             ("chain (cost of each hop)", f"query{chain}" if chain else ""),
         ]
+        if "shares" in reason:
+            cells += [("shares", spelled_shares(reason["shares"])), ("terms", " ".join(reason["terms"]))]
     return cells

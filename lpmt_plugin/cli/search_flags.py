@@ -22,13 +22,26 @@ class SearchFlags:
         int | None, Option(help="The most rows to return for each value of --group-by; 1 by default.")
     ] = None
     goal: options.Goal = None
+    query_type: Annotated[
+        str | None,
+        Option(
+            metavar="vector|hybrid",
+            help="Whether a query's words are looked for; they are if the index has text.",
+        ),
+    ] = None
 
     def arguments(self) -> dict[str, Any]:
         """Those that were given, under the names of ``Searcher.search``. The tests of --filter are conditions."""
         if self.where and self.filters:
             raise InputError("Give either --where or --filter, not both.")
         where = list(map(_condition, self.filters)) if self.filters else self.where
-        given = {"where": where, "group_by": self.group_by, "group_size": self.group_size, "goal": self.goal}
+        given = {
+            "where": where,
+            "group_by": self.group_by,
+            "group_size": self.group_size,
+            "goal": self.goal,
+            "query_type": self.query_type,
+        }
         return {name: value for name, value in given.items() if value is not None}
 
 

@@ -20,6 +20,7 @@ def advise(
     query_settings: QuerySettings,
     indexed: Contents | None,
     fitted: bool,
+    has_more_than_vectors: bool,
 ) -> str:
     """One or two sentences.
 
@@ -27,6 +28,7 @@ def advise(
         settings, query_settings: those that were measured, with reranking on.
         indexed: the index that the user has, if one was named.
         fitted: whether ILIA was fitted to given labels, and is not the index's own model.
+        has_more_than_vectors: whether keywords, judgements or a scorer were measured. They work without reranking.
     """
     best = best_method(methods)
     in_use = method_in_use(indexed)
@@ -46,6 +48,8 @@ def advise(
         if options:
             return f"Use {TITLES[best]}: run {_command('reindex', options)}."
         return f"Use {TITLES[best]}, as the index already does."
+    if has_more_than_vectors:
+        return f"LPMT did not clearly beat plain search. Add queries, or {_TUNE}."
     if indexed is None or in_use == "plain":
         return f"Keep plain search, or {_TUNE}."
     own = query_settings if in_use != "ilia" else replace(query_settings, plain_weight=1)

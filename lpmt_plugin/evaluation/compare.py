@@ -12,13 +12,14 @@ from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from lpmt_plugin.build.job import reindex
 from lpmt_plugin.contents.contents import Contents
+from lpmt_plugin.embedding import Embed
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import copied_rows
 from lpmt_plugin.evaluation.pages.cards import CardReader
 from lpmt_plugin.evaluation.pages.comparison import ROW_KEYS, Case, comparison_page
 from lpmt_plugin.evaluation.query_vectors import with_vectors
 from lpmt_plugin.evaluation.saved_options import written_options
-from lpmt_plugin.evaluation.search_options import SearchOptions, plain_searcher
+from lpmt_plugin.evaluation.search_options import SearchOptions, changed, plain_searcher
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.inputs.ids import as_ids
@@ -74,6 +75,8 @@ def compare(
     index: StrPath | Index | None = None,
     *,
     queries: Any = None,
+    embed: Embed | None = None,
+    check_embed: bool = True,
     columns: Sequence[str] | None = None,
     image_columns: Sequence[str] = (),
     row_file: StrPath | None = None,
@@ -90,28 +93,32 @@ def compare(
     Args:
         index: the one to rerank with. Without it, a temporary one is built with the default settings.
         queries: as for ``evaluate``. Stored rows by default, each left out of its own results.
+            If they have texts and the index has text, the reranked side is a hybrid search.
+        embed, check_embed: the model for queries that are texts, as for ``Searcher``.
         columns: those to show as text; the first three that hold text by default.
         image_columns: those that hold an image's bytes, its data URL or its file's path.
         row_file: a table keyed by id that holds these columns, for a store that has none.
         seed: decides the sample and the sides. With the same seed, a larger ``max_queries`` adds queries to the end.
         options: any of ``Searcher.search`` that decide a ranking, such as ``where``, ``goal``, ``settings`` or
-            ``group_by``. The plain side gets them too, and they are saved with the queries.
+            ``group_by``. The plain side gets all but a scorer, and they are saved with the queries.
     """
     k = checked_count("k", k, 1, len(ROW_KEYS[0]))
     most = checked_count("max_queries", max_queries, 1, _MOST_SHOWN)
     seed = checked_count("seed", seed, 0, 2**63)
     check_store(store)
     reader = CardReader(store, columns, image_columns, row_file)
-    checked = SearchOptions(store, options)
+    if index is not None and not isinstance(index, Index):
+        index = Index.load(index)
+    checked = SearchOptions(store, options, index is not None and index.has_text)
     written = written_options(checked.given, store)
     given = None if queries is None else _with_distinct_ids(queries, store)
     with ExitStack() as stack:
         if index is None:
             index = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             reindex(store, index, progress=progress)
-        searcher = Searcher(store, index)
+        searcher = Searcher(store, index, embed=embed, check_embed=check_embed)
         searcher.catch_up()
-        sample = _in_random_order(searcher.index.contents, store, given, _TRIES_PER_SHOWN * most, seed)
+        sample = _in_random_order(searcher.index.contents, store, given, embed, _TRIES_PER_SHOWN * most, seed)
         differing, unchanged = _run(sample, searcher, k, checked, most)
 
     asked = [each.query for each in differing]
@@ -129,6 +136,11 @@ def compare(
     notes = Notes()
     if given is not None:
         notes.count_of(len(rows), "Queries that are stored rows, and are left out of their own results")
+    if asked:
+        is_learned = searcher.index.contents.has_learned_from(np.array([query.vector for query in asked]))
+        notes.count_of(
+            is_learned.sum(), "Queries that the index has learned from, which flatter the reranked side"
+        )
     notes.extend(reader.notes_on(list(cards.values())))
     if any(query.text is None and query.row is None for query in asked):
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
@@ -161,7 +173,7 @@ def _run(
     for query in queries:
         own = options.for_query(query.text, query.row)
         reranked = searcher.search(query.vector, k, settings=settings, **own).ids.tolist()
-        plain = without_index.search(query.vector, k, **own).ids.tolist()
+        plain = without_index.search(query.vector, k, **changed(own, options.plain)).ids.tolist()
         if plain == reranked:
             unchanged += 1
         else:
@@ -172,7 +184,7 @@ def _run(
 
 
 def _in_random_order(
-    contents: Contents, store: Store, given: Queries | None, most: int, seed: int
+    contents: Contents, store: Store, given: Queries | None, embed: Embed | None, most: int, seed: int
 ) -> Iterator[_Query]:
     """A text is embedded, and a row is read, only when its turn comes."""
     if len(contents) == 0:
@@ -195,7 +207,7 @@ def _in_random_order(
     order = _sample(digests, most, seed)
     collection = contents.collection
     for start, stop in row_blocks(len(order), 50):
-        part = with_vectors(given.take(order[start:stop]), store)
+        part = with_vectors(given.take(order[start:stop]), store, embed)
         assert part.vectors is not None
         rows = copied_rows(collection, part.ids, collection.space.prepare_queries(part.vectors))
         for i, row in enumerate(rows.tolist()):

@@ -13,10 +13,11 @@ from lpmt_plugin.build.learning import fit_encoder
 from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.advice import advise, method_in_use
+from lpmt_plugin.evaluation.baselines import baseline_rankers
 from lpmt_plugin.evaluation.experiment import Experiment, prepare
 from lpmt_plugin.evaluation.pages.cards import CardReader
 from lpmt_plugin.evaluation.pooling import with_pool_depth
-from lpmt_plugin.evaluation.results import Evaluation, MethodResult
+from lpmt_plugin.evaluation.results import TITLES, Evaluation, MethodResult
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.limits import MAX_K, checked_count
@@ -49,19 +50,21 @@ def evaluate(
 
     Args:
         index: an index whose settings are the ones to measure. With qrels alone, its ILIA model is measured too.
+            So are its keywords, if the queries have texts; and its judgements, on queries that it has not learned from.
         columns, image_columns, row_file: what ``html_report`` shows of each row, as for ``compare``.
         learn: False leaves ILIA out.
         depth: how far down each ranking is scored. A comparison page's files are scored to the page's depth.
         settings: those of the build, as in ``reindex``, or those of the queries, as in ``Searcher.search``.
         query_settings: those of the queries, for when ``settings`` has those of the build.
         arguments: those below, and any option of ``Searcher.search`` that decides a ranking, such as ``where``,
-            ``goal`` or ``group_by``. Plain search gets the same options.
+            ``goal`` or ``group_by``. Plain search gets the same options, but for a scorer.
 
     Keyword Args:
         labels: as in ``reindex``. Without qrels, rows that share a tag with a query are relevant to it. Without
             queries, some labelled rows become the queries, and are held out of the graph and of ILIA's fit.
         label_separator, keep_minus_one: as in ``reindex``.
         queries: a file, a table, a matrix, a list of texts, or a mapping from each query's id to its vector or text.
+        embed, check_embed: the model for queries that are texts, as for ``Searcher``.
         qrels: a TREC or BEIR file, a table, or ``{query_id: {row_id: grade}}``. With ``group_by``, they may name
             the groups in place of the rows.
         complete_qrels: True counts an unjudged row as not relevant. False gives only a verdict that holds whatever
@@ -94,6 +97,9 @@ def evaluate(
         query_settings = replace(query_settings, plain_weight=QuerySettings.plain_weight)
         notes.append("The settings turn reranking off, so LPMT is shown with its default blend.")
 
+    if experiment.is_hybrid:
+        notes.append("The index has text and the queries have texts, so LPMT is a hybrid search.")
+
     models: dict[tuple[str, str], Learned | None] = {("plain", "lpmt"): None}
     if learn and (model := _model(experiment, indexed, executor)):
         models["ilia", "ilia+lpmt"] = model
@@ -106,7 +112,9 @@ def evaluate(
             contents = build_contents(
                 trial.gallery, settings, query_settings, executor, learned=model, lent_graph=lent
             )
-        rankers[alone] = experiment.ranker(contents)
+        if model is None:
+            simpler = baseline_rankers(experiment, contents, query_settings)
+        rankers[alone] = (experiment if model else experiment.by_vectors).ranker(contents)
         rankers[reranked] = experiment.ranker(contents, query_settings)
 
     latencies = _latencies(store.view(), experiment, rankers)
@@ -115,18 +123,28 @@ def evaluate(
     others = {name: ranker for name, ranker in rankers.items() if name != "plain"}
     in_use = others.get(method_in_use(indexed))
     trial = with_pool_depth(trial, rankers["plain"], list(others.values()), in_use, executor, notes)
-    scores = run(trial, rankers, range(len(trial.queries)), depth, executor)
+    if trial.judged_depth is not None:
+        simpler = {}  # nobody was shown their rows
+    scores = run(trial, rankers | simpler, range(len(trial.queries)), depth, executor)
     methods = {
-        name: MethodResult.of(trial, own, None if name == "plain" else scores["plain"], latencies[name])
-        for name, own in scores.items()
+        name: MethodResult.of(
+            trial, scores[name], None if name == "plain" else scores["plain"], latencies[name]
+        )
+        for name in rankers
     }
+    baselines = {name: MethodResult.of(trial, scores[name], scores["plain"]) for name in simpler}
+    for name in simpler:
+        lead = MethodResult.of(trial, scores["lpmt"], scores[name]).headline()
+        notes.append(f"{TITLES['lpmt']} against {TITLES[name]}: {lead}.")
     if experiment.is_page and all(methods[name].unjudged for name in others):
         notes.append(
             "Reranking gives rows that the page did not show. Check that the index and settings are the page's."
         )
-    advice = advise(methods, settings, query_settings, indexed, fitted=trial.tags is not None)
+    advice = advise(
+        methods, settings, query_settings, indexed, trial.tags is not None, experiment.has_more_than_vectors
+    )
     rows = len(trial.gallery)
-    result = Evaluation(rows, len(trial.queries), min(depth, rows), methods, list(notes), advice)
+    result = Evaluation(rows, len(trial.queries), min(depth, rows), methods, list(notes), advice, baselines)
 
     places = {place for name in methods for places in result.extremes(name).values() for place in places}
     shown = [method.queries[place] for method in methods.values() for place in places]

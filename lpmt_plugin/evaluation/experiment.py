@@ -3,21 +3,27 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.build.identity import check_same_space, check_sample
-from lpmt_plugin.build.snapshot import read_store, reported_scan
+from lpmt_plugin.build.snapshot import Snapshot, read_store, reported_scan
+from lpmt_plugin.build.texts import indexed_source
+from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Source
+from lpmt_plugin.contents.judgements import Judgements
+from lpmt_plugin.contents.keywords import Keywords
+from lpmt_plugin.embedding import check_model
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import chance_warning, rows_named
 from lpmt_plugin.evaluation.gallery_store import GalleryStore
 from lpmt_plugin.evaluation.groups import RowGroups
 from lpmt_plugin.evaluation.relevance import Relevance
 from lpmt_plugin.evaluation.saved_options import read_page
-from lpmt_plugin.evaluation.search_options import SearchOptions, plain_searcher
+from lpmt_plugin.evaluation.search_options import SearchOptions, changed, plain_searcher
 from lpmt_plugin.index import Index
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.grouping import Grouping
@@ -25,6 +31,7 @@ from lpmt_plugin.runtime.executor import Progress
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings
 from lpmt_plugin.store import Store, check_store
+from lpmt_plugin.trials.bounds import FEWEST_FOR_A_VERDICT
 from lpmt_plugin.trials.running import Ranker
 from lpmt_plugin.trials.trial import Judgement, Notes, Trial
 
@@ -47,14 +54,39 @@ class Experiment:
     """By the query's id."""
     query_rows: dict[int | str, int | str]
     """The id of the stored row that a query is, by the query's id."""
-    _searchers: dict[Contents | None, Searcher] = field(default_factory=dict)
+    keywords: Keywords | None
+    """Those of the gallery's rows, if the searches need the rows' texts."""
+    judgements: Judgements | None
+    """What the index has learned. None of it comes from the trial's queries."""
+    _searchers: dict[Contents | None, Searcher] = field(default_factory=dict, init=False)
 
     @property
     def is_page(self) -> bool:
         return not isinstance(self.store, GalleryStore)
 
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether the searches use the index's own keywords."""
+        return self.keywords is not None and self.options.uses_keywords
+
+    @property
+    def has_more_than_vectors(self) -> bool:
+        """Whether the searches use evidence that plain search lacks."""
+        return self.is_hybrid or self.judgements is not None or "scorer" in self.options.given
+
+    @cached_property
+    def by_vectors(self) -> "Experiment":
+        """The same experiment without that evidence."""
+        if not self.has_more_than_vectors:
+            return self
+        return replace(self.with_options(**self.options.plain), keywords=None, judgements=None)
+
+    def with_options(self, **changes: Any) -> "Experiment":
+        """The same experiment with other arguments in every search. None removes one."""
+        return replace(self, searches=[(vector, changed(own, changes)) for vector, own in self.searches])
+
     def ranker(self, contents: Contents | None, settings: QuerySettings = _NO_RERANKING) -> Ranker:
-        """Without settings, it gives plain order in the space of the contents, or without those in the store's."""
+        """Without settings the graph is not used. Without contents, the store's own space is searched."""
         if contents not in self._searchers:
             self._searchers[contents] = (
                 plain_searcher(self.store) if contents is None else self._open(contents)
@@ -70,6 +102,9 @@ class Experiment:
         return ranker
 
     def _open(self, contents: Contents) -> Searcher:
+        contents = replace(contents, judgements=self.judgements)
+        if contents.keywords is None:
+            contents = replace(contents, keywords=self.keywords)
         if not self.is_page:  # the gallery never changes, so the searcher need not scan it
             contents = replace(contents, source=Source(self.store.view().version, dict(self.store.options)))
         searcher = Searcher(self.store, Index(contents))
@@ -80,7 +115,7 @@ class Experiment:
 def prepare(
     store: Store, indexed: Contents | None, arguments: Mapping[str, Any], progress: Progress
 ) -> Experiment:
-    """``arguments`` are those of a ``Relevance``, and options of the search.
+    """``arguments`` are those of a ``Relevance``, ``check_embed``, and options of the search.
 
     Files are read and options are tried first, so that a mistake shows before the store is scanned.
     """
@@ -88,16 +123,22 @@ def prepare(
     if indexed is not None:
         check_same_space(indexed, store)
         check_sample(indexed, store.view())
-    relevance, given = Relevance.split(store, arguments)
+        if arguments.get("embed") is not None and arguments.get("check_embed", True):
+            check_model(arguments["embed"], indexed, store, store.view())
+    relevance, given = Relevance.split(store, {**arguments, "check_embed": None})
     page_depth, saved = read_page(relevance.queries, given)
-    options = SearchOptions(store, saved | given)
+    options = SearchOptions(store, saved | given, indexed is not None and indexed.keywords is not None)
     grouping = Grouping.checked(options.given.get("group_by"), options.given.get("group_size", 1))
     is_page = page_depth is not None and relevance.qrels is not None and not relevance.complete_qrels
 
     columns = list(dict.fromkeys(relevance.columns + (grouping.columns if grouping else [])))
-    scan = reported_scan(store.view(), columns, progress)
+    has_texts = relevance.queries is not None and any(relevance.queries.texts or ())
+    needs_texts = has_texts and (options.uses_keywords or "scorer" in options.given)
+    source = indexed_source(indexed) if indexed and needs_texts else None
+    scanned = list(dict.fromkeys([*columns, *(source.columns if source else ())]))
+    scan = reported_scan(store.view(), scanned, progress)
     space = indexed.collection.space if indexed else None
-    snapshot = read_store(store, scan, space, Path(tempfile.gettempdir()))
+    snapshot = read_store(store, scan, space, Path(tempfile.gettempdir()), source, columns)
     if len(snapshot.collection) == 0:
         raise InputError("The collection has no row with a vector, so there is nothing to measure.")
     notes = Notes()
@@ -106,6 +147,10 @@ def prepare(
     # A page's judgements name rows, and its ideal ranking holds every marked row.
     groups = RowGroups.of(grouping, snapshot) if grouping and not is_page else None
     trial, query_rows = relevance.trial(snapshot, groups, is_page, notes)
+    keywords = _keywords_of(trial.gallery, snapshot)
+    trial, judgements = _without_learned_queries(trial, indexed, notes)
+    if options.uses_keywords and not has_texts:
+        notes.append("The queries have no texts, so the index's keywords are not measured.")
     vectors = dict(zip(trial.query_ids, trial.gallery.space.restore(trial.queries), strict=True))
     texts: dict[int | str, str] = {}
     if (queries := relevance.queries) and queries.vectors is not None:
@@ -122,7 +167,9 @@ def prepare(
             "whose first rows differed. Over all queries, a gain or a loss is smaller."
         )
         trial = trial._replace(judged_depth=page_depth)
-        return Experiment(trial, store, options, searches, most_rows, notes, texts, query_rows)
+        return Experiment(
+            trial, store, options, searches, most_rows, notes, texts, query_rows, keywords, judgements
+        )
 
     gallery = GalleryStore(store, trial.gallery, len(snapshot.collection) - len(trial.gallery), options.where)
     if options.where is not None:
@@ -138,7 +185,39 @@ def prepare(
         if trial.tags is None and not (indexed and indexed.learned):
             raise InputError(warning)
         notes.append(warning)
-    return Experiment(trial, gallery, options, searches, most_rows, notes, texts, query_rows)
+    return Experiment(
+        trial, gallery, options, searches, most_rows, notes, texts, query_rows, keywords, judgements
+    )
+
+
+def _keywords_of(gallery: Collection, snapshot: Snapshot) -> Keywords | None:
+    """Rows that are held out as queries take their words with them."""
+    if snapshot.keywords is None:
+        return None
+    rows = snapshot.collection.ids.rows_of(gallery.ids.take(np.arange(len(gallery))))
+    return Keywords(snapshot.keywords.columns, (snapshot.keywords.segments[0].take(rows),))
+
+
+def _without_learned_queries(
+    trial: Trial, indexed: Contents | None, notes: Notes
+) -> tuple[Trial, Judgements | None]:
+    """The trial and the judgements to measure. An index knows the answers to the queries that it learned from."""
+    if indexed is None or indexed.judgements is None:
+        return trial, None
+    kept = np.flatnonzero(~indexed.has_learned_from(trial.gallery.space.restore(trial.queries)))
+    learned = len(trial.queries) - len(kept)
+    if learned and len(kept) < FEWEST_FOR_A_VERDICT:
+        notes.append(
+            f"The index has learned from {learned:,} of these {len(trial.queries):,} queries, so it is measured "
+            "without its judgements. To measure those, give other queries."
+        )
+        return trial, None
+    notes.count_of(learned, "Queries that the index has learned from, and are left out")
+    ids = [trial.query_ids[query] for query in kept]
+    others = trial._replace(
+        query_ids=ids, queries=trial.queries[kept], judge=lambda query: trial.judge(kept[query])
+    )
+    return others, indexed.judgements
 
 
 def _id_if_ignored(trial: Trial, query: int, own_id: int | str | None) -> int | str | None:

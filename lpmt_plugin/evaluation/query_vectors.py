@@ -1,10 +1,11 @@
-"""Gives queries their vectors, from the store's embedding function or from its rows."""
+"""Gives queries their vectors, from an embedding model or from the store's rows."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lpmt_plugin.embedding import Embed, embedded
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids, parse_ids, positions_in
 from lpmt_plugin.inputs.query_files import Queries, as_query_set
@@ -13,20 +14,18 @@ from lpmt_plugin.inputs.written_ids import stored_spellings
 from lpmt_plugin.store import Store
 
 
-def read_queries(given: Any, store: Store, others: Sequence[str] = ()) -> Queries:
+def read_queries(given: Any, store: Store, others: Sequence[str] = (), embed: Embed | None = None) -> Queries:
     """``as_query_set``, with every query's vector."""
     return with_vectors(
-        as_query_set(given, store.dimension, others, store.options.get("vector_column")), store
+        as_query_set(given, store.dimension, others, store.options.get("vector_column")), store, embed
     )
 
 
-def with_vectors(queries: Queries, store: Store) -> Queries:
+def with_vectors(queries: Queries, store: Store, embed: Embed | None = None) -> Queries:
     if queries.vectors is not None:
         return queries
     if queries.texts is not None:
-        return queries._replace(
-            vectors=as_queries([store.embed(text) for text in queries.texts], store.dimension)
-        )
+        return queries._replace(vectors=as_queries(embedded(queries.texts, embed, store), store.dimension))
     view = store.view()
     has_text_ids = next((batch.ids.dtype == object for batch in view.scan() if len(batch.ids)), True)
     names = stored_spellings(queries.ids, lambda some: has_text_ids and len(view.fetch(as_ids(some)).ids) > 0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lpmt_plugin.build.labels import LabelSource
 from lpmt_plugin.build.snapshot import Snapshot
+from lpmt_plugin.embedding import Embed
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import copied_rows, own_rows
 from lpmt_plugin.evaluation.fixed_queries import FixedQueries
@@ -46,6 +47,7 @@ class Relevance:
         query_labels: Any = None,
         query_groups: Any = None,
         max_queries: int = 1000,
+        embed: Embed | None = None,
     ) -> None:
         self.max_queries = checked_count("max_queries", max_queries, FEWEST_QUERIES, 100_000)
         if labels is None if qrels is None else queries is None:
@@ -61,7 +63,7 @@ class Relevance:
         """Those that are needed of the store."""
         named = [each for each in (labels, ignore_same, query_labels, query_groups) if isinstance(each, str)]
         wanted = [*named, *TAG_COLUMNS, *PAGE_COLUMNS]
-        self.queries = None if queries is None else read_queries(queries, store, wanted)
+        self.queries = None if queries is None else read_queries(queries, store, wanted, embed)
         self.qrels = None if qrels is None else as_qrels(qrels)
         if query_groups is None and isinstance(ignore_same, str) and not names_a_file(ignore_same):
             query_groups = ignore_same  # the queries' column has the same name as the rows'

@@ -26,6 +26,9 @@ from lpmt_plugin.trials.trial import PAGE, Trial
 
 TITLES = {
     "plain": "Plain search",
+    "bm25": "BM25",
+    "fusion": "Min-max fusion",
+    "vectors": "LPMT by vectors",
     "lpmt": "LPMT",
     "ilia": "ILIA",
     "ilia+lpmt": "ILIA + LPMT",
@@ -190,9 +193,17 @@ class Evaluation:
     methods: dict[str, MethodResult]
     notes: list[str]
     advice: str
+    baselines: dict[str, MethodResult] = field(default_factory=dict)
+    """If LPMT had more evidence than vectors, ``vectors`` is LPMT without it. A hybrid search adds ``bm25`` and
+    ``fusion``. They have no part in the verdict."""
     cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
     """What the report shows of the rows in the largest wins and losses, by id."""
     query_cards: dict[int | str, Card] = field(default_factory=dict, repr=False)
+
+    @property
+    def compared(self) -> dict[str, MethodResult]:
+        """The methods and the baselines, in the order of a table's columns."""
+        return {"plain": self.methods["plain"], **self.baselines, **self.methods}
 
     def changes(self, method: str) -> Array:
         """Each query's gain in ``score`` over plain search."""
@@ -230,15 +241,23 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         methods = {name: method.to_dict() for name, method in self.methods.items()}
+        baselines = {name: method.to_dict() for name, method in self.baselines.items()}
         counts = {"rows": self.rows, "queries": self.queries, "depth": self.depth}
-        return {**counts, "methods": methods, "best": self.best, "verdict": self.verdict, "notes": self.notes}
+        return {
+            **counts,
+            "methods": methods,
+            "baselines": baselines,
+            "best": self.best,
+            "verdict": self.verdict,
+            "notes": self.notes,
+        }
 
 
 @dataclass(frozen=True)
 class Tuning:
     """The choice, with ``plain`` and ``tuned`` results on queries that had no part in making it.
 
-    For an index with ILIA, ``plain`` is the learned space without reranking.
+    ``plain`` is what the index gives with reranking off, so it has the help of any ILIA model, keywords or judgements.
     """
 
     settings: BuildSettings

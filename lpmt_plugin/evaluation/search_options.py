@@ -29,9 +29,10 @@ class SearchOptions:
         given: those that are not None, as the user wrote them.
         where: the filter in the store's own form.
         excluded: the ids of ``exclude``.
+        uses_keywords: whether a query that has a text is a hybrid search with the index's own keywords.
     """
 
-    def __init__(self, store: Store, options: Mapping[str, Any]) -> None:
+    def __init__(self, store: Store, options: Mapping[str, Any], has_keywords: bool) -> None:
         self.given = {name: value for name, value in options.items() if value is not None}
         for name in self.given.keys() & _UNMEASURABLE:
             raise InputError(f"{name}= cannot be measured, since {_UNMEASURABLE[name]}.")
@@ -43,9 +44,20 @@ class SearchOptions:
         where: Any = self.given.get("where")
         self.where = store.compile_filter(where) if lists_conditions(where) else where
         self.excluded: list[int | str] = self.given.get("exclude", [])
+        self.uses_keywords = has_keywords and self.given.get("query_type", "hybrid") == "hybrid"
         probe = np.full(store.dimension, store.dimension**-0.5)
         plain_searcher(store).search(
-            probe, 1, settings=self.query_settings(QuerySettings()), **self.for_query("probe")
+            probe,
+            1,
+            settings=self.query_settings(QuerySettings()),
+            **changed(self.for_query("probe"), self.plain),
+        )
+
+    @property
+    def plain(self) -> dict[str, Any]:
+        """The changes to a search's arguments that take away the index's keywords and any scorer."""
+        return {"scorer": None, "scorer_budget": None} | (
+            {"query_type": "vector"} if self.uses_keywords else {}
         )
 
     def query_settings(self, own: QuerySettings) -> QuerySettings:
@@ -58,13 +70,19 @@ class SearchOptions:
         excluded = self.excluded if own_id is None else [own_id, *self.excluded]
         arguments = {name: value for name, value in self.given.items() if name not in ("goal", "settings")}
         arguments.update(where=self.where, exclude=excluded or None)
-        if arguments.get("query_type") == "hybrid":
-            if not text:
-                raise InputError(
-                    "A hybrid search needs each query's text. Give queries with a 'text' column."
-                )
+        if text:
             arguments["text"] = text
+            arguments.setdefault("query_type", "hybrid" if self.uses_keywords else "vector")
+        elif arguments.get("query_type") == "hybrid" or "scorer" in arguments:
+            raise InputError(
+                "A hybrid search or a scorer needs each query's text. Give queries with a 'text' column."
+            )
         return arguments
+
+
+def changed(arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A change to None removes the argument."""
+    return {name: value for name, value in {**arguments, **changes}.items() if value is not None}
 
 
 def lists_conditions(where: Any) -> bool:
@@ -74,5 +92,5 @@ def lists_conditions(where: Any) -> bool:
 
 
 def plain_searcher(store: Store) -> Searcher:
-    """It gives the store's own order, with the same filters, groups and fusion as any other searcher."""
+    """It gives the store's own order, with the same filters and groups as any other searcher."""
     return Searcher(store, None, missing_ok=True)

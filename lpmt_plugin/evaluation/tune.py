@@ -6,12 +6,12 @@ from typing import Any
 
 from lpmt_plugin.ann.neighbors import find_neighbors
 from lpmt_plugin.build.base import build_contents, stored_by_codec
-from lpmt_plugin.build.blend_choice import PLAIN_WEIGHTS
+from lpmt_plugin.build.blend_choice import PLAIN_WEIGHTS, choose
 from lpmt_plugin.build.job import reindex
 from lpmt_plugin.build.learning import fit_encoder
 from lpmt_plugin.contents.contents import Contents, Learned
 from lpmt_plugin.evaluation.contest import Contest
-from lpmt_plugin.evaluation.experiment import prepare
+from lpmt_plugin.evaluation.experiment import Experiment, prepare
 from lpmt_plugin.evaluation.pooling import with_pool_depth
 from lpmt_plugin.evaluation.results import Tuning, unjudged_shares
 from lpmt_plugin.graph.base_graph import build_graph
@@ -26,6 +26,7 @@ from lpmt_plugin.trials.trial import Trial
 SCALES = (1, 0.5, 2)
 HOP_EXPONENTS = (None, 1.0, 2.0, 3.0, 5.0)
 EXPANSION_WEIGHTS = (0.0, 6.0)
+KEYWORD_WEIGHTS = (None, 0.0, 0.15, 0.3, 0.5, 0.7, 0.85)
 
 
 def tune(
@@ -45,6 +46,8 @@ def tune(
     stays if it clearly helps on all the queries, and otherwise reranking is turned off. With qrels, that takes
     a clear loss. Judgements that cover only what a search showed, as clicks do, change a setting only if the change
     is right whatever the other rows are.
+
+    For a hybrid search, ``keyword_weight`` is chosen first. It changes only if another value clearly does better.
 
     Later refreshes keep the choice. The labels only measure, and an index gets no ILIA model from them.
 
@@ -80,14 +83,11 @@ def tune(
     builds = _builds(trial, learned, *usual, executor)
     if experiment.is_page and indexed:
         builds[settings] = indexed  # a new build could differ from the one that the page showed
-    # A comparison page may have shown other settings than the index's own, and only those have all their rows judged.
-    tried = [usual, (settings, experiment.options.query_settings(usual[1]))]
-    tried += [(build, varied) for build in builds for varied in _variations(settings, usual[1], goal)]
-    rankers = {(build, each): experiment.ranker(builds[build], each) for build, each in dict.fromkeys(tried)}
-    plain = experiment.ranker(builds[settings])
-    in_use = None if indexed is None else rankers[usual] if is_on else plain
-    store_order = experiment.ranker(None) if learned else plain
-    trial = with_pool_depth(trial, store_order, [plain, rankers[usual]], in_use, executor, notes)
+    plain = experiment.ranker(builds[settings], _turned_off(own))
+    reranked = experiment.ranker(builds[settings], usual[1])
+    in_use = None if indexed is None else reranked if is_on else plain
+    store_order = experiment.by_vectors.ranker(None) if learned or experiment.has_more_than_vectors else plain
+    trial = with_pool_depth(trial, store_order, [plain, reranked], in_use, executor, notes)
     if trial.judged_depth is not None:
         decisive = f"nDCG@{trial.judged_depth}"
         if measure is not None and objective.raised != (decisive,):
@@ -95,13 +95,49 @@ def tune(
                 f"The judgements can only settle {decisive}, so that is raised in place of {measure}."
             )
         objective = Objective((decisive,), ())
+    elif experiment.is_hybrid:
+        weight = _keyword_weight(experiment, builds[settings], usual[1], objective, executor)
+        own = replace(own, keyword_weight=weight)
+        usual = settings, replace(usual[1], keyword_weight=weight)
+        plain = experiment.ranker(builds[settings], _turned_off(own))
+    if experiment.has_more_than_vectors:
+        notes.append(
+            "Plain search here means that reranking is off. It keeps any keywords, judgements and scorer."
+        )
 
+    tried = [usual]
+    if experiment.is_page:  # it may have shown other settings, and only those have all their rows judged
+        tried.append((settings, experiment.options.query_settings(usual[1])))
+    tried += [(build, varied) for build in builds for varied in _variations(settings, usual[1], goal)]
+    rankers = {(build, each): experiment.ranker(builds[build], each) for build, each in dict.fromkeys(tried)}
     decision = Contest(trial, plain, rankers, usual, is_on, objective, executor).decide()
     settings, own = decision.chosen or (settings, replace(own, plain_weight=1))
     if save:
         reindex(store, path, settings=settings, query_settings=own, threads=threads, progress=progress)
     verdict = "\n".join([decision.verdict, *unjudged_shares(decision.methods)])
     return Tuning(settings, own, decision.methods, verdict, save, objective.raised, list(notes))
+
+
+def _turned_off(settings: QuerySettings) -> QuerySettings:
+    return QuerySettings(plain_weight=1, keyword_weight=settings.keyword_weight)
+
+
+def _keyword_weight(
+    experiment: Experiment, contents: Contents, usual: QuerySettings, objective: Objective, executor: Executor
+) -> float | None:
+    """The weight that clearly beats the usual one on half of the queries, unless it loses on the other half."""
+    trial = experiment.trial
+    half = len(trial.queries) // 2
+    rival = experiment.ranker(contents, usual)
+    tried = [replace(usual, keyword_weight=weight) for weight in KEYWORD_WEIGHTS]
+    rankers = {each: experiment.ranker(contents, each) for each in tried}
+    chosen = choose(trial, rival, rankers, range(half), objective, executor)
+    if chosen is not None:
+        others = range(half, len(trial.queries))
+        chosen = choose(
+            trial, rival, {chosen: rankers[chosen]}, others, objective, executor, Objective.loses_nothing
+        )
+    return (chosen or usual).keyword_weight
 
 
 def _builds(

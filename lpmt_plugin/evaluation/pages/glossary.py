@@ -2,6 +2,9 @@
 
 METHODS = {
     "plain": "The rows whose vectors are nearest to the query's. This is what the database returns by itself.",
+    "bm25": "A search by keywords: the rows that have the query's words, of which the rare ones count most.",
+    "fusion": "The usual hybrid search: the scores of plain search and of BM25, scaled to one range and averaged.",
+    "vectors": "LPMT with no help from keywords, from judged queries or from a second-stage scorer.",
     "lpmt": (
         "Reranking: it reorders the results, and moves up rows that are linked to the query by a chain of "
         "similar rows. It needs no labels. The name stands for Locality Preserving Markovian Transition."

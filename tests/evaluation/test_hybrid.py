@@ -1,0 +1,114 @@
+"""``evaluate``, ``tune`` and ``compare`` on an index that has text."""
+
+import bm25s
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.preprocessing import minmax_scale, normalize
+
+from lpmt_adapters.arrays import ArrayStore
+from lpmt_plugin import Index, QuerySettings, Searcher, compare, evaluate, html_report, reindex, tune
+from tests.support import clusters
+
+DATA = clusters()
+RANDOM = np.random.default_rng(0)
+VECTORS = DATA.vectors[:300]
+# A row has words that say nothing of its class, and its length differs from the others' so that few scores tie.
+WORDS = [[f"w{word}x" for word in RANDOM.integers(60, size=3 + row % 29)] for row in range(300)]
+TEXTS = dict(enumerate(map(" ".join, WORDS)))
+STORE = ArrayStore(VECTORS, metric="cosine")
+
+TARGETS = 29 * np.arange(10).repeat(3) + np.tile([2, 3, 4], 10)
+QUERY_WORDS = [WORDS[row][:3] for row in TARGETS]
+QUERY_TEXTS = list(map(" ".join, QUERY_WORDS))
+QUERY_VECTORS = VECTORS[TARGETS] + RANDOM.normal(size=(30, 16)) * VECTORS.std()
+QUERIES = pa.table({"vector": list(QUERY_VECTORS), "text": QUERY_TEXTS})
+JUDGED = {"qrels": {query: {row: 1} for query, row in enumerate(TARGETS.tolist())}, "complete_qrels": True}
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    reindex(STORE, folder := tmp_path_factory.mktemp("index"), text=TEXTS)
+    return folder
+
+
+def mean_ndcg(rankings):
+    ranks = [
+        list(found[:10]).index(row) for found, row in zip(rankings, TARGETS, strict=True) if row in found[:10]
+    ]
+    return pytest.approx(np.sum(1 / np.log2(np.add(ranks, 2))) / len(TARGETS), abs=0.003)
+
+
+def test_hybrid_search_is_measured_beside_baselines_that_are_worked_out_independently(path):
+    by_text = dict(zip(QUERY_TEXTS, QUERY_VECTORS, strict=True))
+    result = evaluate(
+        STORE,
+        index=path,
+        queries=QUERY_TEXTS,
+        embed=lambda texts: map(by_text.get, texts),
+        check_embed=False,
+        **JUDGED,
+    )
+    (model := bm25s.BM25(k1=1.2, b=0.75)).index(WORDS, show_progress=False)
+    bm25 = np.array([model.get_scores(words) for words in QUERY_WORDS])
+    cosines = normalize(QUERY_VECTORS) @ normalize(VECTORS).T
+    fused = sum(minmax_scale(each.clip(np.sort(each)[:, [-100]]), axis=1) for each in (bm25, cosines))
+    searcher = Searcher(STORE, path)
+    rankings = {
+        "plain": np.argsort(-cosines),
+        "bm25": np.lexsort((-cosines, -bm25)),
+        "fusion": np.argsort(-fused),
+        "vectors": [hits.ids for hits in searcher.search_batch(QUERY_VECTORS)],
+        "lpmt": [hits.ids for hits in searcher.search_batch(QUERY_VECTORS, text=QUERY_TEXTS)],
+    }
+    measured = {name: method.measures["nDCG@10"] for name, method in result.compared.items()}
+    assert measured == {name: mean_ndcg(found) for name, found in rankings.items()}
+    assert result.best == "lpmt"
+    assert "Min-max fusion" in html_report(result)
+
+    alone = evaluate(STORE, index=path, queries=QUERIES, query_type="vector", depth=100, **JUDGED)
+    assert alone.baselines == {}
+    assert alone.methods["lpmt"].measures["nDCG@10"] == measured["vectors"]
+
+
+def test_every_baseline_obeys_filters_and_groups(path):
+    options = {"where": lambda id_: id_ % 7 > 0, "group_by": lambda id_: id_ % 6, "depth": 100}
+    result = evaluate(STORE, index=path, queries=QUERIES, **options, **JUDGED)
+    for method in result.compared.values():
+        for query in method.queries:
+            assert len({id_ % 6 for id_, _ in query.first if id_ % 7}) == 5
+
+
+def test_rows_that_are_held_out_take_their_words_with_them(tmp_path):
+    labels = np.arange(300) % 10  # the texts give them away, and the vectors do not
+    reindex(STORE, tmp_path, text={row: f"kind{label}" for row, label in enumerate(labels)})
+    rows = np.arange(0, 300, 13)
+    queries = pa.table(
+        {"id": rows, "vector": list(VECTORS[rows]), "text": [f"kind{row % 10}" for row in rows]}
+    )
+    result = evaluate(STORE, index=tmp_path, queries=queries, labels=labels, learn=False, depth=100)
+    assert result.rows == 300 - len(rows)
+    assert result.baselines["bm25"].measures["mAP"] == 1
+
+
+def test_tune_changes_the_keywords_weight_only_if_that_proves_better(path, tmp_path, monkeypatch):
+    monkeypatch.setattr("lpmt_plugin.evaluation.tune.SCALES", ())  # to save time
+    Index.load(path).save(tmp_path)
+    by_class = {
+        query: np.flatnonzero(DATA.classes[:300] == DATA.classes[row]) for query, row in enumerate(TARGETS)
+    }
+    judged = {
+        "qrels": {query: dict.fromkeys(rows.tolist(), 1) for query, rows in by_class.items()},
+        "goal": "answer",
+    }
+    tune(STORE, tmp_path, queries=QUERIES, **judged)
+    assert Index.load(tmp_path).query_settings.keyword_weight in (0, 0.15)  # the words mislead
+    assert Index.load(tmp_path).has_text
+    unmatched = QUERIES.set_column(1, "text", [["nothing"] * 30])
+    assert tune(STORE, path, queries=unmatched, save=False, **judged).query_settings.keyword_weight is None
+
+
+def test_compare_sets_hybrid_search_against_plain_search(path):
+    settings = QuerySettings(plain_weight=1)
+    assert compare(STORE, path, queries=QUERIES, settings=settings).differing == 30
+    assert compare(STORE, path, queries=QUERIES, settings=settings, query_type="vector").differing == 0

@@ -22,6 +22,7 @@ NAMES = (
     "codec",
     "speed",
     "hybrid_speed",
+    "hybrid_million",
     "learning_speed",
     "shaping_speed",
     "live",

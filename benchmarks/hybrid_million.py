@@ -21,7 +21,10 @@ def tables() -> Tables:
         searcher.index.contents.integrity.verify()
         searcher.catch_up()
         asked = [(vector, text) for vector, (_, text) in zip(query_vectors, queries(200), strict=False)]
-        calls = [lambda query: searcher.search(query[0]), lambda query: searcher.search(query[0], text=query[1])]
+        calls = [
+            lambda query: searcher.search(query[0]),
+            lambda query: searcher.search(query[0], text=query[1]),
+        ]
         alone, hybrid = median_microseconds(calls, asked)
     header = ("a query with vectors alone", "a hybrid query", "the keywords on disk")
     row = (f"{alone / 1000:.2f} ms", f"{hybrid / 1000:.1f} ms", f"{size / len(vectors):.0f} bytes a row")

@@ -43,11 +43,15 @@ def embedded(texts: Sequence[str], embed: Embed | None, store: Store) -> Array:
 
 
 def check_model(embed: Embed, contents: Contents, store: Store, view: StoreView) -> None:
-    """Refuse a model that embeds a few stored texts far from their rows. An index with no text cannot tell.
+    """``check_texts`` on a few of the index's own texts. An index with no text cannot tell."""
+    check_texts(embed, *_stored_texts(contents, view), contents, store)
+
+
+def check_texts(embed: Embed, rows: Rows, choices: list[list[str]], contents: Contents, store: Store) -> None:
+    """Refuse a model that embeds each choice of the rows' texts far from their vectors.
 
     The gap is the median over those rows of d(embedded text, its row)² / the median d(embedded text, any row)².
     """
-    rows, choices = _stored_texts(contents, view)
     if len(rows.ids) == 0 or len(contents) < 3:
         return
     space = contents.collection.space

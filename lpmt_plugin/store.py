@@ -174,6 +174,10 @@ class StoreView(ABC):
         """
         return False
 
+    def lists_quickly(self, where: Any) -> bool:
+        """Whether ``passing_ids`` costs less than fetching a few hundred rows. A hybrid search then asks only that."""
+        return False
+
     def has_column(self, name: str) -> bool:
         """Whether any row has this key. Only a store with no schema, which accepts any name, needs to look."""
         return True

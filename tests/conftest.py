@@ -19,7 +19,8 @@ from lpmt_plugin import Index, reindex
 from lpmt_plugin.build import catching_up
 from tests.support import Shop, clusters, fill_postgres, hnsw_index
 
-os.environ.update(ANONYMIZED_TELEMETRY="False", LANGSMITH_TRACING="false", HF_HUB_DISABLE_TELEMETRY="1")
+os.environ.update(ANONYMIZED_TELEMETRY="False", LANGSMITH_TRACING="false")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")

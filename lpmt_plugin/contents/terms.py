@@ -10,7 +10,6 @@ Letter case and accents are removed first. Then each word gives these terms:
 
 import re
 import unicodedata
-from collections.abc import Iterator
 
 import numpy as np
 from tantivy import Filter, TextAnalyzerBuilder, Tokenizer
@@ -98,13 +97,12 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", folded)))
 
 
-def _forms(word: str) -> Iterator[str]:
+def _forms(word: str) -> list[str]:
     """The parts of a word, and then its compounds: each step of a path or an address, and the whole."""
-    parts = _SEPARATORS.split(word)
-    yield from filter(None, parts)
-    if len(parts) > 1:
-        compounds = dict.fromkeys([*_PATH_SEPARATORS.split(word), word])
-        yield from map(_joined, filter(_SEPARATORS.search, compounds))
+    if word.isalnum():
+        return [word]
+    compounds = filter(_SEPARATORS.search, dict.fromkeys([*_PATH_SEPARATORS.split(word), word]))
+    return [*filter(None, _SEPARATORS.split(word)), *map(_joined, compounds)]
 
 
 def _joined(compound: str) -> str:
@@ -112,4 +110,4 @@ def _joined(compound: str) -> str:
 
 
 def _stemmed(form: str) -> list[str]:
-    return [form] if _DIGIT.search(form) else _stem(form)
+    return _stem(form) if form.isalpha() or not _DIGIT.search(form) else [form]

@@ -2,6 +2,7 @@
 
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.query.candidate_scope import CandidateScope, ExpandedScope
+from lpmt_plugin.query.listed_scope import ListedScope
 from lpmt_plugin.query.order import Order, best_rows
 from lpmt_plugin.query.page import page_of
 from lpmt_plugin.query.request import Request, Source
@@ -55,6 +56,8 @@ def scope_of(request: Request, source: Source, query: Query) -> Scope:
         return kind(request, source, query)
     if source.view is None:
         return Scope(request, source, query)
+    if request.is_hybrid and ListedScope.suits(request, source):
+        return ListedScope(request, source, query)
     needs_store = request.needs_store or (request.is_hybrid and not source.has_keywords_for(request))
     if needs_store or not source.is_current or source.walker.is_plain(request.settings):
         return StoreScope(request, source, query)

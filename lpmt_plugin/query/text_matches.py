@@ -15,6 +15,8 @@ from lpmt_plugin.query.keyword_scores import QueryTerms, rows_with_term
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import NO_ROWS, Ranking, best_of, ranking_of
 
+_SAMPLED_EVERY = 64
+
 
 class TextMatches(ABC):
     """One query's matches within a scope. Their scores in a ``Ranking`` are −BM25."""
@@ -62,8 +64,16 @@ class IndexMatches(TextMatches):
         self._scores[:, contents.delta.deleted] = 0
 
     def _search(self, depth: int) -> Ranking:
-        rows = np.flatnonzero(self._scores[0] > 0)
-        return best_of(self.scope, rows, self._scores[0, rows], depth)
+        bm25 = self._scores[0]
+        # Half of all rows may match, so a sample first gives a score that only several times ``depth`` rows pass.
+        sample = bm25[::_SAMPLED_EVERY]
+        place = len(sample) - 8 - 4 * depth // _SAMPLED_EVERY
+        for least in (np.partition(sample, place)[place] if place > 0 else 0, 0):
+            rows = np.flatnonzero(bm25 > least)
+            best = best_of(self.scope, rows, bm25[rows], depth)
+            if len(best.ids) == depth or least == 0:
+                break
+        return best
 
     def measure(self, pool: Ranking, depth: int) -> Array:
         scores = np.zeros((2, len(pool.rows)))

@@ -36,6 +36,7 @@ from lpmt_plugin.store import (
 _SELECTIVE_SHARE = 0.04
 """If fewer of the rows pass a filter, one search costs less than the fetches that would fill a page."""
 
+_MOST_LISTED_ROWS = 2**17
 _COUNTED_FILTERS = 256
 
 
@@ -73,6 +74,13 @@ class LanceDBView(StoreView):
         if self._options.nprobes or self._options.maximum_nprobes or self._has_lossy_index:
             return False
         return self._few_pass(sql_of(where))
+
+    def lists_quickly(self, where: Any) -> bool:
+        return self._is_small or self._few_pass(sql_of(where))
+
+    @cached_property
+    def _is_small(self) -> bool:
+        return self.count() <= _MOST_LISTED_ROWS
 
     @cached_property
     def _has_lossy_index(self) -> bool:

@@ -26,6 +26,7 @@ _MOST_ROWS = 2
 _MOST_CODES = 8
 _SHORTEST_CODE = 4
 _MARGIN = 1e-3
+_DIGIT_OR_UNDERSCORE = re.compile(r"[\d_]")
 
 
 class CodeSignal(Signal):
@@ -54,6 +55,8 @@ class CodeSignal(Signal):
         return self._holders
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
+        if len(self._holders.ids) == 0:
+            return np.zeros(len(so_far))
         has_code = positions_in(self._holders.ids, pool.ids) >= 0
         others = np.sort(so_far[~has_code])[::-1]
         if len(others) == 0:
@@ -64,5 +67,6 @@ class CodeSignal(Signal):
 
 def _is_code(word: str, text: str) -> bool:
     """A code has a digit or an underscore, or stands in capitals among words that do not."""
-    stands_out = re.search(r"[\d_]", word) or (word.isupper() and not text.isupper())
-    return len(word) >= _SHORTEST_CODE and bool(stands_out)
+    if len(word) < _SHORTEST_CODE:
+        return False
+    return bool(_DIGIT_OR_UNDERSCORE.search(word)) or (word.isupper() and not text.isupper())

@@ -44,7 +44,7 @@ class Explanation:
     brought it, and "distance" if it was ranked by plain distance alone. ``hops`` is the cheapest chain that the walk
     found from the query to the row, and is empty if there is none.
 
-    If the search had more evidence than vectors, ``shares`` gives each signal's share in what lifted the row, and
+    If the search had more evidence than vectors, ``shares`` gives each signal's share in the evidence for the row, and
     ``reason`` names the largest unless that is "vectors". ``terms`` are the query's words that the row has.
     """
 

@@ -60,7 +60,7 @@ class Order:
         self._placed = NO_ROWS
         self._depth = 0
         self._log_total = 0.0
-        self._leads: list[Array] = []
+        self._parts: list[Array] = []
 
     def first(self, depth: int) -> Ranking:
         """The best ``depth`` rows, or all if there are fewer."""
@@ -71,14 +71,14 @@ class Order:
         return self._placed.pick(slice(depth))
 
     def shares(self, page: Ranking) -> list[dict[str, float]]:
-        """For each row, the share of each signal in what lifted it above a typical row of its pool."""
+        """For each row, the share of each signal in the evidence for it. What counts against a row has no share."""
         if len(self.signals) == 1 or len(page.ids) == 0:
             return [{} for _ in page.ids]
-        leads = np.concatenate(self._leads, axis=1)[:, positions_in(self._placed.ids, page.ids)]
+        parts = np.concatenate(self._parts, axis=1)[:, positions_in(self._placed.ids, page.ids)]
         names = np.array([signal.name for signal in self.signals])
         distinct = list(dict.fromkeys(names.tolist()))
-        by_name = np.array([leads[names == name].sum(axis=0) for name in distinct]).clip(0)
-        by_name[0, by_name.sum(axis=0) == 0] = 1  # nothing lifted the row, so it is there for its vector
+        by_name = np.array([parts[names == name].sum(axis=0) for name in distinct]).clip(0)
+        by_name[0, by_name.sum(axis=0) == 0] = 1  # nothing speaks for the row, so it is there for its vector
         return [dict(zip(distinct, row, strict=True)) for row in (by_name / by_name.sum(axis=0)).T.tolist()]
 
     def close(self) -> None:
@@ -98,8 +98,7 @@ class Order:
         scores = (self._log_total - pool.totals[new]).clip(placed.scores.max(initial=1e-6))
         added = pool.ranking.pick(new)._replace(scores=scores.astype(np.float32))
         self._placed = Ranking.joined([placed, added])
-        if self.signals[0].scope.request.explain:
-            self._leads.append(pool.parts[:, new] - np.median(pool.parts, axis=1, keepdims=True))
+        self._parts.append(pool.parts[:, new])
 
 
 def best_rows(order: Order, scope: Scope) -> Ranking:

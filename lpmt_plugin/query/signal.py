@@ -60,7 +60,8 @@ class Signal(ABC):
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
         """What it adds for each row of a pool, in which every signal's ``first(depth)`` rows are.
 
-        Higher is better, and a unit is a factor of e in a row's odds. ``so_far`` is the sum of the earlier signals.
+        Higher is better, 0 is no evidence either way, and a unit is a factor of e in a row's odds. ``so_far`` is the
+        sum of the earlier signals.
         """
 
     def explained(self, page: Ranking) -> dict[str, Sequence[Any]]:

@@ -77,17 +77,14 @@ def test_the_first_page_follows_the_documented_formula(searcher):
     np.testing.assert_allclose(hits.distances, np.log(np.exp(total[pool]).sum()) - total[hits.ids], atol=1e-3)
 
 
-def test_the_graph_brings_neighbours_of_a_keyword_match():
-    texts = ["filler"] * 600
-    farthest = cosine_order(VECTORS, QUERY)[-1]
-    texts[farthest] = "walrus"
-    index = Index.build(VECTORS, text=texts)
-    options = {"text": "walrus", "settings": QuerySettings(keyword_weight=0.9), "explain": True}
-    hits = Searcher(ArrayStore(VECTORS), index).search(QUERY, 600, **options)
-    by_feedback = [each.id for each in hits.explanations if each.reason == "feedback"]
-    assert hits.ids[0] == farthest
-    assert len(by_feedback) >= 3
-    assert set(by_feedback) <= set(cosine_order(VECTORS, VECTORS[farthest])[:100])
+def test_the_graph_brings_neighbours_of_a_keyword_match(searcher):
+    by_vectors = searcher.search(QUERY, 60).ids
+    match = by_vectors[-1]
+    hits = searcher.search(QUERY, 40, text=f"ZX{4000 + match}", settings=QuerySettings(keyword_weight=0.8))
+    brought = set(hits.ids[1:]) - set(by_vectors[:40])
+    assert hits.ids[0] == match
+    assert len(brought) >= 3
+    assert brought <= set(cosine_order(VECTORS, VECTORS[match])[:60])
 
 
 @pytest.mark.parametrize("goal", ["balanced", "answer", "similar"])

@@ -57,7 +57,7 @@ def test_written_edited_and_deleted_texts_reach_a_searcher_and_then_the_job(tabl
 def test_a_searcher_that_is_behind_scores_the_texts_that_the_store_has_now(table, tmp_path, monkeypatch):
     searcher = Searcher(LanceDBStore(table), tmp_path / "index")
     monkeypatch.setattr(LiveIndex, "at", lambda own, *_: (own.state.walker, False))
-    near, far = np.argsort(np.linalg.norm(VECTORS - QUERY, axis=1))[[20, -1]].tolist()
+    near, far = searcher.search(QUERY, 600).ids[[30, -1]].tolist()
     table.update(f"id = {far}", {"text": "redacted"})
     table.update(f"id = {near}", {"text": "walrus"})
     table.add(arrow_rows(QUERY[None] + 0.1, [600], text=["walrus"]))
@@ -120,10 +120,10 @@ def test_damage_to_the_keywords_is_noticed_and_mended(table, tmp_path, name):
 
 def test_keywords_in_a_bucket(s3):
     store = ArrayStore(VECTORS)
-    reindex(store, s3.address, text=BY_ID)
+    reindex(store, s3.index, text=BY_ID)
     farthest = cosine_order(VECTORS, QUERY)[-1]
-    reindex(store, s3.address, text=BY_ID | {farthest: "walrus"})
-    assert Searcher(store, s3.address).search(QUERY, 1, text="walrus").ids.tolist() == [farthest]
+    reindex(store, s3.index, text=BY_ID | {farthest: "walrus"})
+    assert Searcher(store, s3.index).search(QUERY, 1, text="walrus").ids.tolist() == [farthest]
 
 
 def test_keywords_with_a_learned_space(tmp_path):

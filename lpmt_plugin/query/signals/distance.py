@@ -1,9 +1,9 @@
 """The signal of plain distance. The graph's ranking says which rows are best, and this says by how much.
 
-    score(i) = (d₁² − d(q, i)²)/σ
+    score(i) = (μ − d(q, i)²)/σ
 
-d₁ is the least distance in the graph's ranking. σ is the standard deviation of d(q, ·)² over the collection, so a
-unit means the same for every embedding model.
+μ and σ are the median and the standard deviation of d(q, ·)² over the collection, so a unit means the same for every
+embedding model.
 """
 
 from collections.abc import Sequence
@@ -29,10 +29,14 @@ class DistanceSignal(Signal):
         super().__init__(scope, earlier)
         nearest = np.square(earlier[0].first(FIRST_DEPTH).distances, dtype=np.float64)
         nearest = nearest[~np.isnan(nearest)]
-        self._least = nearest.min() if len(nearest) else 0.0
         self._unknown = nearest.max(initial=0)
-        # With no index there is nothing to sample. The nearest rows of a collection span about two deviations.
-        self._deviation = self._sampled_deviation() or (self._unknown - self._least) / 2 or np.inf
+        # With no index there is nothing to sample, and the store's nearest rows have to do.
+        squares = np.sort(
+            self._sampled_squares() if len(scope.contents) else nearest if len(nearest) else [0]
+        )
+        decile = len(squares) // 10
+        self._median = squares[len(squares) // 2]
+        self._deviation = (squares[-1 - decile] - squares[decile]) / _DEVIATIONS_BETWEEN_DECILES or np.inf
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
@@ -42,13 +46,9 @@ class DistanceSignal(Signal):
         squares = np.where(
             np.isnan(pool.distances), self._unknown, np.square(pool.distances, dtype=np.float64)
         )
-        return (self._least - squares) / self._deviation
+        return (self._median - squares) / self._deviation
 
-    def _sampled_deviation(self) -> float:
+    def _sampled_squares(self) -> Array:
         vectors = self.scope.contents.collection.vectors
-        if len(vectors) == 0:
-            return 0
         nodes = np.arange(0, len(vectors), len(vectors) // _SAMPLED_NODES or 1)
-        distances = np.sort(distances_to(vectors, self.scope.query.source, nodes)).astype(np.float64)
-        decile = len(distances) // 10
-        return (distances[-1 - decile] ** 2 - distances[decile] ** 2) / _DEVIATIONS_BETWEEN_DECILES
+        return np.square(distances_to(vectors, self.scope.query.source, nodes), dtype=np.float64)

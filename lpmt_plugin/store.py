@@ -1,7 +1,7 @@
 """What the core asks of a vector store. ``adapters/README.md`` explains how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, get_args, runtime_checkable
@@ -9,6 +9,19 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias,
 import numpy as np
 
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.filters import LIST_TESTS as LIST_TESTS
+from lpmt_plugin.filters import NULL_TESTS as NULL_TESTS
+from lpmt_plugin.filters import (
+    OPERATORS,
+    Condition,
+    Filter,
+    Group,
+    Junction,
+    Operator,
+    as_filter,
+    conditions_in,
+    joined,
+)
 from lpmt_plugin.inputs.ids import join_ids, positions_in
 from lpmt_plugin.kernels.arrays import Array
 
@@ -25,11 +38,6 @@ BATCH_ROWS = 8192
 """The size of a batch in a scan."""
 
 TEXT_SCORE = "_score"
-
-Operator: TypeAlias = Literal["=", "!=", "<", "<=", ">", ">=", "in", "contains", "is null", "is not null"]
-"""``contains`` tests a list for one value."""
-
-NULL_TESTS = ("is null", "is not null")
 
 _PORT = (
     "port it: subclass lpmt_plugin.Store, and have its view() return a StoreView with your count, scan, search, fetch "
@@ -92,20 +100,6 @@ class Changes(NamedTuple):
     """Every id that exists now, from a store that cannot list what was deleted."""
 
 
-class Condition(NamedTuple):
-    """One test in a filter that is safe to take from a client. Its value is always data, never code."""
-
-    column: str
-    operator: Operator
-    value: Any = None
-
-    def is_well_formed(self) -> bool:
-        """Whether the value is a list for ``in``, nothing for a test for null, and otherwise a single value."""
-        if self.operator in NULL_TESTS or self.value is None:
-            return self.operator in NULL_TESTS and self.value is None
-        return (self.operator == "in") == isinstance(self.value, list) and not isinstance(self.value, dict)
-
-
 @dataclass(frozen=True, kw_only=True)
 class StoreOptions:
     """What the command line can say about a store beside its address. None leaves the choice to the adapter."""
@@ -132,6 +126,9 @@ class StoreView(ABC):
     has_text_options: bool = False
     """Whether ``with_options`` was given an option that only the store's own full-text search can honour."""
 
+    operators: Collection[Operator] = frozenset(OPERATORS) - {"not in", "not contains"}
+    """Those that ``compile_filter`` may be given. Set it to ``OPERATORS`` once that knows the other two."""
+
     @abstractmethod
     def count(self) -> int:
         """About how many rows there are."""
@@ -157,7 +154,11 @@ class StoreView(ABC):
 
     @abstractmethod
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        """The store's own ``where`` for rows that meet all the conditions."""
+        """The store's own ``where`` for rows that meet all the conditions. A null meets only ``is null``."""
+
+    def join_filters(self, junction: Junction, filters: Sequence[Any]) -> Any:
+        """The store's own ``where`` for rows that pass all ("and") or any ("or") of some compiled filters."""
+        raise InputError("This store's adapter cannot filter with 'or', since it has no join_filters().")
 
     def passing_ids(self, where: Any = None) -> Array:
         """The id of every row that passes ``where``, in any order. It completes a search that came back short.
@@ -213,9 +214,17 @@ class StoreView(ABC):
 
 
 def own_filter(view: StoreView, where: Any) -> Any:
-    """``where`` in the store's own form, which it has already unless it is a list of conditions."""
-    are_conditions = isinstance(where, list) and where and all(isinstance(each, Condition) for each in where)
-    return view.compile_filter(where) if are_conditions else where
+    """``where`` in the store's own form, which it has already unless it is made of conditions."""
+    if (given := as_filter(where)) is None:
+        return where
+    if isinstance(given, Group) and (given.junction == "or" or given.nesting > 1):
+        return view.join_filters(given.junction, [own_filter(view, part) for part in given.parts])
+    conditions = [each.checked() for each in conditions_in(given)]
+    if unknown := [sign for _, sign, _ in conditions if sign not in view.operators]:
+        raise InputError(
+            f"This store's adapter cannot filter with {unknown[0]!r}, which is not in its operators."
+        )
+    return view.compile_filter(conditions)
 
 
 def matches_of(
@@ -272,12 +281,9 @@ class Store(ABC):
     ) -> Rows:
         return self.view().fetch(ids, where, columns, vectors)
 
-    def compile_filter(self, conditions: Sequence[Condition]) -> Any:
-        if unknown := [sign for _, sign, _ in conditions if sign not in get_args(Operator)]:
-            raise InputError(
-                f"A filter has no operator {unknown[0]!r}. It has: {', '.join(get_args(Operator))}."
-            )
-        return self.view().compile_filter(conditions)
+    def compile_filter(self, conditions: Filter | Sequence[Filter]) -> Any:
+        listed = [conditions] if isinstance(conditions, Filter) else list(conditions)
+        return own_filter(self.view(), joined("and", listed)) if listed else self.view().compile_filter([])
 
 
 @runtime_checkable

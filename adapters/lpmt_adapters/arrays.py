@@ -21,14 +21,16 @@ from lpmt_adapters.support.columns import (
 from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.file_rows import FileRows, unmapped
 from lpmt_adapters.support.files import FileStore
-from lpmt_adapters.support.id_filters import COMPARISONS, id_filter
+from lpmt_adapters.support.id_filters import COMPARISONS, JUNCTIONS, id_filter
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, as_matrix, ids_for, read_matrix, row_blocks, sort_ids
 from lpmt_plugin.inputs.parquet import find_shards, read_parquet
 from lpmt_plugin.store import (
     BATCH_ROWS,
     NULL_TESTS,
+    OPERATORS,
     Condition,
+    Junction,
     Matches,
     Metric,
     Rows,
@@ -73,6 +75,7 @@ class ArrayStore(Store):
 
 class _View(StoreView):
     durable = False
+    operators = OPERATORS
 
     def __init__(
         self, ids: Array, vectors: Array | FileRows, nulls: Array | None, table: pa.Table, metric: Metric
@@ -123,12 +126,17 @@ class _View(StoreView):
             tests = [self._test(*condition) for condition in conditions]
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise InputError(f"The filter's values cannot be used: {error}") from error
-        return reduce(lambda left, right: left & right, tests, pc.scalar(True))
+        return self.join_filters("and", [pc.scalar(True), *tests])
+
+    def join_filters(self, junction: Junction, filters: Sequence[pc.Expression]) -> pc.Expression:
+        return reduce(JUNCTIONS[junction], filters)
 
     def _test(self, column: str, sign: str, value: Any) -> pc.Expression:
         path, kind = self._fields[column]
         if sign in NULL_TESTS:
             return pc.field(*path).is_null() if sign == "is null" else pc.field(*path).is_valid()
+        if sign.startswith("not "):
+            return pc.field(*path).is_valid() & ~self._test(column, sign.removeprefix("not "), value)
         if sign == "contains":
             # An expression cannot look into lists, and the rows never change, so they are listed now.
             wanted = typed_value(value, element_type(self._fields[column]))

@@ -8,7 +8,7 @@ from contextlib import closing
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import pairwise, product
+from itertools import cycle, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,27 @@ def _conditions(names: list[str]) -> Iterator[Condition]:
         for sign in (*COMPARISONS, "in"):
             values = [held[position] for position in random.integers(len(held), size=3)]
             yield Condition(name, sign, values if sign == "in" else values[0])  # type: ignore[arg-type]
+
+
+def _meets(condition: Condition) -> list[bool | None]:
+    """For each row, whether it meets a condition; or None, as in SQL, where a null leaves that unknown."""
+    name, sign, value = condition
+    if sign in NULL_TESTS:
+        return [(cell is None) == (sign == "is null") for cell in _CELLS[name]]
+    test = {**COMPARISONS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
+    return [None if cell is None else test(_as_json(cell), value) for cell in _CELLS[name]]
+
+
+def _random_filter(truths: list[tuple[Condition, Array]], random: Any, depth: int) -> tuple[Any, Array]:
+    """A filter, and its truth for each row in three-valued logic: 1, 0, or ½ for unknown."""
+    if depth == 0:
+        where, truth = truths[random.integers(len(truths))]
+    else:
+        first, second = (_random_filter(truths, random, random.integers(depth)) for _ in range(2))
+        join, combine = ((operator.and_, np.minimum), (operator.or_, np.maximum))[random.integers(2)]
+        where = join(first[0], second[0])
+        truth = combine(first[1], second[1])
+    return (~where, 1 - truth) if random.random() < 0.4 else (where, truth)
 
 
 def _numbers(ids: Array) -> list[int]:
@@ -152,17 +173,16 @@ class StoreContract:
         """``create`` under cosine, with further columns; None for a store that has none."""
         return None
 
+    def set_text(self, store: Any, id_: int, text: str) -> None:
+        """Change one row's column ``word``, and nothing else."""
+        pytest.skip("this store's columns are never edited")
+
     def own_rows(self, store: Any, condition: Condition) -> list[int] | None:
         """The ids that the store's own filter gives for a condition; None if the store has no such filter.
 
         By default it is worked out in Python, where a null passes no comparison.
         """
-        name, sign, value = condition
-        cells = zip(IDS.tolist(), _CELLS[name], strict=True)
-        if sign in NULL_TESTS:
-            return [id_ for id_, cell in cells if (cell is None) == (sign == "is null")]
-        test = {**COMPARISONS, "in": lambda cell, values: cell in values, "contains": operator.contains}[sign]
-        return [id_ for id_, cell in cells if cell is not None and test(_as_json(cell), value)]
+        return [id_ for id_, meets in zip(IDS.tolist(), _meets(condition), strict=True) if meets]
 
     def _ids(self, numbers: Any) -> Array:
         return np.array([str(each) for each in numbers], object) if self.text_ids else np.asarray(numbers)
@@ -220,6 +240,43 @@ class StoreContract:
                 partial_answers += 0 < len(expected) < 250
         assert partial_answers > 20
 
+    def _check_random_filters(self, store: Store, truths: list[tuple[Condition, Array]], count: int) -> None:
+        view = store.view()
+        if type(view).join_filters is StoreView.join_filters:
+            pytest.skip("this store takes only lists of conditions")
+        random = np.random.default_rng(2)
+        negated = {condition.operator: (~condition, 1 - truth) for condition, truth in truths}
+        mixed = [_random_filter(truths, random, 3) for _ in range(count)]
+        readers = cycle(
+            [
+                lambda where: view.fetch(self._ids(IDS), where).ids,
+                lambda where: view.search(_data("cosine")[1][0], 300, where).rows.ids,
+                view.passing_ids,
+            ]
+        )
+        for given, truth in [*negated.values(), *mixed]:
+            found = next(readers)(store.compile_filter(given))
+            assert sorted(_numbers(found)) == IDS[truth == 1].tolist(), given
+
+    def test_and_or_and_not_treat_nulls_as_sql_does(self, wide_store: Any) -> None:
+        names = ["small", "double", "word", "day", "tags", "metadata.size"]
+        truths = [
+            (condition, np.nan_to_num(np.array(_meets(condition), float), nan=0.5))
+            for condition in _conditions(names)
+            if self.own_rows(wide_store, condition) is not None
+        ]
+        some = IDS[40:200]
+        truths += [(Condition("id", "in", self._ids(some).tolist()), 1.0 * np.isin(IDS, some))] * 4
+        self._check_random_filters(wide_store, truths, 18)
+
+    def test_and_or_and_not_on_ids(self, tmp_path: Path) -> None:
+        truths = [
+            (Condition("id", "in", self._ids(some).tolist()), 1.0 * np.isin(IDS, some))
+            for some in (IDS[:0], IDS[::2], IDS[::3], IDS[100:120])
+        ]
+        with closing(self.create(tmp_path, self._ids(IDS), _data("dot")[0], self.metrics[0])) as store:
+            self._check_random_filters(store, truths, 6)
+
     def test_columns_and_labels_come_with_their_rows(self, wide_store: Any, tmp_path: Path) -> None:
         names, query = ["metadata.kind", "small", "word"], _data("cosine")[1][0]
         report = reindex(
@@ -237,6 +294,30 @@ class StoreContract:
             assert pickle.loads(pickle.dumps(hits)) == hits
         with pytest.raises(InputError, match="colour"):
             Searcher(wide_store, tmp_path / "index").search(query, group_by="metadata.colour")
+
+    def test_hybrid_search_follows_edits_to_a_text(self, wide_store: Any, tmp_path: Path) -> None:
+        query = _data("cosine")[1][0]
+        reindex(wide_store, tmp_path / "index", text="word")
+        searcher = Searcher(wide_store, tmp_path / "index", settings=QuerySettings(keyword_weight=1))
+        sevens = {id_ for id_, word in zip(IDS.tolist(), _CELLS["word"], strict=True) if "7" in str(word)}
+        assert set(_numbers(searcher.search(query, len(sevens), text="7").ids)) == sevens
+        edited = max(sevens)
+        self.set_text(wide_store, edited, "zebra")
+        # The old word stops matching at once. The new one is found once the searcher has caught up.
+        assert set(_numbers(searcher.search(query, len(sevens) - 1, text="7").ids)) == sevens - {edited}
+        searcher.catch_up()
+        assert _numbers(searcher.search(query, 1, text="zebra").ids) == [edited]
+        assert reindex(wide_store, tmp_path / "index").changed == 1
+
+    def test_texts_by_id(self, tmp_path: Path) -> None:
+        vectors, queries = _data("dot")
+        texts = {id_: f"part ZX{id_}" for id_ in IDS.tolist()}
+        with closing(self.create(tmp_path, self._ids(IDS), vectors, self.metrics[0])) as store:
+            reindex(store, tmp_path / "index", text=texts)
+            searcher = Searcher(store, tmp_path / "index")
+            assert _numbers(searcher.search(queries[0], 1, text="ZX10").ids) == [10]
+            assert reindex(store, tmp_path / "index", text=texts | {13: "zebra"}).changed == 1
+            assert _numbers(searcher.search(queries[0], 1, text="zebra").ids) == [13]
 
     def test_plain_order_is_the_stores_own(self, store: Store, metric: str, tmp_path: Path) -> None:
         queries = _data(metric)[1]

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -25,6 +26,17 @@ class TestParquet(StoreContract):
     def create(self, folder, ids, vectors, metric):
         pq.write_table(arrow_rows(vectors, ids), folder / "rows.parquet")
         return open_parquet(str(folder / "rows.parquet"), StoreOptions(metric=metric))
+
+    def create_with_columns(self, folder, ids, vectors, columns):
+        self.file = folder / "rows.parquet"
+        named = dict(zip(columns.column_names, columns.columns, strict=True))
+        pq.write_table(arrow_rows(vectors, ids, **named), self.file)
+        return open_parquet(str(self.file), StoreOptions(metric="cosine"))
+
+    def set_text(self, store, id_, text):
+        table = pq.read_table(self.file)
+        words = pc.if_else(pc.equal(table["id"], id_), text, table["word"])
+        pq.write_table(table.set_column(table.column_names.index("word"), "word", words), self.file)
 
 
 def test_a_pickled_array_is_never_loaded(tmp_path):

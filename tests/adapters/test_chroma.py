@@ -19,7 +19,7 @@ from chromadb.utils.embedding_functions import ONNXMiniLM_L6_V2
 
 from lpmt_adapters.chroma import ChromaFilter, ChromaStore
 from lpmt_adapters.chroma.embedding import MODEL_FILES
-from lpmt_adapters.contract import IDS, StoreContract
+from lpmt_adapters.contract import StoreContract
 from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.registry import opened
 from lpmt_plugin.store import Condition, StoreOptions
@@ -97,13 +97,11 @@ class TestEmbedded(StoreContract):
         return ChromaStore(filled(self.client, ids, vectors, metadatas=metadatas))
 
     def own_rows(self, store, condition):
-        """Chroma's "not equal" passes a missing value. It orders only numbers, and has no test for null."""
-        column, sign, value = condition
-        if "null" in sign or (sign[0] in "<>" and isinstance(value, str | bool)) or column == "large":
-            return None
-        if sign == "!=":
-            return sorted(set(IDS.tolist()) - set(self.own_rows(store, condition._replace(operator="="))))
-        return super().own_rows(store, condition)
+        """Chroma compares numbers as floats."""
+        return None if condition.column == "large" else super().own_rows(store, condition)
+
+    def set_text(self, store, id_, text):
+        store.collection.update([str(id_)], metadatas=[{"word": text}])
 
     def delete(self, store, ids):
         store.collection.delete(ids.tolist())
@@ -147,7 +145,7 @@ def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
     ]
     for call, message in (
         (lambda: searcher.search(query, 3, {"price": {"$near": 1}}), "filter"),
-        (lambda: store.compile_filter([Condition("price", "is null")]), "cannot apply 'is null'"),
+        (lambda: store.compile_filter([Condition("$or", "=", 1)]), "cannot apply '='"),
         (lambda: searcher.search("a text"), "embedding function"),
         (lambda: ChromaStore(client.create_collection("empty", embedding_function=None)), "is empty"),
         (lambda: ChromaStore(store.collection, "l2"), "contradicts"),

@@ -50,6 +50,9 @@ class TestContract(StoreContract):
         rows = store.table.search().where(handwritten_sql(condition, prefix)).limit(None).to_arrow()
         return rows["id"].to_pylist()
 
+    def set_text(self, store, id_, text):
+        store.table.update(f"id = {id_}", {"word": text})
+
     def delete(self, store, ids):
         store.table.delete(f"id IN {tuple(ids.tolist())}")
 

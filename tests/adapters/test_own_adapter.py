@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lpmt_adapters.contract import IDS, _data
+from lpmt_plugin import Condition, InputError
 from lpmt_plugin.registry import opened
 from lpmt_plugin.store import Changes, StoreOptions
 from tests.support import ROOT
@@ -115,3 +116,12 @@ def test_the_contract_fails_a_version_that_is_falsely_durable(tmp_path, monkeypa
     (tmp_path / "rows.sqlite").unlink()
     with pytest.raises(AssertionError, match="same durable version"):
         test(tmp_path, versions, 20)
+
+
+def test_an_adapter_that_knows_only_lists_never_misreads_more(tmp_path):
+    store = TestMyStore().create(tmp_path, IDS, _data("l2")[0], "l2")
+    low, high = Condition("id", "<", 10), Condition("id", ">", 13)
+    assert store.fetch(IDS, store.compile_filter(~(low | high))).ids.tolist() == [10, 13]
+    for where, message in ((low | high, "join_filters"), (~Condition("id", "in", [7]), "operators")):
+        with pytest.raises(InputError, match=message):
+            store.compile_filter(where)

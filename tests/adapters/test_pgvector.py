@@ -71,6 +71,9 @@ class TestContract(StoreContract):
         )
         return [id_ for (id_,) in self.postgres.connection.execute(f"SELECT id FROM items WHERE {test}")]
 
+    def set_text(self, store, id_, text):
+        self.postgres.connection.execute("UPDATE items SET word = %s WHERE id = %s", [text, id_])
+
     def delete(self, store, ids):
         self.postgres.connection.execute("DELETE FROM items WHERE id = ANY(%s)", [ids.tolist()])
 

@@ -9,7 +9,7 @@ import pytest
 import qdrant_edge as edge
 from qdrant_client import QdrantClient, models
 
-from lpmt_adapters.contract import IDS, StoreContract
+from lpmt_adapters.contract import StoreContract
 from lpmt_adapters.qdrant import QdrantStore
 from lpmt_adapters.qdrant.calls import call
 from lpmt_plugin import InputError, QuerySettings, Searcher, StoreUnavailableError, reindex
@@ -72,16 +72,18 @@ class TestOnTheEngine(StoreContract):
         payloads = [{name: as_json(value) for name, value in row.items()} for row in columns.to_pylist()]
         return self.create(folder, ids, vectors, "cosine", payloads)
 
+    def set_text(self, store, id_, text):
+        (row,) = store.client.retrieve("rows", [id_], with_vectors=True)
+        self.collection.upsert([id_], np.array([row.vector]), [row.payload | {"word": text}])
+
     def own_rows(self, store, condition):
-        """Qdrant's "not" passes a missing value, it does not order text, and its ranges are of floats."""
+        """Qdrant does not order text, and its ranges are of floats."""
         if condition.column == "flag":
             return None  # the engine's Python binding takes a boolean for an integer
-        if condition.operator == "!=":
-            return sorted(set(IDS.tolist()) - set(self.own_rows(store, condition._replace(operator="="))))
         unordered = condition.column in ("word", "metadata.kind", "large")
         return (
             None
-            if unordered and condition.operator not in ("=", "in")
+            if unordered and condition.operator not in ("=", "!=", "in")
             else super().own_rows(store, condition)
         )
 

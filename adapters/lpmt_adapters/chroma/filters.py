@@ -1,30 +1,35 @@
-"""Turns structured conditions into Chroma's own filter."""
+"""Turns structured conditions into Chroma's own filter, and into a test in Python for what that cannot say.
 
-from collections.abc import Sequence
+Chroma has no test for null, its "not equal" passes a missing key, and it orders only numbers.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from lpmt_adapters.support.id_filters import COMPARISONS, NEGATIONS
 from lpmt_adapters.support.own_ids import OWN_ID
 from lpmt_plugin import InputError
-from lpmt_plugin.store import Condition
+from lpmt_plugin.store import LIST_TESTS, NULL_TESTS, Condition, Junction
 
-_OPERATORS = {
-    "=": "$eq",
-    "!=": "$ne",
-    "<": "$lt",
-    "<=": "$lte",
-    ">": "$gt",
-    ">=": "$gte",
-    "contains": "$contains",
-}
+DOCUMENT = "#document"
+
+Record = Mapping[str, Any]
+"""A record's metadata, with its id and its text under ``#id`` and ``#document``."""
+
+_NATIVE = {"=": "$eq", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "contains": "$contains"}
 
 
 class ChromaFilter(NamedTuple):
-    """Chroma's two filters, and the tests of ids that those cannot express. A row must pass them all."""
+    """Chroma's two filters, and a set of ids. A row must pass them all."""
 
     where: dict[str, Any] | None = None
     where_document: dict[str, Any] | None = None
     ids: frozenset[str] | None = None
-    excluded_ids: frozenset[str] = frozenset()
+    passes: Callable[[Record], bool] = bool
+    """The whole of a compiled filter, as a test of one record."""
+    is_exact: bool = True
+    """Whether the first three fields say it all. If not, they only narrow the rows that ``passes`` decides on."""
 
     @staticmethod
     def of(where: Any) -> "ChromaFilter":
@@ -37,33 +42,73 @@ class ChromaFilter(NamedTuple):
     def arguments(self) -> dict[str, Any]:
         return {"where": self.where or None, "where_document": self.where_document or None}
 
-    def allows(self, id_: str) -> bool:
-        return id_ not in self.excluded_ids and (self.ids is None or id_ in self.ids)
-
 
 def compile_conditions(conditions: Sequence[Condition]) -> ChromaFilter:
     """``#id`` is the record's id, ``#document`` its text, and any other column a key of its metadata."""
-    tests, texts, allowed, excluded = [], [], [], set[str]()
-    for column, sign, value in conditions:
-        values = value if sign == "in" else [value]
-        if column == OWN_ID and sign == "!=":
-            excluded.add(str(value))
-        elif column == OWN_ID and sign in ("=", "in"):
-            allowed.append(frozenset(map(str, values)))
-        elif (column, sign) == ("#document", "contains"):
-            texts.append({"$contains": value})
-        elif column.startswith(("$", "#")) or sign not in (*_OPERATORS, "in"):
-            raise InputError(f"A Chroma filter cannot apply {sign!r} to {column!r}.")
-        elif not values:
-            allowed.append(frozenset())
-        elif sign == "in":
-            # Chroma wants all the values of a list to have one type.
-            lists = [[each for each in values if type(each) is kind] for kind in set(map(type, values))]
-            tests.append(_joined("$or", [{column: {"$in": each}} for each in lists]))
-        else:
-            tests.append({column: {_OPERATORS[sign]: value}})
-    ids = frozenset.intersection(*allowed) if allowed else None
-    return ChromaFilter(_joined("$and", tests), _joined("$and", texts), ids, frozenset(excluded))
+    return joined("and", [_compiled(*condition) for condition in conditions])
+
+
+def joined(junction: Junction, filters: Sequence[ChromaFilter]) -> ChromaFilter:
+    passes = partial(_pass, all if junction == "and" else any, filters)
+    is_exact = all(each.is_exact for each in filters)
+    tests = [each.where for each in filters if each.where]
+    texts = [each.where_document for each in filters if each.where_document]
+    listed = [each.ids for each in filters if each.ids is not None]
+    if junction == "and":
+        ids = frozenset.intersection(*listed) if listed else None
+        return ChromaFilter(_joined("$and", tests), _joined("$and", texts), ids, passes, is_exact)
+    where = _joined("$or", tests) if len(tests) == len(filters) else None
+    return ChromaFilter(where, None, None, passes, is_exact and bool(where) and not (texts or listed))
+
+
+def _compiled(column: str, sign: str, value: Any) -> ChromaFilter:
+    if column.startswith(("$", "#")) and column not in (OWN_ID, DOCUMENT):
+        raise InputError(f"A Chroma filter cannot apply {sign!r} to {column!r}.")
+    values = value if sign in LIST_TESTS else [value]
+    if column == OWN_ID:
+        values = list(map(str, values))
+    typed = frozenset((_kind(each), each) for each in values)
+    test = ChromaFilter(passes=partial(_meets, column, sign, typed))
+    if column == OWN_ID and sign in ("=", "in"):
+        return test._replace(ids=frozenset(values))
+    if (column, sign) == (DOCUMENT, "contains"):
+        return test._replace(where_document={"$contains": value})
+    if column.startswith("#") or not values:
+        return test._replace(is_exact=False)
+    if sign == "in":
+        # Chroma wants all the values of a list to have one type.
+        lists = [[each for each in values if type(each) is kind] for kind in set(map(type, values))]
+        return test._replace(where=_joined("$or", [{column: {"$in": each}} for each in lists]))
+    if sign in ("=", "contains") or (sign in _NATIVE and _kind(value) is float):
+        return test._replace(where={column: {_NATIVE[sign]: value}})
+    return test._replace(is_exact=False)
+
+
+def _kind(value: Any) -> type:
+    """Values are compared only within a kind. All numbers are one kind, and booleans another."""
+    return float if type(value) is int else type(value)
+
+
+def _pass(combine: Callable[[Any], bool], filters: Sequence[ChromaFilter], record: Record) -> bool:
+    return combine(each.passes(record) for each in filters)
+
+
+def _meets(column: str, sign: str, typed: frozenset[tuple[type, Any]], record: Record) -> bool:
+    """Whether a record meets one condition, whose values each come with their kind."""
+    cell = record.get(column)
+    if cell is None or sign in NULL_TESTS:
+        return sign == ("is null" if cell is None else "is not null")
+    if sign in NEGATIONS:
+        return not _meets(column, NEGATIONS[sign], typed, record)
+    if sign == "contains" and column == DOCUMENT:
+        return any(str(value) in cell for _, value in typed)
+    if isinstance(cell, list):
+        return sign == "contains" and any((_kind(each), each) in typed for each in cell)
+    if sign in ("=", "in"):
+        return (_kind(cell), cell) in typed
+    return sign in COMPARISONS and any(
+        kind is _kind(cell) and COMPARISONS[sign](cell, value) for kind, value in typed
+    )
 
 
 def _joined(operator: str, tests: list[Any]) -> Any:

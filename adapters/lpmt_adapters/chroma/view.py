@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
 
 from lpmt_adapters.chroma.calls import NamedCollection
-from lpmt_adapters.chroma.filters import ChromaFilter, compile_conditions
+from lpmt_adapters.chroma.filters import DOCUMENT, ChromaFilter, compile_conditions, joined
 from lpmt_adapters.support.columns import require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_adapters.support.own_ids import OWN_ID, all_columns, compile_with_ids
 from lpmt_plugin.extension import Array, as_matrix, loose_table, row_blocks
-from lpmt_plugin.store import Condition, Matches, Metric, Rows, StoreView, matches_of
+from lpmt_plugin.store import OPERATORS, Condition, Junction, Matches, Metric, Rows, StoreView, matches_of
 
 _PAGE = 4096
 """The most rows whose values one call reads. SQLite allows 32,766 variables in a statement, and each id is one."""
@@ -29,6 +29,8 @@ Found = dict[str, Any]
 
 
 class ChromaView(StoreView):
+    operators = OPERATORS
+
     def __init__(self, collection: NamedCollection, dimension: int, metric: Metric) -> None:
         self._collection = collection
         self._dimension = dimension
@@ -55,23 +57,36 @@ class ChromaView(StoreView):
         if (where := ChromaFilter.of(where)).ids is not None:
             allowed = self.fetch(np.array(sorted(where.ids), object), where, vectors=True)
             return matches_of(self, exact_search([allowed], query, k, self._metric), columns, vectors)
-        limit = k + len(where.excluded_ids)
-        fields = _included(columns, vectors) if limit <= _PAGE else []
+        if not where.is_exact:
+            return matches_of(self, self._nearest_passing(query, k, where), columns, vectors)
+        found = self._query(query, k, where, _included(columns, vectors) if k <= _PAGE else [])
+        distances = np.array(found.pop("distances"))
+        if k > _PAGE or _has_blank_record(found):
+            return matches_of(self, np.array(found["ids"], object), columns, vectors, distances)
+        return Matches(self._rows(found, columns, vectors), distances)
+
+    def _query(self, query: Array, k: int, where: ChromaFilter, fields: list[str]) -> Found:
         answer = self._collection.call(
-            "query", [query.tolist()], n_results=limit, include=["distances", *fields], **where.arguments()
+            "query", [query.tolist()], n_results=k, include=["distances", *fields], **where.arguments()
         )
-        found = {name: answer[name][0] for name in ("ids", "distances", *fields)}
-        kept = np.flatnonzero([where.allows(id_) for id_ in found["ids"]])[:k]
-        distances = np.array(found["distances"])[kept]
-        if limit > _PAGE or _has_blank_record(found):
-            return matches_of(self, np.array(found["ids"], object)[kept], columns, vectors, distances)
-        return Matches(self._rows(found, columns, vectors).take(kept), distances)
+        return {name: answer[name][0] for name in ("ids", "distances", *fields)}
+
+    def _nearest_passing(self, query: Array, k: int, where: ChromaFilter) -> Array:
+        """Search deeper and deeper, until k rows pass a filter that Chroma cannot apply in full."""
+        limit = 2 * k
+        while True:
+            ids = self._query(query, limit, where, [])["ids"]
+            passing = set(self._get(ids, where, (), vectors=False)["ids"])
+            if len(passing) >= k or len(ids) < limit:
+                return np.array([id_ for id_ in ids if id_ in passing][:k], object)
+            limit *= 4
 
     def fetch(
         self, ids: Array, where: Any = None, columns: Sequence[str] | None = (), vectors: bool = False
     ) -> Rows:
         where = ChromaFilter.of(where)
-        allowed = [id_ for id_ in dict.fromkeys(ids.tolist()) if isinstance(id_, str) and where.allows(id_)]
+        allowed = [id_ for id_ in dict.fromkeys(ids.tolist()) if isinstance(id_, str)]
+        allowed = allowed if where.ids is None else [id_ for id_ in allowed if id_ in where.ids]
         found = self._get(allowed, where, ["document"] if columns is None else columns, vectors)
         if columns is None:
             self._note_keys(_SHORT_NAMES, found)
@@ -84,7 +99,7 @@ class ChromaView(StoreView):
         if (where := ChromaFilter.of(where)).ids is not None:
             return self.fetch(np.array(sorted(where.ids), object), where).ids
         ids = self._collection.call("get", include=[], **where.arguments())["ids"]
-        return np.array([id_ for id_ in ids if where.allows(id_)], object)
+        return np.array(ids if where.is_exact else self._get(ids, where, (), vectors=False)["ids"], object)
 
     def has_column(self, name: str) -> bool:
         offsets = count(0, _PAGE)
@@ -98,13 +113,17 @@ class ChromaView(StoreView):
     def compile_filter(self, conditions: Sequence[Condition]) -> ChromaFilter:
         return compile_with_ids(self, conditions, compile_conditions)
 
+    def join_filters(self, junction: Junction, filters: Sequence[ChromaFilter]) -> ChromaFilter:
+        return joined(junction, filters)
+
     def _get(self, ids: list[str], where: ChromaFilter, columns: Sequence[str], vectors: bool) -> Found:
         found: Found = {name: [] for name in ("ids", "documents", "metadatas", "embeddings")}
-        fields = _included(columns, vectors)
+        fields = _included(columns if where.is_exact else [DOCUMENT, "#metadata"], vectors)
         for start, stop in row_blocks(len(ids), _PAGE):
             page = self._collection.call("get", ids[start:stop], include=fields, **where.arguments())
+            kept = [True] * len(page["ids"]) if where.is_exact else list(map(where.passes, _records(page)))
             for name in ("ids", *fields):
-                found[name].extend(page[name])
+                found[name].extend(compress(page[name], kept))
         return found
 
     def _note_keys(self, names: Iterable[str], found: Found) -> None:
@@ -131,6 +150,11 @@ def _included(columns: Sequence[str], vectors: bool) -> list[str]:
     has_text = not {"document", "#document"}.isdisjoint(columns)
     has_keys = any(name not in _OWN_COLUMNS for name in columns)
     return ["embeddings"] * vectors + ["documents"] * has_text + ["metadatas"] * has_keys
+
+
+def _records(found: Found) -> Iterator[dict[str, Any]]:
+    for id_, text, metadata in zip(found["ids"], found["documents"], found["metadatas"], strict=True):
+        yield {**(metadata or {}), OWN_ID: id_, DOCUMENT: text}
 
 
 def _has_blank_record(found: Found) -> bool:

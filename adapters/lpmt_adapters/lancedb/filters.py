@@ -1,7 +1,6 @@
 """Turns structured conditions into LanceDB's own filters. Values are only ever written by LanceDB's ``lit``."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -9,9 +8,9 @@ from lancedb.expr import Expr, col, lit
 
 from lpmt_adapters.lancedb.layout import sql_name
 from lpmt_adapters.support.columns import Field, element_type
-from lpmt_adapters.support.id_filters import COMPARISONS
+from lpmt_adapters.support.id_filters import COMPARISONS, JUNCTIONS
 from lpmt_plugin import InputError
-from lpmt_plugin.store import NULL_TESTS, Condition
+from lpmt_plugin.store import NULL_TESTS, Condition, Junction
 
 
 def sql_of(where: Any) -> str:
@@ -29,9 +28,18 @@ def compile_conditions(conditions: Sequence[Condition], fields: Mapping[str, Fie
         raise
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The filter's values cannot be used: {error}") from error
-    if all(isinstance(test, Expr) for test in tests):
-        return reduce(lambda left, right: left & right, tests) if tests else lit(True)  # type: ignore[operator]
-    return " AND ".join(f"({sql_of(test)})" for test in tests)
+    return joined("and", tests) if tests else lit(True)
+
+
+def joined(junction: Junction, tests: Sequence[Expr | str]) -> Expr | str:
+    """They are joined by halves, since LanceDB overflows its stack on a long chain."""
+    if len(tests) == 1:
+        return tests[0]
+    first = joined(junction, tests[: len(tests) // 2])
+    second = joined(junction, tests[len(tests) // 2 :])
+    if isinstance(first, Expr) and isinstance(second, Expr):
+        return JUNCTIONS[junction](first, second)
+    return f"({sql_of(first)}) {junction.upper()} ({sql_of(second)})"
 
 
 def id_test(field: Field, ids: list[Any], as_expression: bool) -> Expr | str:
@@ -44,6 +52,9 @@ def id_test(field: Field, ids: list[Any], as_expression: bool) -> Expr | str:
 def _test(field: Field, sign: str, value: Any) -> Expr | str:
     if sign in NULL_TESTS:
         return f"{sql_name(field.path)} {'IS NULL' if sign == 'is null' else 'IS NOT NULL'}"
+    if sign.startswith("not "):
+        opposite = sql_of(_test(field, sign.removeprefix("not "), value))
+        return f"{sql_name(field.path)} IS NOT NULL AND ({opposite}) IS NOT TRUE"
     if sign == "contains":
         return f"array_has({sql_name(field.path)}, {_literal(value, element_type(field)).to_sql()})"
     values = [_literal(each, field.type) for each in (value if sign == "in" else [value])]

@@ -12,7 +12,7 @@ from lancedb.expr import Expr
 
 from lpmt_adapters.lancedb import fragments
 from lpmt_adapters.lancedb.failures import own_errors, reason_of
-from lpmt_adapters.lancedb.filters import compile_conditions, id_test, sql_of
+from lpmt_adapters.lancedb.filters import compile_conditions, id_test, joined, sql_of
 from lpmt_adapters.lancedb.full_text import text_indexes, text_query
 from lpmt_adapters.lancedb.handles import Handle, LocalTable, RemoteTable
 from lpmt_adapters.lancedb.layout import ROW_ID, sql_name
@@ -23,9 +23,11 @@ from lpmt_plugin import InputError, StoreUnavailableError
 from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
 from lpmt_plugin.store import (
     BATCH_ROWS,
+    OPERATORS,
     TEXT_SCORE,
     Changes,
     Condition,
+    Junction,
     Matches,
     Metric,
     Rows,
@@ -52,6 +54,8 @@ class Layout(NamedTuple):
 
 
 class LanceDBView(StoreView):
+    operators = OPERATORS
+
     def __init__(self, handle: Handle, tables: LocalTable | RemoteTable, layout: Layout) -> None:
         self.handle = handle
         self._table = handle.table
@@ -207,6 +211,9 @@ class LanceDBView(StoreView):
     def compile_filter(self, conditions: Sequence[Condition]) -> Expr | str:
         require_columns([column for column, _, _ in conditions], self._fields, self._layout.holder)
         return compile_conditions(conditions, self._fields)
+
+    def join_filters(self, junction: Junction, filters: Sequence[Expr | str]) -> Expr | str:
+        return joined(junction, filters)
 
     def _selection(self, columns: Sequence[str], vectors: bool) -> list[str]:
         require_columns(columns, self._fields, self._layout.holder)

@@ -14,7 +14,17 @@ from lpmt_adapters.support.columns import not_a_list
 from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, canonical_uuids, ids_of_type, loose_table
-from lpmt_plugin.store import BATCH_ROWS, NULL_TESTS, Changes, Condition, Matches, Rows, StoreView
+from lpmt_plugin.store import (
+    BATCH_ROWS,
+    NULL_TESTS,
+    OPERATORS,
+    Changes,
+    Condition,
+    Junction,
+    Matches,
+    Rows,
+    StoreView,
+)
 
 _NATIVE_TYPES = {
     *("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "text", "varchar"),
@@ -27,6 +37,8 @@ _SIGNS = {sign: SQL(sign) for sign in (*COMPARISONS, "in")}
 
 class PgVectorView(StoreView):
     """The version is the relation's files, then ``@``, then the server's set of finished transactions."""
+
+    operators = OPERATORS
 
     def __init__(self, database: Database, layout: Layout, version: str | None) -> None:
         self._database, self._layout, self.version = database, layout, version
@@ -107,9 +119,17 @@ class PgVectorView(StoreView):
 
     def compile_filter(self, conditions: Sequence[Condition]) -> Composed:
         """Values are quoted literals, which PostgreSQL types just as it does those in a filter written by hand."""
-        return SQL(" AND ").join([SQL("TRUE"), *(self._condition(*each) for each in conditions)])
+        return self.join_filters("and", [SQL("TRUE"), *(self._condition(*each) for each in conditions)])
+
+    def join_filters(self, junction: Junction, filters: Sequence[Composable]) -> Composed:
+        return SQL(" AND " if junction == "and" else " OR ").join(
+            SQL("({})").format(each) for each in filters
+        )
 
     def _condition(self, name: str, sign: str, value: Any) -> Composable:
+        if sign.startswith("not "):
+            opposite = self._condition(name, sign.removeprefix("not "), value)
+            return SQL("{} AND ({}) IS NOT TRUE").format(self._condition(name, "is not null", None), opposite)
         column, values = self._layout.column(name), value if sign == "in" else [value]
         is_json = column.type in ("json", "jsonb")
         if sign in NULL_TESTS:

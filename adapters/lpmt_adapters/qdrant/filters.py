@@ -6,6 +6,7 @@ from typing import Any
 
 from qdrant_client import models
 
+from lpmt_adapters.support.id_filters import NEGATIONS
 from lpmt_adapters.support.own_ids import OWN_ID
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import canonical_uuids
@@ -39,13 +40,14 @@ def compile_conditions(conditions: Sequence[Condition], as_written: bool) -> mod
         raise
     except ValueError as error:
         raise InputError(
-            "Qdrant cannot use this filter. It orders numbers and dates only, and an id takes '=', '!=' or 'in'."
+            "Qdrant cannot use this filter. It orders numbers and dates only, and tests an id only for equality."
         ) from error
 
 
 def _condition(column: str, sign: str, value: Any, as_written: bool) -> Any:
-    if sign == "!=":
-        return models.Filter(must_not=[_condition(column, "=", value, as_written)])
+    if sign in NEGATIONS:
+        nulls = [] if column == OWN_ID else [_condition(column, "is null", None, as_written)]
+        return models.Filter(must_not=[_condition(column, NEGATIONS[sign], value, as_written), *nulls])
     if column == OWN_ID and sign in ("=", "in"):
         return models.HasIdCondition(has_id=possible_ids(value if sign == "in" else [value], as_written))
     if column == OWN_ID or not re.fullmatch(r'[^."]+(\.[^."]+)*', column):

@@ -13,13 +13,15 @@ from lpmt_adapters.qdrant.filters import checked_filter, compile_conditions, pay
 from lpmt_adapters.support.columns import require_columns
 from lpmt_adapters.support.own_ids import OWN_ID, all_columns, compile_with_ids
 from lpmt_plugin.extension import Array, as_ids, as_matrix, loose_table, row_blocks
-from lpmt_plugin.store import Condition, Matches, Rows, StoreView
+from lpmt_plugin.store import OPERATORS, Condition, Junction, Matches, Rows, StoreView
 
 _PAGE = 2048
 
 
 class QdrantView(StoreView):
     """Qdrant has no versions and no snapshots, so each call reads the collection as it is then."""
+
+    operators = OPERATORS
 
     def __init__(
         self, client: QdrantClient, collection: str, vector_name: str | None, dimension: int, strict_mode: Any
@@ -102,6 +104,9 @@ class QdrantView(StoreView):
 
     def compile_filter(self, conditions: Sequence[Condition]) -> models.Filter:
         return compile_with_ids(self, conditions, partial(compile_conditions, as_written=self._is_local))
+
+    def join_filters(self, junction: Junction, filters: Sequence[Any]) -> models.Filter:
+        return models.Filter(must=list(filters)) if junction == "and" else models.Filter(should=list(filters))
 
     def _wanted(self, columns: Sequence[str] | None, vectors: bool) -> dict[str, Any]:
         # A key may itself hold a dot, so a dotted name is asked for both as a path and as one key.

@@ -1,7 +1,7 @@
 """Filters for stores that hold only ids and vectors: a predicate on the id, or a collection of ids."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError
 from lpmt_plugin.extension import Array, as_ids
 from lpmt_plugin.inputs.ids import join_ids
-from lpmt_plugin.store import Condition, Metric, StoreView
+from lpmt_plugin.store import LIST_TESTS, OPERATORS, Condition, Junction, Metric, StoreView
 
 COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq,
@@ -21,6 +21,11 @@ COMPARISONS: Mapping[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+
+NEGATIONS = {"!=": "=", "not in": "in", "not contains": "contains"}
+"""A row passes one of these if its value is not null and fails the other."""
+
+JUNCTIONS: Mapping[str, Callable[[Any, Any], Any]] = {"and": operator.and_, "or": operator.or_}
 
 FEW_IDS = 2048
 """Up to this many allowed ids, measuring each beats a graph search that must step over all the others."""
@@ -46,8 +51,25 @@ def id_filter(where: Any) -> IdFilter | None:
         raise InputError(
             f"This store has no SQL. A filter is a function of the id, or a set of ids; got {where!r:.60}."
         )
-    allowed = where if isinstance(where, set | frozenset | range) else set(as_ids(where).tolist())
-    return IdFilter(allowed.__contains__, as_ids(allowed) if len(allowed) <= FEW_IDS else None)
+    return _listed(where if isinstance(where, set | frozenset | range) else set(as_ids(where).tolist()))
+
+
+def _listed(ids: Collection[Any]) -> IdFilter:
+    return IdFilter(ids.__contains__, as_ids(ids) if len(ids) <= FEW_IDS else None)
+
+
+def _id_test(column: str, sign: str, value: Any) -> IdFilter:
+    refuse_columns([] if column == "id" else [column])
+    if sign not in (*COMPARISONS, *LIST_TESTS):
+        raise InputError(
+            f"This store has only ids, which are never lists or null, so a filter cannot use {sign!r}."
+        )
+    values = set(value) if sign in LIST_TESTS else {value}
+    if not all(type(each) is int for each in values):
+        raise InputError(f"This store's ids are integers, so it cannot compare them with {value!r:.60}.")
+    if sign == "not in":
+        return IdFilter(lambda id_: id_ not in values)
+    return _listed(values) if sign in ("=", "in") else IdFilter(lambda id_: COMPARISONS[sign](id_, value))
 
 
 def _asked(predicate: Callable[[Any], Any], id_: Any) -> bool:
@@ -68,28 +90,20 @@ class IdOnlyView(StoreView):
     """The part of a view that all stores share which hold only integer ids and vectors, in memory."""
 
     durable = False
+    operators = OPERATORS
 
     def compile_filter(self, conditions: Sequence[Condition]) -> IdFilter:
-        refuse_columns([column for column, _, _ in conditions if column != "id"])
-        for _, sign, value in conditions:
-            if sign != "in" and sign not in COMPARISONS:
-                raise InputError(
-                    f"This store has only ids, which are never lists or null, so a filter cannot use {sign!r}."
-                )
-            if not all(type(each) is int for each in (value if sign == "in" else [value])):
-                raise InputError(
-                    f"This store's ids are integers, so it cannot compare them with {value!r:.60}."
-                )
-        sets = [
-            set(value) if sign == "in" else {value} for _, sign, value in conditions if sign in ("in", "=")
-        ]
-        tests = [(COMPARISONS[sign], value) for _, sign, value in conditions if sign not in ("in", "=")]
+        return self.join_filters("and", [_id_test(*condition) for condition in conditions])
 
-        def passes(id_: int) -> bool:
-            return all(test(id_, value) for test, value in tests)
-
-        listed = id_filter(set(filter(passes, set.intersection(*sets)))) if sets else None
-        return listed or IdFilter(passes)
+    def join_filters(self, junction: Junction, filters: Sequence[IdFilter]) -> IdFilter:
+        if len(filters) == 1:
+            return filters[0]
+        combine = all if junction == "and" else any
+        joined = IdFilter(lambda id_: combine(each.passes(id_) for each in filters))
+        listed = [each.few for each in filters if each.few is not None]
+        if not listed or (junction == "or" and len(listed) < len(filters)):
+            return joined
+        return _listed({id_ for few in listed for id_ in few.tolist() if joined.passes(id_)})
 
     def id_filter(self, where: Any) -> Callable[[Array], Array] | None:
         allowed = id_filter(where)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin import InputError
-from lpmt_plugin.store import Condition, StoreView
+from lpmt_plugin.store import LIST_TESTS, Condition, StoreView
 
 OWN_ID = "#id"
 
@@ -32,9 +32,9 @@ def compile_with_ids(view: StoreView, conditions: Sequence[Condition], compiler:
 
 def _is_key(view: StoreView, condition: Condition, compiler: Compiler) -> bool:
     """Whether a condition on ``id`` is about the key. If both readings select rows, and they differ, it is refused."""
-    if condition.operator not in ("=", "!=", "in"):
+    if condition.operator not in ("=", "!=", *LIST_TESTS):
         return view.has_column("id")
-    values = list(condition.value) if condition.operator == "in" else [condition.value]
+    values = list(condition.value) if condition.operator in LIST_TESTS else [condition.value]
     named = view.fetch(np.array(values, object), columns=["id"])
     assert named.columns is not None
     by_id = named.ids.tolist()

@@ -1,6 +1,6 @@
-"""From texts to a reranked retriever for RAG, with LangChain, Chroma and the model all-MiniLM-L6-v2.
+"""From texts to a hybrid, reranked retriever for RAG, with LangChain, Chroma and the model all-MiniLM-L6-v2.
 
-    pip install '.[langchain,chroma]' langchain-chroma fastembed
+    pip install '.[langchain,chroma,models]' langchain-chroma
     python examples/rag_retriever.py passages.txt "Why has my card not arrived?"
 
 It prints the prompt that a language model would be given. The first run downloads the model from Hugging Face.
@@ -11,16 +11,15 @@ import tempfile
 from pathlib import Path
 
 from chromadb import Settings
-from fastembed import TextEmbedding
-from fastembed.common.model_description import ModelSource, PoolingType
 from langchain_chroma import Chroma
 from langchain_core.embeddings import Embeddings
 from langchain_core.prompts import PromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 
 from lpmt_adapters.langchain import LPMTRetriever
+from lpmt_plugin.models import embedding_model
 
-MODEL = "Xenova/all-MiniLM-L6-v2"  # its ONNX form, which needs no PyTorch
+EMBED = embedding_model("sentence-transformers/all-MiniLM-L6-v2")
 PROMPT = PromptTemplate.from_template(
     "Answer from these passages alone.\n\n{context}\n\nQuestion: {question}"
 )
@@ -29,12 +28,8 @@ PROMPT = PromptTemplate.from_template(
 class MiniLM(Embeddings):
     """Any other LangChain ``Embeddings`` can take this one's place."""
 
-    def __init__(self) -> None:
-        TextEmbedding.add_custom_model(MODEL, PoolingType.MEAN, True, ModelSource(hf=MODEL), dim=384)
-        self._model = TextEmbedding(MODEL)
-
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        return [vector.tolist() for vector in self._model.embed(texts, batch_size=16)]
+        return EMBED(texts).tolist()
 
     def embed_query(self, text: str) -> list[float]:
         return self.embed_documents([text])[0]
@@ -48,7 +43,9 @@ passages = [line.strip() for line in arguments.passages.read_text("utf-8-sig").s
 
 with tempfile.TemporaryDirectory() as folder:
     vectorstore = Chroma.from_texts(passages, MiniLM(), client_settings=Settings(anonymized_telemetry=False))
-    retriever = LPMTRetriever.from_vectorstore(vectorstore, f"{folder}/passages.lpmt", k=5)
+    retriever = LPMTRetriever.from_vectorstore(
+        vectorstore, f"{folder}/passages.lpmt", k=5, query_type="hybrid"
+    )
 
     context = retriever | (lambda documents: "\n".join(f"- {each.page_content}" for each in documents))
     chain = {

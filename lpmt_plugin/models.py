@@ -50,7 +50,7 @@ def _embed(name: str, texts: Sequence[str]) -> Array:
 
 
 def _score(name: str, query: str, texts: Sequence[str]) -> Array:
-    return np.fromiter(_reranker(name).rerank(query, list(texts), batch_size=_BATCH), np.float32)
+    return np.fromiter(_pair_scorer(name).rerank(query, list(texts), batch_size=_BATCH), np.float32)
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def _embedder(name: str) -> Any:
 
 
 @cache
-def _reranker(name: str) -> Any:
+def _pair_scorer(name: str) -> Any:
     from fastembed.common.model_description import ModelSource
     from fastembed.rerank.cross_encoder import TextCrossEncoder
 

@@ -199,12 +199,45 @@ def test_an_id_that_is_appended_again_never_gives_the_other_rows_text(framework,
         retriever.reindex()
 
 
+@every_kind
 @every_framework
-def test_a_hybrid_search_takes_quoted_text_and_makes_its_own_full_text_index(framework, tmp_path):
-    made = filled(framework, "lancedb", tmp_path, [*ROWS[:-1], ROWS[-1]._replace(text="rare words n99")])
+def test_one_argument_gives_a_hybrid_search_that_follows_writes(framework, kind, tmp_path):
+    made = filled(framework, kind, tmp_path, [*ROWS[:-1], ROWS[-1]._replace(text="rare words n99")])
     assert "d99" not in ids(made.retrieve(f"rare {QUERY}", k=4))
-    assert "d99" in ids(made.retrieve(f'"rare {QUERY}"', k=4, query_type="hybrid"))
+    hybrid = made.ours(k=4, query_type="hybrid")
+    assert "d99" in ids(framework.retrieve(hybrid, f'"rare {QUERY}"'))
     assert "d99" in ids(made.retrieve(QUERY, k=4, query_type="hybrid", text="rare"))
+    assert "d99" not in ids(made.retrieve(f"rare {QUERY}", k=4))
+    framework.add(made.store, [ROWS[-1]._replace(id="new", text="part ZX4050 n199")])
+    assert "new" in ids(framework.retrieve(hybrid, f"ZX4050 {QUERY}"))
+    assert "new" not in ids(framework.retrieve(hybrid, QUERY))
+    assert hybrid.reindex().text_rows == 101
+
+
+def test_one_call_can_ask_for_a_hybrid_search(tmp_path):
+    retriever = filled(LangChain, "faiss", tmp_path).ours(k=3)
+    before = retriever.invoke(f"{QUERY} n99")
+    assert "d99" in set(ids(retriever.invoke(QUERY, query_type="hybrid", text="n99"))) - set(ids(before))
+    assert retriever.invoke(f"{QUERY} n99") == before
+
+
+@every_framework
+def test_a_hybrid_search_refuses_another_model(framework, tmp_path, monkeypatch):
+    made = filled(framework, "faiss", tmp_path)
+    monkeypatch.setattr("tests.adapters.frameworks.embedded", lambda text: embedded(text)[::-1])
+    with pytest.raises(InputError, match="does not match the stored vectors"):
+        made.ours(query_type="hybrid")
+    assert made.retrieve(query_type="hybrid", check_embed=False)
+
+
+def test_the_model_is_checked_on_what_llama_index_embeds(tmp_path):
+    """The model reads the first number in a text, which here is the metadata's."""
+    index = LlamaIndex.empty_store("faiss", tmp_path)
+    index.insert_nodes([TextNode(text=TEXTS[200 + row], metadata={"title": TEXTS[row]}) for row in range(50)])
+    retriever = LlamaIndex.Retriever.from_vectorstore(
+        index, tmp_path / "index", vector_store_query_mode="hybrid"
+    )
+    assert retriever.retrieve("n207")[0].text == TEXTS[207]
 
 
 @every_framework
@@ -248,6 +281,19 @@ class TestEveryReranker:
             assert ids(framework.rerank(named_index, candidates[::-1], QUERY)) == ids(candidates[::-1])
         unreadable = [row._replace(text="the model raises for this") for row in candidates[::-1]]
         assert ids(framework.rerank(named_index, unreadable, QUERY, trust_ids=True)) == expected
+
+    def test_the_querys_words_count_if_the_index_has_text(self, framework, named_index, data):
+        *candidates, last = self.nearest(ROWS)[:30]
+        candidates.append(last._replace(text=f"{last.text} ZX4050"))
+        texts = {row.id: row.text for row in candidates}
+        index = Index.build(data.vectors[:100], ids(ROWS), metric="l2", text=texts)
+        query = f"{QUERY} ZX4050"
+        assert last.id in ids(framework.rerank(index, candidates, query, top_n=3))
+        by_vectors = framework.rerank(index, candidates, query, top_n=3, query_type="vector")
+        assert by_vectors == framework.rerank(named_index, candidates, query, top_n=3)
+        assert last.id not in ids(by_vectors)
+        with pytest.raises(InputError, match="keywords"):
+            framework.rerank(named_index, candidates, query, query_type="hybrid")
 
     def test_an_unknown_option_is_refused(self, framework, named_index):
         with pytest.raises((TypeError, ValueError), match="top_k"):

@@ -37,6 +37,9 @@ class Backend(ABC, Generic[T]):
     columns: tuple[str, ...] = ()
     """Those that ``result`` needs."""
 
+    text_column: str
+    """The one that holds the rows' texts."""
+
     is_unlocked = False
     """Whether the framework's writes could crash a read on another thread, as with FAISS."""
 

@@ -26,6 +26,13 @@ class Placed(NamedTuple):
     """What to add to its metadata."""
 
 
+def with_text(options: Mapping[str, Any], text: str, order: ResultOrder) -> dict[str, Any]:
+    """The query's words count if the index has text, unless the options say otherwise."""
+    has_text = (index := order.index) is not None and index.has_text
+    query_type = "hybrid" if has_text or "text" in options else "vector"
+    return {"text": text, "query_type": query_type, **options}
+
+
 def reordered(
     order: ResultOrder,
     query: Any,

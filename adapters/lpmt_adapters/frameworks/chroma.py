@@ -11,6 +11,7 @@ from lpmt_plugin.store import Store
 
 class ChromaBackend(Backend[T]):
     columns = ("#document", "#metadata")
+    text_column = "#document"
 
     def __init__(self, vectorstore: Any, result_of: Callable[[Hit, str | None, dict[str, Any]], T]) -> None:
         """``result_of`` makes the framework's result from a hit, its text and its metadata."""

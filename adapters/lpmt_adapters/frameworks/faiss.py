@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions, T
@@ -16,6 +16,18 @@ Test: TypeAlias = Callable[[Mapping[str, Any]], Any]
 
 class FaissBackend(Backend[T]):
     is_unlocked = True
+
+    def named_store(
+        self, index: Any, names: Callable[[], Mapping[int, str]], stamp: Callable[[], Hashable]
+    ) -> Store:
+        """The FAISS index with the docstore's ids and texts. ``NamedFaissStore`` describes the arguments."""
+        from lpmt_adapters.faiss.named import TEXT_COLUMN, NamedFaissStore
+
+        self.text_column = TEXT_COLUMN
+        return NamedFaissStore(index, names, stamp, self.text)
+
+    @abstractmethod
+    def text(self, id_: str) -> str: ...
 
     @abstractmethod
     def ids(self) -> Iterable[str]:

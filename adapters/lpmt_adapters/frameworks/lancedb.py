@@ -62,17 +62,9 @@ class LanceDBBackend(Backend[T]):
         return metadata_column(store, key)
 
     def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
-        """As the frameworks do, a hybrid search first gives the table a full-text index."""
-        from lancedb.index import FTS
-
-        if given.get("query_type") != "hybrid":
-            return given
-        if self.vectorstore._reranker is not None:
+        if given.get("query_type") == "hybrid" and self.vectorstore._reranker is not None:
             raise InputError(
-                "LPMTRetriever fuses a hybrid search by reciprocal rank, and cannot use the store's reranker. "
+                "LPMTRetriever orders a hybrid search itself, and cannot use the store's reranker. "
                 "Make the store without one."
             )
-        table = self.table()
-        if not any(each.index_type == "FTS" for each in table.list_indices()):
-            table.create_index(self.text_column, config=FTS())
         return given

@@ -1,11 +1,14 @@
 """Keeps a searcher for a framework's vector store, and builds its index when there is none."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_adapters.support.options import EXPLANATION, with_alias
-from lpmt_plugin import BusyError, Index, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin import BusyError, Hit, Index, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin.contents.keywords import sample_rows
+from lpmt_plugin.embedding import Embed, check_texts
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError
 from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath, as_ids
 from lpmt_plugin.store import Store
@@ -13,7 +16,7 @@ from lpmt_plugin.store import Store
 T = TypeVar("T")
 
 _NOT_PASSED_ON = {
-    "alpha": "A hybrid search fuses its two rankings by reciprocal rank, with equal weights.",
+    "alpha": "To fix the weight of the keywords, give settings=QuerySettings(keyword_weight=…).",
     "codec": 'It is a setting of the index: call retriever.reindex(settings={"codec": "int8"}).',
     "score_threshold": "In LangChain, it needs search_type='similarity_score_threshold'.",
 }
@@ -35,43 +38,94 @@ def relevance(score: float) -> float:
     return 1 / (1 + score)
 
 
+class Model(NamedTuple):
+    """The framework's embedding model."""
+
+    embed: Embed
+    text_of: Callable[[Any], str]
+    """What the framework embeds of one of its results."""
+
+
+def _needs_texts(options: Mapping[str, Any]) -> bool:
+    """Whether a search needs the rows' texts in the index. A store's own kind of text query needs none."""
+    default = "hybrid" if "text" in options else "vector"
+    return options.get("query_type", default) == "hybrid" and isinstance(options.get("text", ""), str)
+
+
 class Retrieval(Generic[T]):
-    """It is safe to share between threads, where the framework's store is."""
+    """It is safe to share between threads, where the framework's store is.
+
+    Args:
+        model: one to check against the stored vectors, before the first search that needs the rows' texts.
+        options: those that most searches will have.
+    """
 
     def __init__(
-        self, backend: Backend[T], path: StrPath, settings: QuerySettings | None, rebuild: bool
+        self,
+        backend: Backend[T],
+        path: StrPath,
+        settings: QuerySettings | None,
+        rebuild: bool,
+        model: Model | None,
+        options: Mapping[str, Any],
     ) -> None:
         self._backend = backend
         self._path = path
         self._settings = settings
         self._rebuild = rebuild
+        self._unchecked_model = model
         self._opening = ForkSafeLock()
         self._searcher: Searcher | None = None
-        self.searcher()
+        self.searcher(_needs_texts(options))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy opens a searcher of its own, for the copy of the store, at its first query."""
         return {**vars(self), "_searcher": None}
 
-    def searcher(self) -> Searcher | None:
-        """None until the store has had rows."""
-        if self._searcher is None:
+    def searcher(self, needs_texts: bool = False) -> Searcher | None:
+        """None until the store has had rows. If the texts are needed and the index lacks them, they are added."""
+        if not self._is_open(needs_texts):
             with self._opening:
-                if self._searcher is None and (store := self._backend.open()) is not None:
-                    if self._rebuild or not self._has_index():
-                        # If another process is building the index, plain search serves until it has.
-                        with suppress(BusyError):
-                            reindex(store, self._path, rebuild=self._rebuild)
-                    self._rebuild = False
-                    self._follow(store)
+                if not self._is_open(needs_texts) and (store := self._backend.open()) is not None:
+                    self._open(store, needs_texts)
+        if needs_texts and self._unchecked_model and self._searcher and self._searcher.index.has_text:
+            self._check(self._unchecked_model, self._searcher)
+            self._unchecked_model = None
         return self._searcher
 
-    def _has_index(self) -> bool:
+    def _is_open(self, needs_texts: bool) -> bool:
+        return self._searcher is not None and (not needs_texts or self._searcher.index.has_text)
+
+    def _open(self, store: Store, needs_texts: bool) -> None:
+        if self._rebuild or not self._has_index(needs_texts):
+            # If another process is building the index, what there is serves until it has.
+            with suppress(BusyError):
+                text = self._backend.text_column if needs_texts else None
+                self._reindex(store, {"rebuild": self._rebuild, "text": text})
+        self._rebuild = False
+        if self._searcher is None:
+            self._follow(store)
+
+    def _has_index(self, needs_texts: bool) -> bool:
         try:
-            Index.load(self._path)
+            return Index.load(self._path).has_text or not needs_texts
         except NoIndexError:
             return False
-        return True
+
+    def _check(self, model: Model, searcher: Searcher) -> None:
+        """A searcher's own check would embed the bare texts, but LlamaIndex embeds a node's metadata too."""
+        backend = self._backend
+        contents = searcher.index.contents
+        assert contents.keywords is not None
+        live = contents.live_rows()
+        ids = contents.ids_of(live[sample_rows(contents.keywords.lengths[live])])
+        rows = searcher.store.fetch(ids, None, [backend.text_column, *backend.columns], vectors=True)
+        cells = [] if rows.columns is None else rows.columns.to_pylist()
+        hits = [Hit(id_, 0, 0, own) for id_, own in zip(rows.ids.tolist(), cells, strict=True)]
+        texts = [model.text_of(backend.result(hit)) for hit in hits]
+        check_texts(
+            lambda some: map(backend.query, model.embed(some)), rows, [texts], contents, searcher.store
+        )
 
     def _follow(self, store: Store) -> None:
         self._searcher = self._caught_up(
@@ -90,18 +144,20 @@ class Retrieval(Generic[T]):
                 raise InputError(
                     "The vector store is empty, so there is nothing to index. Add documents first."
                 )
-            try:
-                report = reindex(store, self._path, **options)
-            except ForeignIndexError:
-                if self._searcher is None:
-                    raise
-                # The index did fit this store, so its rows have been replaced, as LangChain's "overwrite" does.
-                old = self._searcher.index
-                kept: dict[str, Any] = {"settings": old.settings, "query_settings": old.query_settings}
-                options["rebuild"] = True
-                report = reindex(store, self._path, **(kept | options))
-            self._follow(store)
-            return report
+            return self._reindex(store, options)
+
+    def _reindex(self, store: Store, options: dict[str, Any]) -> ReindexReport:
+        try:
+            report = reindex(store, self._path, **options)
+        except ForeignIndexError:
+            if self._searcher is None:
+                raise
+            # The index did fit this store, so its rows have been replaced, as LangChain's "overwrite" does.
+            old = self._searcher.index
+            kept: dict[str, Any] = {"settings": old.settings, "query_settings": old.query_settings}
+            report = reindex(store, self._path, **(kept | options | {"rebuild": True}))
+        self._follow(store)
+        return report
 
     def search(
         self, text: str, vector: Any, restrictions: Restrictions, k: int, /, **options: Any
@@ -123,8 +179,12 @@ class Retrieval(Generic[T]):
         options = backend.options(store, {"k": k, **options})
         if isinstance(key := options.get("group_by"), str):
             options["group_by"] = backend.group_by(store, key)
-        if options.get("query_type") == "hybrid":
-            options.setdefault("text", text)
+        if _needs_texts(options):
+            searcher = self.searcher(needs_texts=True) or searcher
+            if not searcher.index.has_text:  # another process is still adding them
+                options["query_type"] = "vector"
+        options.setdefault("query_type", "hybrid" if "text" in options else "vector")
+        options.setdefault("text", text)
         where = None if restrictions.allow_everything else backend.where(store, restrictions)
         query = vector if isinstance(vector, str) else backend.query(vector)
         found = []

@@ -83,11 +83,9 @@ class _Faiss(FaissBackend[Document]):
         self._keys: dict[str, Any] = {}
 
     def open(self) -> Store | None:
-        from lpmt_adapters.faiss.named import NamedFaissStore
-
         if self.vectorstore.index.ntotal == 0:
             return None
-        return NamedFaissStore(self.vectorstore.index, self._names, self._stamp)
+        return self.named_store(self.vectorstore.index, self._names, self._stamp)
 
     def _names(self) -> dict[int, str]:
         mapping = self.vectorstore.index_to_docstore_id
@@ -111,6 +109,9 @@ class _Faiss(FaissBackend[Document]):
 
     def ids(self) -> Iterable[str]:
         return map(str, self.vectorstore.index_to_docstore_id.values())
+
+    def text(self, id_: str) -> str:
+        return self._document(id_).page_content
 
     def metadata(self, id_: Any) -> Mapping[str, Any]:
         return self._document(id_).metadata

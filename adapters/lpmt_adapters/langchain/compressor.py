@@ -8,7 +8,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from langchain_core.embeddings import Embeddings
 from pydantic import ConfigDict, Field, PrivateAttr
 
-from lpmt_adapters.frameworks.candidates import Candidate, reordered
+from lpmt_adapters.frameworks.candidates import Candidate, reordered, with_text
 from lpmt_adapters.langchain.scores import scored
 from lpmt_adapters.support.options import reusable, with_alias
 from lpmt_plugin.extension import ResultOrder
@@ -48,10 +48,10 @@ class LPMTCompressor(BaseDocumentCompressor):
         options = reusable(fields.pop("options", {}) | options)
         super().__init__(**fields, **{"index": index, "embeddings": embeddings, "options": options})
         self._order = ResultOrder(index, self.missing_ok)
-        self._order.request(self._all_options())
+        self._order.request(self._options_for(""))
 
-    def _all_options(self) -> dict[str, Any]:
-        return with_alias(self.options, "k", "top_n", self.top_n)
+    def _options_for(self, text: str) -> dict[str, Any]:
+        return with_text(with_alias(self.options, "k", "top_n", self.top_n), text, self._order)
 
     def compress_documents(
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
@@ -67,5 +67,5 @@ class LPMTCompressor(BaseDocumentCompressor):
             for each in documents
         ]
         vector = self.embeddings.embed_query(query)
-        best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._all_options())
+        best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._options_for(query))
         return [scored(documents[each.position], each.relevance, each.added) for each in best]

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 from pydantic import Field
 
 from lpmt_adapters.frameworks.backend import Restrictions
-from lpmt_adapters.frameworks.retrieval import Found, Retrieval
+from lpmt_adapters.frameworks.retrieval import Found, Model, Retrieval
 from lpmt_adapters.langchain.backends import backend_for
 from lpmt_adapters.langchain.scores import scored
 from lpmt_adapters.support.options import reusable
@@ -44,6 +45,7 @@ class LPMTRetriever(VectorStoreRetriever):
         *,
         settings: QuerySettings | None = None,
         rebuild: bool = False,
+        check_embed: bool = True,
         search_type: str = "similarity",
         search_kwargs: dict[str, Any] | None = None,
         **options: Any,
@@ -54,6 +56,7 @@ class LPMTRetriever(VectorStoreRetriever):
             k: how many documents to return; as many as the store's own retriever does by default.
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
+            check_embed: before a hybrid search, refuse a model that does not give a few rows their stored vectors.
             search_type: as in ``as_retriever``.
             search_kwargs, options: what the store's own search takes, such as ``filter``, and the options of
                 ``Searcher.search``. ``group_by`` names a key of the metadata. The options ``name``, ``tags``
@@ -62,11 +65,13 @@ class LPMTRetriever(VectorStoreRetriever):
         described = {name: options.pop(name) for name in ("name", "tags", "metadata") if name in options}
         search_kwargs = {"k": _default_k(vectorstore) if k is None else k, **options, **(search_kwargs or {})}
         backend = backend_for(vectorstore, search_kwargs.get("metrics"))
+        embeddings = vectorstore.embeddings if check_embed else None
+        model = None if embeddings is None else Model(embeddings.embed_documents, attrgetter("page_content"))
         return cls(
             vectorstore=vectorstore,
             search_type=search_type,
             search_kwargs=reusable(search_kwargs),
-            retrieval=Retrieval(backend, path, settings, rebuild),
+            retrieval=Retrieval(backend, path, settings, rebuild, model, _without_nones(search_kwargs)),
             **described,
         )
 
@@ -93,7 +98,7 @@ class LPMTRetriever(VectorStoreRetriever):
         return getattr(self.vectorstore, "embedding_function", str)(text)
 
     def _search(self, text: str, vector: Any, changes: dict[str, Any]) -> list[Document]:
-        options = {name: value for name, value in (self.search_kwargs | changes).items() if value is not None}
+        options = _without_nones(self.search_kwargs | changes)
         return [scored(each.result, each.relevance, each.added) for each in self._find(text, vector, options)]
 
     def _find(self, text: str, vector: Any, options: dict[str, Any]) -> list[Found[Document]]:
@@ -127,6 +132,10 @@ class LPMTRetriever(VectorStoreRetriever):
         if options.get("group_by") or options.get("offset") or options.get("query_type") == "hybrid":
             raise InputError("score_threshold cannot be combined with group_by, offset or a hybrid search.")
         return _within(best, k, passes)
+
+
+def _without_nones(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _default_k(vectorstore: Any) -> int:

@@ -150,11 +150,9 @@ class _Faiss(FaissBackend[BaseNode]):
     def open(self) -> Store | None:
         import faiss
 
-        from lpmt_adapters.faiss.named import NamedFaissStore
-
         if (held := self.vectorstore.client).ntotal == 0:
             return None
-        return NamedFaissStore(
+        return self.named_store(
             faiss.downcast_index(held.index) if self._has_map else held, self._names, self._stamp
         )
 
@@ -182,6 +180,9 @@ class _Faiss(FaissBackend[BaseNode]):
 
     def ids(self) -> Iterable[str]:
         return self._index.index_struct.nodes_dict.values()
+
+    def text(self, id_: str) -> str:
+        return self._index.docstore.get_node(id_).get_content()
 
     def metadata(self, id_: Any) -> Mapping[str, Any]:
         """With the keys that name the source document on LlamaIndex's other stores."""

@@ -7,7 +7,7 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
 from pydantic import PrivateAttr
 
-from lpmt_adapters.frameworks.candidates import Candidate, reordered
+from lpmt_adapters.frameworks.candidates import Candidate, reordered, with_text
 from lpmt_adapters.llama_index.retriever import query_vector, with_metadata
 from lpmt_adapters.support.options import reusable, with_alias
 from lpmt_plugin import Index, InputError
@@ -58,10 +58,10 @@ class LPMTPostprocessor(BaseNodePostprocessor):
         self._order = ResultOrder(index, missing_ok)
         self._embed_model = embed_model
         self._options = reusable(options)
-        self._order.request(self._all_options())
+        self._order.request(self._options_for(""))
 
-    def _all_options(self) -> dict[str, Any]:
-        return with_alias(self._options, "k", "top_n", self.top_n)
+    def _options_for(self, text: str) -> dict[str, Any]:
+        return with_text(with_alias(self._options, "k", "top_n", self.top_n), text, self._order)
 
     @classmethod
     def class_name(cls) -> str:
@@ -91,7 +91,9 @@ class LPMTPostprocessor(BaseNodePostprocessor):
             for each in nodes
         ]
         vector = query_vector(query_bundle, self._embed_model)
-        best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._all_options())
+        best = reordered(
+            self._order, vector, candidates, embed, self.trust_ids, self._options_for(query_bundle.query_str)
+        )
         return [
             NodeWithScore(
                 node=with_metadata(nodes[position].node, added),

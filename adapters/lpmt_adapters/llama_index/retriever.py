@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
+from operator import methodcaller
 from typing import Any, Self
 
 from llama_index.core import Settings, VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, NodeWithScore, ObjectType, QueryBundle
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, ObjectType, QueryBundle
 
 from lpmt_adapters.frameworks.backend import Restrictions
-from lpmt_adapters.frameworks.retrieval import Retrieval
+from lpmt_adapters.frameworks.retrieval import Model, Retrieval
 from lpmt_adapters.llama_index.backends import backend_for
 from lpmt_adapters.support.options import reusable
 from lpmt_plugin import InputError, QuerySettings
@@ -29,6 +30,11 @@ def query_vector(query: QueryBundle, embed_model: Any) -> list[float]:
     if query.embedding is not None:
         return query.embedding
     return (embed_model or Settings.embed_model).get_agg_embedding_from_queries(query.embedding_strs)
+
+
+def _text_vectors(embed_model: Any, texts: list[str]) -> list[list[float]]:
+    """The model's own method is wrapped in a proxy, which cannot be copied with the retriever."""
+    return embed_model.get_text_embedding_batch(texts)
 
 
 def with_metadata(node: BaseNode, added: dict[str, Any]) -> BaseNode:
@@ -74,6 +80,7 @@ class LPMTRetriever(BaseRetriever):
         similarity_top_k: int | None = None,
         settings: QuerySettings | None = None,
         rebuild: bool = False,
+        check_embed: bool = True,
         node_ids: Sequence[str] | None = None,
         doc_ids: Sequence[str] | None = None,
         vector_store_query_mode: str = "default",
@@ -95,6 +102,7 @@ class LPMTRetriever(BaseRetriever):
             similarity_top_k: LlamaIndex's name for ``k``.
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
+            check_embed: before a hybrid search, refuse a model that does not give a few rows their stored vectors.
             options: those of ``Searcher.search``. ``group_by`` names a key of the metadata.
         """
         if vector_store_query_mode not in _MODES:
@@ -124,7 +132,13 @@ class LPMTRetriever(BaseRetriever):
         self._where_document = self._options.pop("where_document", None)
         self._embed_model = embed_model
         self._docstore = None if index is None else index.docstore
-        self._retrieval = Retrieval(backend_for(vectorstore, index), path, settings, rebuild)
+        model = None
+        if check_embed and embed_model is not None:
+            model = Model(
+                partial(_text_vectors, embed_model), methodcaller("get_content", MetadataMode.EMBED)
+            )
+        backend = backend_for(vectorstore, index)
+        self._retrieval = Retrieval(backend, path, settings, rebuild, model, self._options)
 
     @classmethod
     def from_vectorstore(cls, *arguments: Any, **options: Any) -> Self:

@@ -4,7 +4,7 @@ Nulls follow SQL: a null passes ``is null`` and no other condition, negated or n
 opposite, ``~`` is worked out at once by De Morgan's laws, and a store only ever sees "and" and "or".
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
@@ -131,6 +131,13 @@ def conditions_in(where: Filter) -> Iterator[Condition]:
     else:
         for part in where.parts:
             yield from conditions_in(part)
+
+
+def with_conditions(where: Filter, change: Callable[[Condition], Condition]) -> Filter:
+    """The same filter, with each condition changed."""
+    if isinstance(where, Condition):
+        return change(where)
+    return joined(where.junction, [with_conditions(part, change) for part in where.parts])
 
 
 def filter_to_json(where: Filter) -> Any:

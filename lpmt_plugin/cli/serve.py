@@ -2,6 +2,7 @@
 
 import os
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -27,16 +28,22 @@ def serve(
     missing_ok: Annotated[
         bool, Option("--missing-ok", help="Serve plain search until there is an index.")
     ] = False,
+    log_to: Annotated[
+        Path | None, Option(help="A folder in which to log queries and clicks, for `lpmt learn`.")
+    ] = None,
     *,
+    model_flags: options.ModelFlags,
     store_flags: options.StoreFlags,
 ) -> None:
     """Serve search and reranking over HTTP. Without a store, only reranking."""
     with needs_extra("server"):
         from lpmt_plugin.server import running
+        from lpmt_plugin.server.query_log import QueryLog
+        from lpmt_plugin.server.service import Service
 
     token = os.environ.get("LPMT_TOKEN", "").strip() or None
     address = running.resolve(host, port, may_be_public=no_auth or token is not None)
     open_store = None if store is None else partial(store_flags.open, store, index)
-    running.Server(open_store, index, token, timeout, access_log, missing_ok).run(
-        address, workers or usable_cores()
-    )
+    log = None if log_to is None else QueryLog(log_to)
+    open_service = partial(Service, open_store, index, missing_ok=missing_ok, **model_flags.arguments())
+    running.Server(open_service, token, timeout, access_log, log).run(address, workers or usable_cores())

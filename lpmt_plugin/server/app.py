@@ -10,12 +10,13 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lpmt_plugin.errors import InputError, LPMTError
-from lpmt_plugin.hits import Hits
 from lpmt_plugin.server import schemas
+from lpmt_plugin.server.answers import Answer, encoded
 from lpmt_plugin.server.gate import Gate, problem
+from lpmt_plugin.server.query_log import QueryLog
 from lpmt_plugin.server.records import Records
 from lpmt_plugin.server.scheduling import Probe, Scheduler
-from lpmt_plugin.server.service import Service, encoded
+from lpmt_plugin.server.service import Service
 
 _PROBLEMS = {
     400: "The request cannot be used as given.",
@@ -43,7 +44,12 @@ async def _invalid_body(request: Request, error: Exception) -> Response:
 
 
 def create_app(
-    service: Service, token: str | None, is_loopback: bool, records: Records, timeout: float
+    service: Service,
+    token: str | None,
+    is_loopback: bool,
+    records: Records,
+    timeout: float,
+    log: QueryLog | None,
 ) -> FastAPI:
     app = FastAPI(
         title="lpmt", summary="Reranked vector search.", version=version("lpmt-plugin"), redoc_url=None
@@ -64,27 +70,24 @@ def create_app(
     async def answer(
         http: Request,
         options: schemas.RankingOptions,
-        results: Callable[[], Iterable[Hits]],
+        results: Callable[[], Iterable[Answer]],
         is_batch: bool = False,
     ) -> Response:
         """Encoded on the request's thread; FastAPI would validate and encode a returned value on the loop."""
-        body = await scheduler.run(lambda: encoded(results(), is_batch, options.ids_as_text), http.receive)
+        body = await scheduler.run(lambda: encoded(results(), options, is_batch, log), http.receive)
         return Response(body, media_type="application/json")
 
     @app.post("/v1/search", response_model=schemas.Results, **described)
     async def search(request: schemas.SearchRequest, http: Request) -> Response:
-        """The best k rows of the store for a vector, or for a stored row other than that row."""
-        by_id = request.id is not None
-        return await answer(
-            http, request, lambda: service.search([request.id if by_id else request.vector], request, by_id)
-        )
+        """The best k rows of the store for a text or a vector, or for a stored row other than that row."""
+        return await answer(http, request, lambda: service.search([request], request))
 
     @app.post("/v1/search/batch", response_model=schemas.BatchResults, **described)
     async def search_batch(request: schemas.SearchBatchRequest, http: Request) -> Response:
-        """The same for several vectors or ids, under one filter."""
-        queries = request.ids or request.vectors or []
-        by_id = request.ids is not None
-        return await answer(http, request, lambda: service.search(queries, request, by_id), is_batch=True)
+        """The same for several texts, vectors or ids, under one filter."""
+        return await answer(
+            http, request, lambda: service.search(request.each_query(), request), is_batch=True
+        )
 
     @app.post("/v1/rerank", response_model=schemas.Results, **described)
     async def rerank(request: schemas.RerankRequest, http: Request) -> Response:
@@ -95,6 +98,13 @@ def create_app(
     async def rerank_batch(request: schemas.RerankBatchRequest, http: Request) -> Response:
         """The same for several queries, each with its own candidates."""
         return await answer(http, request, lambda: service.rerank(request.queries, request), is_batch=True)
+
+    @app.post("/v1/feedback", status_code=204, **described)
+    def feedback(request: schemas.Feedback) -> None:
+        """Log a click on a row, for `lpmt learn`."""
+        if log is None:
+            raise InputError("This server keeps no log. Start it with --log-to FOLDER.")
+        log.add_event(request)
 
     @app.get("/v1/info", **described)
     def info() -> dict[str, Any]:

@@ -1,20 +1,31 @@
 """Integer ids as text, for clients such as JavaScript that round JSON numbers above 2⁵³ (RFC 8259, section 6)."""
 
-from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from lpmt_plugin.errors import InputError
+from lpmt_plugin.index import Index
 from lpmt_plugin.inputs.ids import whole_number
+from lpmt_plugin.searcher import Searcher
 
 _LARGEST_EXACT = 2**53 - 1
 
 
-def read_ids(given: Any, has_integer_ids: Callable[[], bool]) -> Any:
+def read_ids(given: Any, ranker: Index | Searcher) -> Any:
     """An id or a list of ids from a request. If ids are integers, a text that spells one names that row."""
     is_list = isinstance(given, list)
-    if str not in map(type, given if is_list else [given]) or not has_integer_ids():
+    if str not in map(type, given if is_list else [given]) or not _has_integer_ids(ranker):
         return given
     return list(map(_as_integer, given)) if is_list else _as_integer(given)
+
+
+def _has_integer_ids(ranker: Index | Searcher) -> bool:
+    """Only the store can tell while the index has no rows."""
+    if isinstance(ranker, Index):
+        return ranker.id_type != "utf8"
+    if len(ranker.index):
+        return _has_integer_ids(ranker.index)
+    return any(batch.ids.dtype != object for batch in islice(ranker.store.scan(), 1))
 
 
 def _as_integer(id_: Any) -> Any:

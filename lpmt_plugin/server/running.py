@@ -17,8 +17,9 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.server.app import create_app
 from lpmt_plugin.server.connections import TimedProtocol
 from lpmt_plugin.server.draining import DrainingServer
+from lpmt_plugin.server.query_log import QueryLog
 from lpmt_plugin.server.records import Records
-from lpmt_plugin.server.service import OpenStore, Service
+from lpmt_plugin.server.service import Service
 from lpmt_plugin.server.workers import supervise
 
 _GRACE_SECONDS = 10
@@ -48,12 +49,11 @@ def resolve(host: str, port: int, may_be_public: bool) -> Address:
 class Server:
     """All that a worker process needs to know."""
 
-    open_store: OpenStore | None
-    index: str
+    open_service: Callable[[], Service]
     token: str | None = field(repr=False)
     timeout: float
     access_log: bool
-    missing_ok: bool
+    log: QueryLog | None
 
     def run(self, address: Address, workers: int) -> None:
         """Serve until SIGINT or SIGTERM, then finish the requests under way and return."""
@@ -76,11 +76,11 @@ class Server:
                 supervise(self._serve, listener, workers, ready)
 
     def _serve(self, listener: socket.socket, ready: Callable[[], None]) -> None:
-        with closing(Service(self.open_store, self.index, self.missing_ok)) as service:
+        with closing(self.open_service()) as service:
             records = Records(service.gauges, self.access_log)
             is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
             config = uvicorn.Config(
-                create_app(service, self.token, is_loopback, records, self.timeout),
+                create_app(service, self.token, is_loopback, records, self.timeout, self.log),
                 http=TimedProtocol,
                 ws="none",
                 log_level="warning",

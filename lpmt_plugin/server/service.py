@@ -1,27 +1,26 @@
 """Answers requests from a store and an index, or from an index alone."""
 
-import json
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
 from functools import partial
-from itertools import islice
 from typing import Any, TypeAlias
 
+from lpmt_plugin.embedding import Embed
 from lpmt_plugin.errors import InputError, LPMTError, NoIndexError, StoreUnavailableError
-from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.searcher import Searcher
-from lpmt_plugin.server.ids import read_ids, write_ids_as_text
-from lpmt_plugin.server.schemas import LIMITS, RankingOptions, RerankOptions, RerankQuery, SearchOptions
-from lpmt_plugin.settings import updated
-from lpmt_plugin.store import Condition, Store
+from lpmt_plugin.server.answers import Answer
+from lpmt_plugin.server.arguments import arguments, index_of, text_arguments
+from lpmt_plugin.server.ids import read_ids
+from lpmt_plugin.server.schemas import LIMITS, Query, RerankOptions, RerankQuery, SearchOptions, SearchQuery
+from lpmt_plugin.store import Store
 from lpmt_plugin.warmup import run_queries
 
 OpenStore: TypeAlias = Callable[[], AbstractContextManager[Store]]
@@ -34,10 +33,20 @@ _log = logging.getLogger("lpmt_plugin")
 class Service:
     """Every method blocks, and is safe to call from many threads. Queries are answered one by one, as they are read."""
 
-    def __init__(self, open_store: OpenStore | None, location: str, missing_ok: bool = False) -> None:
+    def __init__(
+        self,
+        open_store: OpenStore | None,
+        location: str,
+        *,
+        missing_ok: bool = False,
+        embed: Embed | None = None,
+        check_embed: bool = True,
+    ) -> None:
         self._open_store = open_store
-        self._location = location
-        self._missing_ok = missing_ok
+        self._embed = embed
+        self._make_searcher = partial(
+            Searcher, index=location, missing_ok=missing_ok, embed=embed, check_embed=check_embed
+        )
         self._closing = ExitStack()
         self._reopening = threading.Lock()
         self._reopened = 0.0
@@ -50,15 +59,17 @@ class Service:
             self._open(open_store)
         if (index := self._watcher.current()) is not None:
             run_queries(index)
+        if embed is not None:
+            self._vector_of(Query(query="A first text loads the model.", text=None))
+            if check_embed and open_store is None:
+                _log.warning("With no store, nothing checks that the model made the index's vectors.")
 
     def close(self) -> None:
         self._closing.close()
 
     def _open(self, open_store: OpenStore) -> None:
         with ExitStack() as stack:
-            self._searcher = Searcher(
-                stack.enter_context(open_store()), self._location, missing_ok=self._missing_ok
-            )
+            self._searcher = self._make_searcher(stack.enter_context(open_store()))
             earlier = self._closing
             self._closing = stack.pop_all()
         earlier.close()
@@ -80,31 +91,50 @@ class Service:
                 self._reopening.release()
         return self._searcher
 
-    def search(self, queries: Sequence[Any], options: SearchOptions, by_id: bool = False) -> Iterator[Hits]:
-        searcher = self._current_searcher()
-        shared = _arguments(searcher, options, SearchOptions)
-        if by_id:
-            ids = read_ids(list(queries), partial(_has_integer_ids, searcher))
-            return (searcher.search_by_id(id_, **shared) for id_ in ids)
-        return (searcher.search(vector, **shared) for vector in queries)
+    def _vector_of(self, query: Query) -> Any:
+        if query.query is None:
+            return query.vector
+        if self._searcher is not None:
+            return self._searcher.embed([query.query])[0]
+        if self._embed is None:
+            raise InputError("The query is a text, but this server has no model. Start it with --model.")
+        return self._embed([query.query])[0]
 
-    def rerank(self, queries: Sequence[RerankQuery], options: RerankOptions) -> Iterator[Hits]:
-        if (index := self._watcher.current()) is None:
-            raise NoIndexError("There is no index yet, so nothing can be reranked.")
-        ranker: Index | Searcher = index if self._searcher is None else self._current_searcher()
-        shared = _arguments(ranker, options, RerankOptions)
-        has_integer_ids = partial(_has_integer_ids, index if len(index) else ranker)
+    def search(self, queries: Iterable[SearchQuery], options: SearchOptions) -> Iterator[Answer]:
+        searcher = self._current_searcher()
+        shared = arguments(searcher, options, SearchOptions)
         for each in queries:
-            arguments = each.vector, read_ids(each.candidate_ids, has_integer_ids)
+            own = shared | text_arguments(searcher.index, each, options)
+            if each.id is None:
+                vector = self._vector_of(each)
+                yield Answer(searcher.search(vector, **own), own["text"], vector)
+            else:
+                id_ = read_ids(each.id, searcher)
+                yield Answer(searcher.search_by_id(id_, **own), own["text"], None)
+
+    def rerank(self, queries: Iterable[RerankQuery], options: RerankOptions) -> Iterator[Answer]:
+        ranker = self._index() if self._searcher is None else self._current_searcher()
+        shared = arguments(ranker, options, RerankOptions)
+        for each in queries:
+            vector = self._vector_of(each)
+            candidates = read_ids(each.candidate_ids, ranker)
+            own = shared | text_arguments(index_of(ranker), each, options)
+            own["candidate_vectors"] = each.candidate_vectors
             try:
-                yield ranker.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
+                hits = ranker.rerank(vector, candidates, **own)
             except StoreUnavailableError:
                 # The index can stand in for the store only if the answer needs no column, and names no row but
                 # the client's own.
-                if options.expand or options.explain or options.filter or options.columns or options.group_by:
+                if options.expand or options.explain or options.named_columns():
                     raise
-                ranker = index
-                yield index.rerank(*arguments, candidate_vectors=each.candidate_vectors, **shared)
+                ranker = self._index()
+                hits = ranker.rerank(vector, candidates, **own)
+            yield Answer(hits, own["text"], vector)
+
+    def _index(self) -> Index:
+        if (index := self._watcher.current()) is None:
+            raise NoIndexError("There is no index yet, so nothing can be reranked.")
+        return index
 
     def health(self) -> dict[str, str]:
         """Raises unless a row of the store can be read, and is of the kind that the index holds."""
@@ -114,8 +144,8 @@ class Service:
             searcher = self._current_searcher()
             problem = problem or searcher.status().problem
             searcher.check_health()
-        elif index is None:
-            raise NoIndexError("There is no index yet, so nothing can be reranked.")
+        else:
+            self._index()
         self._watcher.check_files()
         warning = problem or (index is None and "There is no index yet, so results are in plain order.")
         return {"status": "ok"} | ({"warning": str(warning)} if warning else {})
@@ -125,7 +155,12 @@ class Service:
         summary = (
             index_format.summary(self._watcher.manifest) if self._watcher.manifest else {"generation": None}
         )
-        return {**summary, "can_search": self._searcher is not None, "limits": LIMITS}
+        return {
+            **summary,
+            "can_search": self._searcher is not None,
+            "has_model": self._embed is not None,
+            "limits": LIMITS,
+        }
 
     def gauges(self) -> dict[str, float]:
         if (info := self.info())["generation"] is None:
@@ -144,63 +179,3 @@ class Service:
             gauges["delta_bytes"] = status.delta_bytes
             gauges["stale"] |= status.problem is not None
         return gauges
-
-
-def _has_integer_ids(ranker: Index | Searcher) -> bool:
-    """Only the store can tell while the index has no rows."""
-    if isinstance(ranker, Index):
-        return ranker.id_type != "utf8"
-    if len(ranker.index):
-        return _has_integer_ids(ranker.index)
-    return any(batch.ids.dtype != object for batch in islice(ranker.store.scan(), 1))
-
-
-def _arguments(
-    ranker: Index | Searcher, options: RankingOptions, kind: type[RankingOptions]
-) -> dict[str, Any]:
-    """The library's arguments for the fields of ``kind``. Only those that JSON holds in another form are changed."""
-    read = partial(read_ids, has_integer_ids=partial(_has_integer_ids, ranker))
-    arguments = options.model_dump(include=set(kind.model_fields) - {"filter", "ids_as_text"})
-    arguments["exclude"] = read(options.exclude) or None
-    if options.settings is not None:
-        index = ranker if isinstance(ranker, Index) else ranker.index
-        arguments["settings"] = updated(index.query_settings, options.settings.model_dump(exclude_unset=True))
-    if isinstance(ranker, Index):
-        if options.filter or options.columns or options.group_by:
-            raise InputError(
-                "This server was started without a store, which filter, columns and group_by need."
-            )
-    elif options.filter:
-        id_column = ranker.store.options.get("id_column", "id")
-        conditions = [
-            Condition(
-                each.column, each.operator, read(each.value) if each.column == id_column else each.value
-            )
-            for each in options.filter
-        ]
-        arguments["where"] = ranker.store.compile_filter(conditions)
-    return arguments
-
-
-def encoded(results: Iterable[Hits], is_batch: bool, ids_as_text: bool) -> Iterator[bytes]:
-    """The JSON of an answer, in a piece for each query."""
-    size = 0
-    yield b'{"results":' + b"[" * is_batch
-    for number, hits in enumerate(results):
-        # Columns are measured first, since as Python objects they are several times larger.
-        _check_size(size + hits.column_bytes)
-        rows = hits.to_list()
-        if ids_as_text:
-            for row in rows:
-                write_ids_as_text(row)
-        piece = b"," * (number > 0) + json.dumps(rows, separators=(",", ":")).encode()
-        _check_size(size := size + len(piece))
-        yield piece
-    yield b"]" * is_batch + b"}"
-
-
-def _check_size(size: int) -> None:
-    if size > LIMITS["answer_bytes"]:
-        raise InputError(
-            f"The answer would pass the limit of {LIMITS['answer_bytes']:,} bytes. Ask for fewer rows or columns."
-        )

@@ -20,5 +20,5 @@ def test_rerank_takes_the_text_ids_of_a_store_that_was_empty_when_it_was_indexed
     client.upsert("rows", models.Batch(ids=ids, vectors=vectors))
     request = RerankRequest(vector=vectors[2], candidate_ids=ids)
     with closing(Service(lambda: closing(store), str(tmp_path / "index"))) as service:
-        (hits,) = service.rerank([request], request)
-    assert sorted(hits.ids.tolist()) == ids
+        (answer,) = service.rerank([request], request)
+    assert sorted(answer.hits.ids.tolist()) == ids

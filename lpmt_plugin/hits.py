@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from lpmt_plugin.store import Store
 
 
-Reason: TypeAlias = Literal["match", "chain", "distance", "keywords", "feedback", "judgements"]
+Reason: TypeAlias = Literal[
+    "match", "chain", "distance", "keywords", "feedback", "judgements", "examples", "scorer", "boost"
+]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Hits:
         distances: the rerank score, ascending. It orders one query's rows and is not a metric.
         plain_distances: each row's distance from the query in the store's own convention, for thresholds.
         explanations: one for each row, if the query asked for them.
+        is_far: whether the query's vector lies far from every row that it may return, so that probably none answers it.
     """
 
     ids: Array
@@ -90,6 +93,7 @@ class Hits:
     explanations: list[Explanation] | None = None
     _store: "Store | None" = field(default=None, repr=False)
     _columns: "pa.Table | None" = field(default=None, repr=False)
+    is_far: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -112,6 +116,7 @@ class Hits:
             self.explanations and [self.explanations[i] for i in positions],
             self._store,
             None if self._columns is None else self._columns.take(positions),
+            self.is_far,
         )
 
     def __iter__(self) -> Iterator[Hit]:
@@ -134,7 +139,8 @@ class Hits:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The store stays behind, since it may hold connections, a password or the whole collection."""
-        return Hits, (self.ids, self.distances, self.plain_distances, self.explanations, None, self._columns)
+        numbers = self.ids, self.distances, self.plain_distances
+        return Hits, (*numbers, self.explanations, None, self._columns, self.is_far)
 
     @property
     def column_bytes(self) -> int:

@@ -179,17 +179,17 @@ class Index:
         """Order candidates by their closest matches and their cheapest chains of transitions from the query.
 
         Args:
-            query: one vector (d,).
+            query: one vector (d,), or None beside ``like``.
             candidate_ids: ids in any order. A repeated id counts once.
             k: how many rows to return; as many as there are candidates by default.
             expand: also return rows that the walk reaches. These come from the index, which does not know
                 whether the store still holds them; ``Searcher.rerank`` does.
             candidate_vectors: a vector for each candidate. A candidate that is new or has changed needs one, and
                 then keeps the place that its plain distance gives it.
-            options: those of ``Searcher.search`` that need no store: ``goal``, ``settings``, ``explain``,
-                ``text``, ``exclude``, ``offset``, ``group_size``, and ``group_by`` as a function of the id.
+            options: those of ``Searcher.search`` that need no store, which are all but ``where`` and ``columns``.
+                ``group_by``, ``scorer_text`` and a boost take a mapping or a function of the id.
         """
-        prepared = self.walker.prepare(as_vector(query, self.dimension))[0]
+        prepared = self.walker.query_for(query)
         request = rerank_request(
             self.contents,
             query,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import NO_IDS, positions_in
-from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.query.examples import example_ids
 from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Given, Request, Source, search_request
 from lpmt_plugin.store import Rows
@@ -36,6 +37,10 @@ class Results(NamedTuple):
     """Reads every result's value in a column."""
     text_scores: Array | None = None
     """In a hybrid search, the BM25 score of each of ``rows``."""
+
+    def cells(self, name: str) -> dict[Any, Any]:
+        """The value of each of ``rows`` in a column, by its id."""
+        return dict(zip(self.rows.ids.tolist(), _at(self.column(name), self.places), strict=True))
 
 
 class Page(NamedTuple):
@@ -84,8 +89,11 @@ class ResultOrder:
         """The version of the store that the index was made from, if that store has lasting versions."""
         return None if (index := self.index) is None else index.contents.source.version
 
-    def request(self, options: Mapping[str, Any]) -> Request:
-        """Check the options of ``Searcher.search`` for a hook. Without ``k``, every result is kept."""
+    def request(self, options: Mapping[str, Any], text: str | None = None) -> Request:
+        """Check the options of ``Searcher.search`` for a hook. Without ``k``, every result is kept.
+
+        ``text`` is the query's words, if the hook knows them. Only a scorer reads it.
+        """
         index = self.index
         others = dict(options)
         k = others.pop("k", None)
@@ -98,23 +106,26 @@ class ResultOrder:
             raise InputError(
                 "A reranker only orders the results of another search. Give where and columns to that search."
             )
+        if request.text is None:
+            request = request._replace(text=text)
         return request._replace(k=_EVERY_ROW) if k is None else request
 
     def __call__(self, query: Array, results: Results, request: Request) -> Page:
         """The page of ``results`` that ``request`` asks for.
 
         A row that the index does not know keeps its place. Rows that repeat an id stay together, and a row whose
-        vector cannot be searched goes last.
+        vector cannot be searched goes last. Under ``max_distance``, a row whose distance is not known is left out.
         """
         hits = None
         order = np.arange(results.size)
         scores = order.astype(np.float32) + 1
         if (index := self.index) is not None and len(results.places):
             depth = results.size if drops_rows(request) else min(request.end, results.size)
-            prepared = index.walker.prepare(as_vector(query, index.dimension))[0]
-            given = Given(results.rows, text_scores=results.text_scores)
-            # No row is dropped or skipped yet, since the results that the index cannot rank count too.
-            whole = request._replace(k=depth, offset=0, exclude=NO_IDS, grouping=None, given=given)
+            prepared = index.walker.query_for(query)
+            given = Given(results.rows, text_scores=results.text_scores, cells=cache(results.cells))
+            # Only the examples are dropped yet, since the results that the index cannot rank count too.
+            examples = example_ids(request.like + request.unlike)
+            whole = request._replace(k=depth, offset=0, exclude=examples, grouping=None, given=given)
             hits = answer(whole, Source(index.walker), prepared)
             ranks = positions_in(hits.ids, results.rows.ids)
             ranks[ranks < 0] = len(hits)
@@ -122,6 +133,14 @@ class ResultOrder:
             scores = np.append(hits.distances, np.float32(np.inf))[ranks[order]]
             if len(results.places) < results.size:
                 order, scores = _among_the_others(order, scores, results.places, results.size)
+        if request.max_distance is not None:
+            if index is None:
+                raise InputError(
+                    "max_distance needs the index to measure the results, and none has been built yet."
+                )
+            near = results.places[positions_in(NO_IDS if hits is None else hits.ids, results.rows.ids) >= 0]
+            scores = scores[np.isin(order, near)]
+            order = order[np.isin(order, near)]
         page = _places_on_page(order, results, request)
         explanations = _explanations(order[page], results, hits, request.offset) if request.explain else None
         return Page(order[page], scores[page], explanations)
@@ -129,7 +148,7 @@ class ResultOrder:
 
 def drops_rows(request: Request) -> bool:
     """Whether some rows of the ranking are on no page."""
-    return request.grouping is not None or len(request.exclude) > 0
+    return request.grouping is not None or len(request.exclude) > 0 or request.max_distance is not None
 
 
 def _places_on_page(order: Array, results: Results, request: Request) -> Array:

@@ -1,10 +1,11 @@
 """``Searcher``: reranked search over a live store."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from inspect import signature
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -20,18 +21,20 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import as_ids
-from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
+from lpmt_plugin.inputs.vectors import as_queries, listed_texts
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import check_query_text
 from lpmt_plugin.query.batch import for_each_query
-from lpmt_plugin.query.grouping import GroupBy
 from lpmt_plugin.query.pipeline import answer
-from lpmt_plugin.query.request import QueryType, Request, Source, excluded_ids, rerank_request, search_request
+from lpmt_plugin.query.placement import Placement, placement_of
+from lpmt_plugin.query.request import Request, Source, excluded_ids, rerank_request, search_request
 from lpmt_plugin.query.row_checks import MissingRowsError
 from lpmt_plugin.query.walker import Query
 from lpmt_plugin.runtime.forking import DELAY_FORKS
-from lpmt_plugin.settings import Goal, QuerySettings, check_kinds
+from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.store import Store, check_store, own_filter
+
+P = ParamSpec("P")
 
 
 class Status(NamedTuple):
@@ -67,10 +70,23 @@ class _Bound(NamedTuple):
         return request, Source(walker, self.store, view, is_current, self.live.notice_unindexed_rows)
 
     def answer(self, request: Request, vector: Any) -> Hits:
-        vectors = as_vector(vector, self.store.dimension)
         with DELAY_FORKS:
             request, source = self.begin(request)
-            return _answer(request, source, source.walker.prepare(vectors)[0])
+            return _answer(request, source, source.walker.query_for(vector))
+
+
+def _takes_options_of(
+    builder: Callable[Concatenate[Any, P], Request],
+) -> Callable[[Any], Callable[Concatenate["Searcher", P], Hits]]:
+    """Shows a method to editors, type checkers and ``help`` with the arguments that it passes on to ``builder``."""
+
+    def signed(method: Any) -> Any:
+        own = signature(method)
+        _, *passed_on = signature(builder).parameters.values()
+        method.__signature__ = own.replace(parameters=[own.parameters["self"], *passed_on])
+        return method
+
+    return signed
 
 
 class Searcher:
@@ -175,24 +191,8 @@ class Searcher:
     def _vector_of(self, query: Any) -> Any:
         return self.embed([query])[0] if isinstance(query, str) else query
 
-    def search(
-        self,
-        query: Any,
-        k: int = 10,
-        where: Any = None,
-        *,
-        columns: Sequence[str] | None = None,
-        exclude: Any = None,
-        offset: int = 0,
-        goal: Goal | None = None,
-        settings: QuerySettings | None = None,
-        explain: bool = False,
-        group_by: GroupBy | None = None,
-        group_size: int = 1,
-        query_type: QueryType | None = None,
-        text: Any = None,
-        **store_options: Any,
-    ) -> Hits:
+    @_takes_options_of(search_request)
+    def search(self, query: Any = None, k: int = 10, where: Any = None, **options: Any) -> Hits:
         """The best k rows for a vector or a text.
 
         Args:
@@ -204,33 +204,37 @@ class Searcher:
             goal: "answer" for one right row, "similar" for many, or "balanced". It replaces that of the settings.
             settings: replaces the query settings for this call.
             explain: fill ``hits.explanations``.
-            group_by: a column, or a function of the id. At most ``group_size`` rows of each value are returned,
-                and ``k`` and ``offset`` count the rows that remain.
+            group_by: a column, or a mapping or a function of the id. At most ``group_size`` rows of each value are
+                returned, and ``k`` and ``offset`` count the rows that remain.
             query_type: "hybrid" also looks for the query's words, and "vector" does not. By default a search is
-                hybrid if ``text`` is given, or if the query is a text and the index has keywords.
+                hybrid if the index has keywords and the words are known, or if ``text`` is given with no scorer.
             text: the query's words, if the query is a vector. It may also be a full-text query of the store's
                 own, such as LanceDB's ``MatchQuery``.
+            scorer: a second stage, whose scores are blended with the ranking. It is a function from the query's words
+                and a list of texts to their scores, or a cross-encoder of sentence-transformers or fastembed.
+            scorer_budget: the most rows that the scorer reads. It is 20 by default.
+            scorer_text: the rows' texts for the scorer: a column, several, or a mapping or a function of the id. By
+                default they are the index's text columns.
+            like: examples of right rows, as ids or vectors. With these, the query may be None.
+            unlike: examples of wrong rows. No example that is given by its id is returned.
+            boost: a ``Boost``, a ``Decay``, or a list of them.
+            diversity: from 0 to 1, how strongly a row is held back for resembling the rows before it.
+            max_distance: return no row whose plain distance lies beyond this. For a store that reports similarities,
+                it is the least similarity.
             store_options: options of the store's own search, such as LanceDB's ``nprobes``.
         """
         bound = self._current()
-        request = search_request(
-            bound.opened.contents,
-            query,
-            k,
-            where,
-            columns=columns,
-            exclude=exclude,
-            offset=offset,
-            goal=goal,
-            settings=settings,
-            explain=explain,
-            group_by=group_by,
-            group_size=group_size,
-            query_type=query_type,
-            text=text,
-            **store_options,
-        )
+        request = search_request(bound.opened.contents, query, k, where, **options)
         return bound.answer(request, self._vector_of(query))
+
+    def explain(self, query: Any, id: int | str, k: int = 10, where: Any = None, **options: Any) -> Placement:
+        """Why ``search`` with these arguments puts the row ``id`` where it does, or leaves it out."""
+        bound = self._current()
+        request = search_request(bound.opened.contents, query, k, where, **options)
+        vector = self._vector_of(query)
+        with DELAY_FORKS:
+            request, source = bound.begin(request)
+            return placement_of(as_ids([id]), request, source, source.walker.query_for(vector))
 
     async def asearch(self, query: Any, k: int = 10, where: Any = None, **options: Any) -> Hits:
         """``search`` on a worker thread, so that the event loop goes on meanwhile."""
@@ -286,7 +290,7 @@ class Searcher:
         return bound.answer(request, self._vector_of(query))
 
 
-def _answer(request: Request, source: Source, query: Query) -> Hits:
+def _answer(request: Request, source: Source, query: Query | None) -> Hits:
     try:
         return answer(request, source, query)
     except MissingRowsError:

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.limits import checked_count
+from lpmt_plugin.limits import checked_count, checked_number
 
 CodecName: TypeAlias = Literal["float32", "int8"]
 Goal: TypeAlias = Literal["balanced", "answer", "similar"]
@@ -28,10 +27,7 @@ def _check_counts(settings: object, **ranges: tuple[int, int]) -> None:
 
 def _check_numbers(settings: object, **ranges: tuple[float, float]) -> None:
     for name, (low, high) in ranges.items():
-        value = getattr(settings, name)
-        if not isinstance(value, Real) or not low <= float(value) <= high:
-            raise InputError(f"{name} must be a number from {low} to {high}; got {value!r}.")
-        object.__setattr__(settings, name, float(value))
+        object.__setattr__(settings, name, checked_number(name, getattr(settings, name), low, high))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +147,8 @@ class QuerySettings:
         keyword_weight: the weight of the keywords in a hybrid search. 0 gives the order by vectors, and 1 that by
             BM25. None works it out for each query, and usually gives about 0.5.
         guard: whether a row that stands out as a match keeps its place.
-        candidates: the fewest rows that a ``Searcher`` asks for when it searches the store. It asks for 40 anyway.
+        candidates: how many rows are considered at first: by a search of the store, and by boosts, diversity and
+            every other signal. A value below 40 counts as 40.
         walk_budget: when given candidates are reordered, the rows that the walk may visit for each of them.
         scan_share: the share of time that a ``Searcher`` may spend scanning a store that keeps no record of its
             changes. With 0, new rows of such a store keep their plain places until the next ``reindex``.

@@ -82,6 +82,8 @@ class CandidateScope(ExpandedScope):
         self.budget = min(request.settings.walk_budget * (len(self.proposed.ids) + 8), UNLIMITED)
 
     def first_passing(self, stream: Stream, depth: int) -> Ranked:
+        if self.checks is not None:
+            self.checks.expect(depth)
         return stream.first(min(depth, len(self._indexed)))
 
     def allows(self, rows: Array) -> Array:

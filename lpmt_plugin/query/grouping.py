@@ -9,17 +9,9 @@ import numpy as np
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_K, checked_count
+from lpmt_plugin.query.row_values import RowValue, check_row_value, columns_of, values_of
 
-
-class DerivedKey(NamedTuple):
-    """A value that is worked out from a column's cell, such as a key within a JSON text."""
-
-    column: str
-    value_of: Callable[[Any], Any]
-
-
-GroupBy: TypeAlias = str | DerivedKey | Callable[[Any], Any]
-"""A column's name, a key that is derived from a column, or a function from a row's id to its group."""
+GroupBy: TypeAlias = RowValue
 
 
 class Grouping(NamedTuple):
@@ -33,29 +25,23 @@ class Grouping(NamedTuple):
         size = checked_count("group_size", size, 1, MAX_K)
         if by is None and size != 1:
             raise InputError("group_size limits the rows of each group, so it needs group_by too.")
-        if not (by is None or callable(by) or isinstance(by, DerivedKey) or (isinstance(by, str) and by)):
-            raise InputError(f"group_by must be a column's name or a function of the id; got {by!r}.")
-        return None if by is None else Grouping(by, size)
+        if by is None:
+            return None
+        check_row_value("group_by", by)
+        return Grouping(by, size)
 
     @property
     def columns(self) -> list[str]:
         """Those that ``keys`` reads."""
-        if isinstance(self.by, DerivedKey):
-            return [self.by.column]
-        return [self.by] if isinstance(self.by, str) else []
+        return columns_of([self.by])
 
     def keys(
         self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]
     ) -> list[Hashable]:
         """Each row's group, or None, given ways to read the rows' ids and their values in a column."""
-        by = self.by
-        if isinstance(by, DerivedKey):
-            values: Iterable[Any] = map(by.value_of, column(by.column))
-        elif isinstance(by, str):
-            values = column(by)
-        else:
-            values = (None if id_ is None else by(id_) for id_ in ids())
-        return [value if type(value) in (int, str) else _key(value) for value in values]
+        return [
+            value if type(value) in (int, str) else _key(value) for value in values_of(self.by, ids, column)
+        ]
 
     def kept(self, ids: Callable[[], Iterable[Any]], column: Callable[[str], Iterable[Any]]) -> Array:
         """The positions of the ranked rows to keep. The arguments are those of ``keys``."""

@@ -1,4 +1,4 @@
-"""Step 4: one order from the signals, thinned by any groups. It does not depend on k, so pages join up.
+"""Step 4: one order from the signals, then groups and diversity. It does not depend on k, so pages join up.
 
     total(row) = Σ over the signals of their scores
     score(row) = ln Σ over the first pool of e^total − total(row)
@@ -8,7 +8,9 @@ depth 40, the places up to 160 to the best other rows of the pool at depth 160, 
 One signal alone is its own order.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +19,10 @@ from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import positions_in
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_GROUPED_ROWS
-from lpmt_plugin.query.grouping import Grouping
+from lpmt_plugin.query.diversity import diversified
+from lpmt_plugin.query.request import Request
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal
+from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal, within_cut_off
 
 FIRST_DEPTH = 40
 """As many rows as a store's first search is asked for."""
@@ -30,6 +33,13 @@ _ROWS_PER_GROUP = 6
 """A grouped search first reads this many rows for each that it needs, and then as many times more."""
 
 
+def first_depth(request: Request) -> int:
+    """The depth of the first pool. It holds every row that a scorer reads, and every candidate of a boosted rerank."""
+    budget = request.scorer.budget if request.scorer else 0
+    boosted = len(request.given.rows.ids) if request.boost and request.given else 0
+    return max(FIRST_DEPTH, request.settings.candidates, budget, boosted)
+
+
 class Pool(NamedTuple):
     """The rows that some signals propose, best first."""
 
@@ -38,8 +48,9 @@ class Pool(NamedTuple):
     totals: Array  # (rows,)
 
     @staticmethod
-    def of(signals: Sequence[Signal], depth: int = FIRST_DEPTH) -> "Pool":
-        proposed = Ranking.joined([signal.first(depth) for signal in signals])
+    def of(signals: Sequence[Signal], depth: int = FIRST_DEPTH, others: Ranking = NO_ROWS) -> "Pool":
+        proposed = Ranking.joined([*(signal.first(depth) for signal in signals), others])
+        proposed = within_cut_off(signals[0].scope, proposed)
         firsts = positions_in(proposed.ids, proposed.ids)
         ranking = proposed.pick(np.flatnonzero(firsts == np.arange(len(firsts))))
         parts = np.zeros((len(signals), len(ranking.ids)))
@@ -86,7 +97,7 @@ class Order:
             signal.close()
 
     def _place_next_pool(self) -> None:
-        self._depth = GROWTH * self._depth or FIRST_DEPTH
+        self._depth = GROWTH * self._depth or first_depth(self.signals[0].scope.request)
         pool = Pool.of(self.signals, self._depth)
         placed = self._placed
         new = np.flatnonzero(positions_in(placed.ids, pool.ranking.ids) < 0)[: self._depth - len(placed.ids)]
@@ -101,31 +112,30 @@ class Order:
         self._parts.append(pool.parts[:, new])
 
 
-def best_rows(order: Order, scope: Scope) -> Ranking:
-    """The rows of the page, and those before it."""
-    grouping = scope.request.grouping
-    return order.first(scope.request.end) if grouping is None else _first_of_groups(order, grouping, scope)
+def best_rows(first: Callable[[int], Ranking], scope: Scope) -> Ranking:
+    """The rows of the page, and those before it. ``first`` gives so many rows of the order."""
+    request = scope.request
+    if not request.diversity:
+        return _first_of_groups(first, request.end, scope)
+    block = max(FIRST_DEPTH, request.settings.candidates)
+    return diversified(_first_of_groups(first, math.ceil(request.end / block) * block, scope), scope, block)
 
 
-def _first_of_groups(order: Order, grouping: Grouping, scope: Scope) -> Ranking:
-    """Read down the order until enough rows remain."""
-    end = scope.request.end
+def _first_of_groups(first: Callable[[int], Ranking], end: int, scope: Scope) -> Ranking:
+    """Read down the order until ``end`` rows remain."""
+    if (grouping := scope.request.grouping) is None:
+        return first(end)
     limit = max(end, MAX_GROUPED_ROWS)
     deepest = limit + 1  # one more row shows whether any lies past the limit
     depth = min(end * _ROWS_PER_GROUP, deepest)
     while True:
-        ranking = order.first(depth)
-        values = {name: scope.columns(ranking.ids, [name])[name].to_pylist() for name in grouping.columns}
-        kept = grouping.kept(ranking.ids.tolist, values.__getitem__)[:end]
+        ranking = first(depth)
+        kept = grouping.kept(ranking.ids.tolist, partial(scope.cells, ranking.ids))[:end]
         if len(kept) == end or len(ranking.ids) < depth:
-            break
+            return ranking.pick(kept)
         if depth == deepest:
             raise InputError(
                 f"The best {limit:,} rows, which is the limit for group_by, fill only {len(kept):,} places. "
                 "Lower k or offset, raise group_size, or add a filter."
             )
         depth = min(depth * _ROWS_PER_GROUP, deepest)
-    for name, cells in values.items():
-        if 0 < cells.count(None) == len(cells) and not scope.has_column(name):
-            raise InputError(f"No row has a value for group_by={name!r}. Check the name.")
-    return ranking.pick(kept)

@@ -1,38 +1,50 @@
 """Answers a query. Every entry point builds a request and calls ``answer``."""
 
+import numpy as np
+
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.query.candidate_scope import CandidateScope, ExpandedScope
+from lpmt_plugin.query.examples import example_queries
 from lpmt_plugin.query.listed_scope import ListedScope
 from lpmt_plugin.query.order import Order, best_rows
 from lpmt_plugin.query.page import page_of
 from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import Signal
+from lpmt_plugin.query.signals.boosts import BoostSignal
 from lpmt_plugin.query.signals.codes import CodeSignal
+from lpmt_plugin.query.signals.cut_off import CutOffSignal
 from lpmt_plugin.query.signals.distance import DistanceSignal
+from lpmt_plugin.query.signals.examples import ExampleSignal
 from lpmt_plugin.query.signals.feedback import FeedbackSignal
 from lpmt_plugin.query.signals.graph import GraphSignal
 from lpmt_plugin.query.signals.judgements import JudgementSignal
 from lpmt_plugin.query.signals.keywords import KeywordSignal
+from lpmt_plugin.query.signals.scorer import ScorerSignal
 from lpmt_plugin.query.store_scope import StoreScope
 from lpmt_plugin.query.walker import Query
 
 SIGNALS: list[type[Signal]] = [
     GraphSignal,
+    CutOffSignal,
     KeywordSignal,
     DistanceSignal,
     FeedbackSignal,
     JudgementSignal,
+    ExampleSignal,
+    ScorerSignal,
     CodeSignal,
+    BoostSignal,
 ]
 """Each may build on those before it."""
 
 
-def answer(request: Request, source: Source, query: Query) -> Hits:
+def answer(request: Request, source: Source, query: Query | None) -> Hits:
     """The page that ``request`` asks for, out of the rows of ``source``."""
     scope = scope_of(request, source, query)
     order = Order(signals_in(scope))
-    ranking = best_rows(order, scope)
+    ranking = best_rows(order.first, scope)
     hits = page_of(ranking, order, scope)
     order.close()
     return hits
@@ -47,10 +59,12 @@ def signals_in(scope: Scope) -> tuple[Signal, ...]:
     return signals
 
 
-def scope_of(request: Request, source: Source, query: Query) -> Scope:
+def scope_of(request: Request, source: Source, query: Query | None) -> Scope:
     """The rows that may be returned. The store is left out of it if the index alone can answer."""
     if source.view is None:
         request.refuse_store_options()
+    if request.like or request.unlike or query is None:
+        request, query = _with_examples(request, source, query)
     if request.given is not None:
         kind = ExpandedScope if request.given.expand else CandidateScope
         return kind(request, source, query)
@@ -62,3 +76,19 @@ def scope_of(request: Request, source: Source, query: Query) -> Scope:
     if needs_store or not source.is_current or source.walker.is_plain(request.settings):
         return StoreScope(request, source, query)
     return Scope(request, source, query)
+
+
+def _with_examples(request: Request, source: Source, query: Query | None) -> tuple[Request, Query]:
+    """The request with each example as a ``Query``. With no query, the mean of the liked examples stands in."""
+    if query is None and not request.like:
+        raise InputError("The query is None. Give a vector or a text, or examples with like=.")
+    walker = source.walker
+    examples = tuple(example_queries(request.like + request.unlike, walker, source.view, source.is_current))
+    like = examples[: len(request.like)]
+    if query is None:
+        mean = np.mean([each.exact for each in like], axis=0, keepdims=True)
+        space = walker.contents.collection.space
+        if space.metric != "l2":
+            mean = mean / np.linalg.norm(mean) if mean.any() else like[0].exact[None]
+        (query,) = walker.prepare(space.restore(mean))
+    return request._replace(like=like, unlike=examples[len(like) :]), query

@@ -1,17 +1,22 @@
 """Step 1: what a caller asks for, checked once, and the index and store that it is asked of."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import NO_IDS, as_ids
+from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids
 from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import as_matrix
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, check_query_text, checked_count
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, check_query_text, checked_count, checked_number
+from lpmt_plugin.query.boosts import Boost, Decay, checked_boosts
+from lpmt_plugin.query.examples import Examples, checked_examples, example_ids
 from lpmt_plugin.query.grouping import GroupBy, Grouping
+from lpmt_plugin.query.row_values import RowValue, columns_of
+from lpmt_plugin.query.scorer import Scorer
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.settings import Goal, QuerySettings, check_kinds
 from lpmt_plugin.store import Rows, Store, StoreView
@@ -30,6 +35,8 @@ class Given(NamedTuple):
     """Whether a candidate that cannot be ranked is an error. If not, it is left out or keeps its place."""
     text_scores: Array | None = None
     """Each one's BM25 score, if they come from a store's own hybrid search."""
+    cells: Callable[[str], Mapping[Any, Any]] | None = None
+    """If the candidates have come with their columns: reads one of those, by id."""
 
 
 class Request(NamedTuple):
@@ -48,6 +55,12 @@ class Request(NamedTuple):
     is_hybrid: bool = False
     """Whether the text is looked for in the rows' texts."""
     store_options: Mapping[str, Any] = {}
+    scorer: Scorer | None = None
+    like: Examples = ()
+    unlike: Examples = ()
+    boost: tuple[Boost | Decay, ...] = ()
+    diversity: float = 0
+    max_distance: float | None = None
     given: Given | None = None
 
     @property
@@ -56,13 +69,17 @@ class Request(NamedTuple):
         return self.offset + self.k
 
     @property
-    def group_columns(self) -> list[str]:
-        return [] if self.grouping is None else self.grouping.columns
+    def ranking_columns(self) -> list[str]:
+        """The store's columns that decide the order."""
+        if not (self.grouping or self.boost or self.scorer) or (self.given and self.given.cells):
+            return []
+        groups = [self.grouping.by] if self.grouping else []
+        texts = self.scorer.texts if self.scorer else ()
+        return columns_of([*groups, *(each.column for each in self.boost), *texts])
 
     @property
     def needs_store(self) -> bool:
-        groups_by_column = self.grouping is not None and bool(self.grouping.columns)
-        return self.where is not None or bool(self.columns) or groups_by_column
+        return self.where is not None or bool(self.columns or self.ranking_columns)
 
     def refuse_store_options(self) -> None:
         """Raise ``InputError`` if the request asks for what only a store can give."""
@@ -70,8 +87,8 @@ class Request(NamedTuple):
             raise InputError(f"There is no argument {next(iter(self.store_options))!r}.")
         if self.needs_store:
             raise InputError(
-                "An index holds no columns, so where, columns and group_by with a column's name need a store. "
-                "Use Searcher.rerank, or give group_by a function of the id."
+                "An index holds no columns, so where, columns and any option that names a column need a store. "
+                "Use Searcher.rerank, or give group_by, a boost or scorer_text a function of the id."
             )
 
 
@@ -97,9 +114,9 @@ class Source(NamedTuple):
 
 def search_request(
     contents: Contents | None,
-    query: Any,
-    k: int,
     /,
+    query: Any = None,
+    k: int = 10,
     where: Any = None,
     *,
     columns: Sequence[str] | None = None,
@@ -112,6 +129,14 @@ def search_request(
     group_size: int = 1,
     query_type: QueryType | None = None,
     text: Any = None,
+    scorer: Any = None,
+    scorer_budget: int | None = None,
+    scorer_text: RowValue | Sequence[RowValue] | None = None,
+    like: Any = None,
+    unlike: Any = None,
+    boost: Boost | Decay | Sequence[Boost | Decay] | None = None,
+    diversity: float | None = None,
+    max_distance: float | None = None,
     **store_options: Any,
 ) -> Request:
     """Check the options that every entry point shares. The index, if there is one, gives their defaults."""
@@ -132,11 +157,33 @@ def search_request(
     grouping = None if group_by is None and group_size == 1 else Grouping.checked(group_by, group_size)
     is_hybrid = False
     if text is not None or query_type is not None or isinstance(query, str):
-        is_hybrid = _is_hybrid(contents, query, query_type, text) and settings.keyword_weight != 0
+        is_hybrid = _is_hybrid(contents, query, query_type, text, scorer) and settings.keyword_weight != 0
         text = query if text is None and isinstance(query, str) else text
         check_query_text(text)
+    if scorer is not None or scorer_budget is not None or scorer_text is not None:
+        scorer = Scorer.checked(scorer, scorer_budget, scorer_text, contents)
+    if like is not None or unlike is not None:
+        like = checked_examples("like", like)
+        unlike = checked_examples("unlike", unlike)
+        exclude = join_ids([exclude, example_ids(like + unlike)])
     return Request(
-        k, settings, offset, where, columns, exclude, explain, grouping, text, is_hybrid, store_options
+        k,
+        settings,
+        offset,
+        where,
+        columns,
+        exclude,
+        explain,
+        grouping,
+        text,
+        is_hybrid,
+        store_options,
+        scorer,
+        like or (),
+        unlike or (),
+        () if boost is None else checked_boosts(boost),
+        0 if diversity is None else checked_number("diversity", diversity, 0, 1),
+        None if max_distance is None else checked_number("max_distance", max_distance, -math.inf, math.inf),
     )
 
 
@@ -180,10 +227,12 @@ def _with_vectors(ids: Array, vectors: Any, dimension: int) -> Rows:
     return Rows(ids, matrix, nulls)
 
 
-def _is_hybrid(contents: Contents | None, query: Any, query_type: str | None, text: Any) -> bool:
-    """By default, ``text`` is always looked for, and a query that is a text is if the index has keywords."""
+def _is_hybrid(contents: Contents | None, query: Any, query_type: str | None, text: Any, scorer: Any) -> bool:
+    """By default a search is hybrid if the index has keywords, or if ``text`` is given and is not for a scorer."""
     if query_type is None:
-        return text is not None or (contents is not None and contents.keywords is not None)
+        return (text is not None and scorer is None) or (
+            contents is not None and contents.keywords is not None
+        )
     if query_type not in get_args(QueryType):
         raise InputError(
             f"query_type must be 'vector', or 'hybrid' to search the text too; got {query_type!r}."

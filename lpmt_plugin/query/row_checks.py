@@ -62,7 +62,7 @@ class RowChecks:
         # A row that is checked by its vector must bring its columns along, since another row may have its id.
         named = self._request.columns if is_shallow or not self.is_current else None
         self.early_columns = list(
-            dict.fromkeys([*(named or ()), *self._request.group_columns, *self.text_columns])
+            dict.fromkeys([*(named or ()), *self._request.ranking_columns, *self.text_columns])
         )
 
     @cached_property

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.graph.members import UNLIMITED
-from lpmt_plugin.inputs.ids import NO_IDS, join_ids, uuid_spellings
+from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in, uuid_spellings
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.query.candidates import Candidates
 from lpmt_plugin.query.filtering import MOST_FAILURES, first_passing
 from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.row_checks import RowChecks
+from lpmt_plugin.query.row_values import RowValue, values_of
 from lpmt_plugin.query.stream import Ranked, Stream
 from lpmt_plugin.query.walker import Query
 from lpmt_plugin.store import Rows
@@ -104,8 +106,40 @@ class Scope:
         assert self.checks is not None
         return self.checks.columns(ids, names)
 
-    def has_column(self, name: str) -> bool:
-        return self.source.view is not None and self.source.view.has_column(name)
+    def cells(self, ids: Array, name: str) -> list[Any]:
+        """One column of rows that this scope has given."""
+        given = self.request.given
+        if given is not None and given.cells is not None:
+            return list(map(given.cells(name).get, ids.tolist()))
+        cells = self.columns(ids, [name])[name].to_pylist()
+        assert self.source.view is not None
+        if 0 < cells.count(None) == len(cells) and not self.source.view.has_column(name):
+            raise InputError(f"No row has a value for {name!r}. Check the name.")
+        return cells
+
+    def values(self, by: RowValue, ids: Array) -> list[Any]:
+        return values_of(by, ids.tolist, lambda name: self.cells(ids, name))
+
+    def vectors_of(self, ids: Array, rows: Array) -> Array:
+        """The prepared vectors of rows that this scope has given. One that is not known is all zeros."""
+        space = self.contents.collection.space
+        vectors = np.zeros((len(rows), space.dimension), np.float32)
+        vectors[rows >= 0] = space.prepare(self.contents.vectors_of(rows[rows >= 0]))[0]
+        if len(new := np.flatnonzero(rows < 0)):
+            held = Rows(NO_IDS) if self.request.given is None else self.request.given.rows
+            if held.vectors is None and self.source.view is not None:
+                held = self.source.view.fetch(ids[new], vectors=True)
+            if held.vectors is not None:
+                places = positions_in(held.ids, ids[new])
+                vectors[new[places >= 0]] = np.nan_to_num(space.prepare(held.vectors[places[places >= 0]])[0])
+        return vectors
+
+    def is_near(self, plain_distances: Array) -> Array:
+        """Whether each is within ``max_distance``. A store that reports similarities has the nearer rows above it."""
+        if (limit := self.request.max_distance) is None:
+            return np.ones(len(plain_distances), np.bool_)
+        is_similarity = self.contents.collection.space.convention == "dot"
+        return plain_distances >= limit if is_similarity else plain_distances <= limit
 
     @property
     def uses_own_keywords(self) -> bool:

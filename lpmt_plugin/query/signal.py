@@ -83,6 +83,15 @@ def ranking_of(scope: Scope, rows: Array, scores: Array, distances: Array | None
     return Ranking(contents.ids_of(rows), rows, scores, distances, plain_distances)
 
 
+def within_cut_off(scope: Scope, ranking: Ranking) -> Ranking:
+    """Those rows that are known to lie within ``max_distance``."""
+    return (
+        ranking
+        if scope.request.max_distance is None
+        else ranking.pick(scope.is_near(ranking.plain_distances))
+    )
+
+
 def best_of(scope: Scope, rows: Array, scores: Array, depth: int) -> Ranking:
     """The ``depth`` rows with the highest scores, of those live ``rows`` of the index that are within the scope."""
     best = scope.best(rows, scores, depth)

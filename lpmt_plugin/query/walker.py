@@ -1,7 +1,8 @@
 """Drives the query kernels over one state of an index, and owns their scratch memory."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from lpmt_plugin.graph.attachment import StateSettings
 from lpmt_plugin.graph.links import link_costs
 from lpmt_plugin.graph.members import Eligible
 from lpmt_plugin.graph.transport import exact_costs
+from lpmt_plugin.inputs.vectors import as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.kernels.jit import undispatched
 from lpmt_plugin.kernels.tables import take
+from lpmt_plugin.query.far import far_distance
 from lpmt_plugin.ranking.merged_order import next_merged_rows
 from lpmt_plugin.ranking.placement import place_query
 from lpmt_plugin.ranking.scoring import Blend
@@ -61,6 +64,7 @@ class Walker:
         self._next_rows = _RANKING[codec, contents.settings.ranking]
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
+        self.far_distance: float = far_distance(contents) if earlier is None else earlier.far_distance
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
         nodes = max(self.graph.nodes, contents.numbered_rows)
         self._room: tuple[int, int] = (nodes + _SPARE_NODES, links + 64 * _SPARE_NODES)
@@ -84,6 +88,14 @@ class Walker:
         exact = self.contents.collection.space.prepare_queries(vectors)
         # Iterating over an array ends with an exception, which costs as much as preparing a query.
         return [self._query(vectors[position], exact[position]) for position in range(len(exact))]
+
+    def query_for(self, vector: Any) -> Query | None:
+        """Check and prepare one query as a caller gives it. None is passed on, since examples may take its place."""
+        return (
+            None
+            if vector is None
+            else self.prepare(as_vector(vector, self.contents.collection.space.dimension))[0]
+        )
 
     def _query(self, given: Array, exact: Array) -> Query:
         """The query for a prepared vector ``exact`` (d,)."""
@@ -149,6 +161,20 @@ class Walker:
                 )
         except IndexError as error:
             raise altered_array() from error
+
+    def states_of(self, queries: Sequence[Query]) -> tuple[Array, Array]:
+        """The nodes and the masses (queries, s) of the queries' states. An index too small to walk gives none."""
+        shape = (len(queries), 0 if self._too_small else self.contents.settings.state_size)
+        nodes = np.empty(shape, np.uint32)
+        mass = np.empty(shape)
+        if nodes.size:
+            scratch = self.borrow()
+            for position, query in enumerate(queries):
+                self.place(scratch, query.indexed, nodes[0, :0])
+                nodes[position] = scratch.value.attachment.state_nodes
+                mass[position] = scratch.value.attachment.state_mass
+            self.give_back(scratch)
+        return nodes, mass
 
     def next_rows(
         self,

@@ -50,9 +50,9 @@ class LPMTReranker(Reranker):
         top_k: another name for the option ``k``, which is how many rows to keep for each query; all by default.
         return_score: ``"all"`` keeps the scores of both searches in a hybrid query.
         missing_ok: while no index has been built, log a warning and keep LanceDB's order.
-        options: those of ``Searcher.search``, such as ``goal``. ``group_by`` names a selected column, and ``explain``
-            adds the column ``_explanation``. A reranker sees only the search's ``limit`` rows, so set that well
-            above ``k``.
+        options: those of ``Searcher.search``, such as ``goal``. Select any column that ``group_by``, a boost or a
+            scorer reads. ``explain`` adds the column ``_explanation``. A reranker sees only the search's ``limit``
+            rows, so set that well above ``k``.
     """
 
     def __init__(
@@ -105,7 +105,8 @@ class LPMTReranker(Reranker):
 
     def rerank_vector(self, query: str | None, vector_results: pa.Table) -> pa.Table:
         search = CallingSearch.find()
-        request = self._order.request(self._options)
+        # After ``bind``, the text is only a placeholder.
+        request = self._order.request(self._options, query if self._queries is None else None)
         # If every row is kept, each page holds the rows of LanceDB's own page, so pages still join up.
         cuts_rows = request.k < (search.limit or MAX_K)
         if search.offset and (cuts_rows or request.offset or request.grouping):
@@ -118,7 +119,7 @@ class LPMTReranker(Reranker):
     def rerank_hybrid(self, query: str, vector_results: pa.Table, fts_results: pa.Table) -> pa.Table:
         """The hybrid ranking of ``Searcher``, with LanceDB's own BM25 scores, over the rows of both searches."""
         search = CallingSearch.find()
-        request = self._order.request({**self._options, "text": query})
+        request = self._order.request({"query_type": "hybrid", **self._options, "text": query})
         limit = search.limit or max(len(vector_results), len(fts_results))
         # An offset adds rows past the limit. They would fill a short page only after it had been read.
         depth = limit if drops_rows(request) else None
@@ -175,8 +176,8 @@ class LPMTReranker(Reranker):
 
     def _column(self, results: pa.Table, name: str) -> pa.ChunkedArray:
         if (column := arrow_column(results, name)) is None:
-            argument = "id_column" if name == self.id_column else "group_by"
-            remedy = "Call .with_row_id(True)" if name == ROW_ID else f"Select it, or set {argument}"
+            other = "set id_column" if name == self.id_column else "name another"
+            remedy = "Call .with_row_id(True)" if name == ROW_ID else f"Select it, or {other}"
             raise InputError(
                 f"The results have no column {name!r}, only {', '.join(results.schema.names)}. {remedy}."
             )

@@ -18,7 +18,7 @@ from lpmt_adapters.frameworks.lancedb import LanceDBBackend, fields_of, metadata
 from lpmt_adapters.llama_index.filters import as_sql, as_test
 from lpmt_plugin import Hit, InputError
 from lpmt_plugin.extension import MAX_K, GroupBy, checked_count
-from lpmt_plugin.query.grouping import DerivedKey
+from lpmt_plugin.query.row_values import DerivedKey
 from lpmt_plugin.store import Condition, Store
 
 _DOCUMENT_KEYS = ("ref_doc_id", "doc_id", "document_id")

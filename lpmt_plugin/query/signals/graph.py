@@ -22,34 +22,39 @@ from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.candidates import Candidates
 from lpmt_plugin.query.filtering import MOST_FAILURES
-from lpmt_plugin.query.order import FIRST_DEPTH, GROWTH
+from lpmt_plugin.query.order import GROWTH, first_depth
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal, ranking_of
+from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal, ranking_of
 from lpmt_plugin.query.signals.weights import WEIGHTS
 from lpmt_plugin.query.stream import Ranked, Stream
 
 
 class GraphSignal(Signal):
-    """The query is placed in the graph once, and each deeper call resumes the one walk."""
+    """The query is placed in the graph once, and each deeper call resumes the one walk.
+
+    Args:
+        walks: without the walk, the order is plain.
+    """
 
     name = "vectors"
 
-    def __init__(self, scope: Scope, earlier: Sequence[Signal]) -> None:
+    def __init__(self, scope: Scope, earlier: Sequence[Signal], walks: bool = True) -> None:
         super().__init__(scope, earlier)
         request = scope.request
-        # A pool may be deeper than the page, and a grouped search reads up to its limit.
-        deepest = FIRST_DEPTH + GROWTH * (request.end + MAX_GROUPED_ROWS * (request.grouping is not None))
+        # A pool may be deeper than the page, and groups or a cut-off are read up to their limit.
+        is_thinned = request.grouping is not None or request.max_distance is not None
+        deepest = GROWTH * (request.end + first_depth(request) + MAX_GROUPED_ROWS * is_thinned)
         most_rows = deepest + len(scope.excluded_rows) + MOST_FAILURES
         walker = scope.source.walker
         self._stream = Stream(walker, scope.query.indexed, scope.eligible, scope.searches_index, most_rows)
-        if request.k:
+        if request.k and walks:
             self._stream.begin_walk(request.settings, scope.starts, scope.budget)
         self._depth = -1
-        self._ranking: Ranking
+        self._ranking = NO_ROWS
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
-        return True
+        return scope.request.max_distance is None
 
     def first(self, depth: int) -> Ranking:
         if depth <= self._depth:
@@ -67,6 +72,12 @@ class GraphSignal(Signal):
         self._depth = depth
         self._ranking = ranking
         return ranking
+
+    def is_far(self) -> bool:
+        """Whether the query is far from each of the rows that have been ranked."""
+        distances = self._ranking.distances
+        limit = self.scope.source.walker.far_distance
+        return len(distances) > 0 and distances.item(0) > limit and not (distances <= limit).any()
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
         merits, by_rank = self.standings(pool, depth)

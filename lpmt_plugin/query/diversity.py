@@ -1,0 +1,39 @@
+"""``diversity=``: maximal marginal relevance (Carbonell and Goldstein 1998), with the order's places as relevance."""
+
+import numpy as np
+
+from lpmt_plugin.kernels.arrays import Array, row_blocks
+from lpmt_plugin.query.scope import Scope
+from lpmt_plugin.query.signal import Ranking
+
+_LEAST_SCORE = 1e-6
+
+
+def diversified(ranking: Ranking, scope: Scope, block: int) -> Ranking:
+    """The rows up to the end of the page. Each ``block`` of the ranking is reordered alone, so pages join up."""
+    end = scope.request.end
+    order = []
+    for start, stop in row_blocks(len(ranking.ids), block):
+        rows = ranking.pick(slice(start, stop))
+        picks = _picks(scope.vectors_of(rows.ids, rows.rows), scope, min(stop, end) - start)
+        order += [start + pick for pick in picks]
+    picked = ranking.pick(np.array(order, np.int64))
+    # A row takes the score of its new place, so that scores still ascend. Only a copy of the query may score 0.
+    return picked._replace(
+        scores=np.maximum(ranking.scores[: len(order)], picked.scores.clip(max=_LEAST_SCORE))
+    )
+
+
+def _picks(vectors: Array, scope: Scope, count: int) -> list[int]:
+    diversity = scope.request.diversity
+    vectors = vectors - scope.query.exact
+    squares = np.einsum("ij,ij->i", vectors, vectors)
+    merits = -(1 - diversity) * np.sort(squares)
+    nearest = np.full(len(vectors), np.inf)
+    picks = [0]
+    while len(picks) < count:
+        last = picks[-1]
+        merits[last] = -np.inf
+        nearest = np.minimum(nearest, squares + squares[last] - 2 * vectors @ vectors[last])
+        picks.append(int(np.argmax(merits + diversity * nearest)))
+    return picks

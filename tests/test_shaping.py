@@ -164,7 +164,7 @@ def test_a_boost_of_two_halves_a_rows_place(searcher, usual):
     places = {id_: place for place, id_ in enumerate(hits.ids.tolist(), start=1)}
     # Two of the ten rows that are left before the 21st have fallen themselves.
     assert (places[usual[20]], places[usual[2]], places[usual[0]]) == (9, 28, 40)
-    assert hits.explanations[8].shares["boost"] > 0.5
+    assert [each.id for each in hits.explanations[:9] if each.shares["boost"] > 0.3] == [usual[20]]
     assert searcher.search(QUERY, 200, boost=Boost(lambda _: 3)).ids.tolist() == usual[:200].tolist()
 
 

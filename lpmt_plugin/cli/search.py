@@ -1,5 +1,6 @@
 """``lpmt search``."""
 
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Option
@@ -30,12 +31,14 @@ def search(
     offset: Annotated[int, Option(help="How many of the best rows to skip.")] = 0,
     columns: options.Columns = None,
     exclude: Annotated[list[str] | None, Option(help="An id never to return. Repeatable.")] = None,
+    like: Annotated[list[str] | None, Option(help="The id of a row that is right. Repeatable.")] = None,
+    unlike: Annotated[list[str] | None, Option(help="The id of a row that is wrong. Repeatable.")] = None,
     explain: Annotated[
-        bool,
-        Option(
-            "--explain", help="Show why each row is there, its plain rank, its chain and its matching words."
-        ),
+        bool, Option("--explain", help="Show why each row is there, its plain rank, its chain and its words.")
     ] = False,
+    why: Annotated[
+        str | None, Option(metavar="ID", help="Only say where this row is, or why it is absent.")
+    ] = None,
     changes: options.Changes = None,
     as_json: options.Json = False,
     *,
@@ -44,20 +47,31 @@ def search(
     store_flags: options.StoreFlags,
 ) -> None:
     """Search a store, with reranking."""
-    ways = [vector, queries, id_, text if vector is None and id_ is None else None]
-    if ways.count(None) != len(ways) - 1:
-        raise InputError("Give the query in exactly one way: --vector, --text, --queries or --id.")
+    ways = [way for way in (vector, queries, id_) if way is not None]
+    if len(ways) > 1 or (text is not None and queries is not None) or not (ways or like or text is not None):
+        raise InputError("Give the query in exactly one way: --vector, --text, --queries, --id or --like.")
+    if why is not None and (queries is not None or id_ is not None):
+        raise InputError("--why needs one query, from --vector, --text or --like.")
     settings = options.changed_query_settings(index, options.parse_changes(changes, QuerySettings))
     shared = search_flags.arguments()
     with store_flags.open(store, index) as opened:
         model = model_flags.arguments()
         searcher = lpmt_plugin.Searcher(opened, index, settings=settings, **model)
-        text_ids = searcher.index.id_type == "utf8"
+
+        def stored(ids: list[str] | None) -> Any:
+            return parse_ids(ids, searcher.index.id_type == "utf8").tolist() if ids else None
+
         shared.update(k=k, offset=offset, explain=explain, columns=options.parse_names(columns))
-        if exclude:
-            shared["exclude"] = parse_ids(exclude, text_ids)
-        if search_flags.filters:
-            shared["where"] = opened.compile_filter(shared["where"])
+        shared.update(exclude=stored(exclude), like=stored(like), unlike=stored(unlike))
+        query = text if vector is None else parse_vector(vector, "--vector")
+        words = text if ways else None
+        if why is not None:
+            placement = searcher.explain(query, stored([why])[0], text=words, **shared)
+            if as_json:
+                print_json(asdict(placement))
+            else:
+                print(printable(placement))
+            return
         if queries is not None:
             given = read_queries(queries, opened, embed=model["embed"])
             if given.texts:
@@ -65,20 +79,18 @@ def search(
             batch = searcher.search_batch(given.vectors, text=given.texts, **shared)
             found = list(zip(given.ids, batch, strict=True))
         elif id_ is not None:
-            found = [
-                (id_, searcher.search_by_id(parse_ids([id_], text_ids).tolist()[0], text=text, **shared))
-            ]
-        elif vector is not None:
-            found = [("0", searcher.search(parse_vector(vector, "--vector"), text=text, **shared))]
+            found = [(id_, searcher.search_by_id(stored([id_])[0], text=words, **shared))]
         else:
-            found = [("0", searcher.search(text, **shared))]
-        results = [(name, hits.to_list()) for name, hits in found]
+            found = [("0", searcher.search(query, text=words, **shared))]
     if as_json:
-        print_json([{"query": name, "results": rows} for name, rows in results])
+        print_json(
+            [{"query": name, "is_far": hits.is_far, "results": hits.to_list()} for name, hits in found]
+        )
         return
-    for name, rows in results:
-        print(f"Query {printable(name)}" + ("" if rows else ": no rows"))
-        if cells := [_cells(rank, row) for rank, row in enumerate(rows, start=offset + 1)]:
+    for name, hits in found:
+        remark = ": no rows" if len(hits) == 0 else ", which is far from every row" if hits.is_far else ""
+        print(f"Query {printable(name)}{remark}")
+        if cells := [_cells(rank, row) for rank, row in enumerate(hits.to_list(), start=offset + 1)]:
             print_table([title for title, _ in cells[0]], [[cell for _, cell in row] for row in cells])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.evaluation.experiment import Experiment
+from lpmt_plugin.evaluation.search_options import NO_SCORER
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.grouping import Grouping
@@ -40,7 +41,7 @@ def baseline_rankers(
     """There are none for a search by vectors alone, and none for keywords unless the index holds them."""
     rankers = {}
     if experiment.is_hybrid:
-        unaided = replace(experiment, judgements=None).with_options(scorer=None, scorer_budget=None)
+        unaided = replace(experiment, judgements=None).with_options(**NO_SCORER)
         rankers["bm25"] = unaided.ranker(contents, _BM25_ALONE)
         rankers["fusion"] = _fusion(unaided, contents)
     if experiment.has_more_than_vectors:

@@ -146,7 +146,7 @@ def compare(
         notes.append("The page shows only the queries' ids. Add a 'text' column to their file.")
     notes.extend(
         f"{name}= cannot be saved with the queries, so evaluate and tune will refuse the saved files without it. "
-        "Plain values and lists of Condition can be saved."
+        "Plain values and conditions can be saved."
         for name, value in written.items()
         if value is None
     )

@@ -92,6 +92,9 @@ class GalleryView(StoreView):
     def compile_filter(self, conditions: Sequence[Condition]) -> Any:
         return self._whole.compile_filter(conditions)
 
+    def has_column(self, name: str) -> bool:
+        return self._whole.has_column(name)
+
     def with_options(self, options: Mapping[str, Any]) -> StoreView:
         view = copy(self)
         view._whole = self._whole.with_options(options)

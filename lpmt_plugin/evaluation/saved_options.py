@@ -1,23 +1,24 @@
 """The options that a comparison page saves beside each query, so that its searches can be repeated.
 
-They are a JSON object under the names of ``Searcher.search``. Conditions, or a set of ids, are written as
-``[{"column": …, "operator": …, "value": …}, …]``. An option with no written form, such as a function, is null.
+They are a JSON object under the names of ``Searcher.search``. Conditions, or a set of ids, are written in the JSON
+form of filters, and always as a list, since a dict is a store's own filter. An option with no written form, such as a
+function, is null.
 """
 
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.search_options import lists_conditions
+from lpmt_plugin.filters import Condition, as_filter, filter_from_json, filter_to_json
 from lpmt_plugin.inputs.ids import as_ids, whole_number
 from lpmt_plugin.inputs.query_files import Queries
 from lpmt_plugin.inputs.written_ids import plain_id
 from lpmt_plugin.settings import QuerySettings, updated
-from lpmt_plugin.store import Condition, Operator, Store
+from lpmt_plugin.store import Store
 from lpmt_plugin.trials.trial import PAGE
 
 PAGE_COLUMNS = ("depth", "options")
@@ -49,8 +50,9 @@ def _written_object(value: Any) -> Any:
 def _written_filter(where: Any, store: Store) -> Any:
     if isinstance(where, str | Mapping):
         return where
-    if lists_conditions(where):
-        return [condition._asdict() for condition in where]
+    if (conditions := as_filter(where)) is not None:
+        written = filter_to_json(conditions)
+        return written if isinstance(written, list) else [written]
     # A named tuple is an adapter's compiled filter, and no list of ids.
     if isinstance(where, Collection) and not hasattr(where, "_fields") and len(where) <= _MOST_SAVED_IDS:
         ids = sorted(as_ids(where).tolist())
@@ -96,18 +98,11 @@ def _restored(name: str, value: Any) -> Any:
                 f"These queries were saved with the filter {value!r:.300}. SQL from a file is never run: read it, and "
                 "give it again with where= (--where)."
             )
-        case "where", list() if value and all(map(_is_condition, value)):
-            return [Condition(**each) for each in value]
         case "where", _ if not isinstance(value, dict):
-            raise InputError(f"Cannot read the saved filter {value!r:.100}. Give it again with where=.")
+            try:
+                return filter_from_json(value)
+            except InputError as error:
+                raise InputError(
+                    f"Cannot read the saved filter, so give it again with where=. {error}"
+                ) from error
     return value
-
-
-def _is_condition(saved: Any) -> bool:
-    return (
-        isinstance(saved, dict)
-        and {"column", "operator"} <= saved.keys() <= set(Condition._fields)
-        and isinstance(saved["column"], str)
-        and saved["operator"] in get_args(Operator)
-        and Condition(**saved).is_well_formed()
-    )

@@ -1,6 +1,6 @@
 """The options of ``Searcher.search`` under which ``evaluate``, ``tune`` and ``compare`` run every query."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.query.scorer import Scorer
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.settings import QuerySettings, check_kinds
-from lpmt_plugin.store import Condition, Store
+from lpmt_plugin.store import Store, own_filter
 
 _UNMEASURABLE = {
     "k": "each measure has a depth of its own",
@@ -20,6 +21,9 @@ _UNMEASURABLE = {
     "columns": "it changes no ranking",
     "text": "each query needs a text of its own. Put those in a 'text' column of the queries",
 }
+
+NO_SCORER = dict.fromkeys(("scorer", "scorer_budget", "scorer_text"))
+"""The changes to a search's arguments that take its scorer away."""
 
 
 class SearchOptions:
@@ -41,8 +45,10 @@ class SearchOptions:
             self.given["where"] = set(self.given["where"])
         if "exclude" in self.given:
             self.given["exclude"] = as_ids(self.given["exclude"]).tolist()
+        if "scorer" in self.given:
+            self.given["scorer"] = _remembering(Scorer.checked(self.given["scorer"], None, None, None))
         where: Any = self.given.get("where")
-        self.where = store.compile_filter(where) if lists_conditions(where) else where
+        self.where = own_filter(store.view(), where)
         self.excluded: list[int | str] = self.given.get("exclude", [])
         self.uses_keywords = has_keywords and self.given.get("query_type", "hybrid") == "hybrid"
         probe = np.full(store.dimension, store.dimension**-0.5)
@@ -56,9 +62,7 @@ class SearchOptions:
     @property
     def plain(self) -> dict[str, Any]:
         """The changes to a search's arguments that take away the index's keywords and any scorer."""
-        return {"scorer": None, "scorer_budget": None} | (
-            {"query_type": "vector"} if self.uses_keywords else {}
-        )
+        return NO_SCORER | ({"query_type": "vector"} if self.uses_keywords else {})
 
     def query_settings(self, own: QuerySettings) -> QuerySettings:
         """What ``settings`` and ``goal`` make of an index's own settings."""
@@ -85,10 +89,16 @@ def changed(arguments: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     return {name: value for name, value in {**arguments, **changes}.items() if value is not None}
 
 
-def lists_conditions(where: Any) -> bool:
-    return (
-        isinstance(where, list | tuple) and bool(where) and all(isinstance(each, Condition) for each in where)
-    )
+def _remembering(scorer: Scorer) -> Callable[[str, list[str]], list[float]]:
+    """Each query is run many times, and a cross-encoder is slow, so it reads each pair once."""
+    known: dict[int, float] = {}
+
+    def score(query: str, texts: list[str]) -> list[float]:
+        if new := [text for text in texts if hash((query, text)) not in known]:
+            known.update(zip((hash((query, text)) for text in new), scorer.scores(query, new), strict=True))
+        return [known[hash((query, text))] for text in texts]
+
+    return score
 
 
 def plain_searcher(store: Store) -> Searcher:

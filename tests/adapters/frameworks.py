@@ -31,6 +31,7 @@ class Row(NamedTuple):
     metadata: dict
     score: float | None = None
     source: str | None = None
+    similarity: float | None = None
 
 
 def _vector(text):
@@ -86,6 +87,14 @@ class LangChain:
         return {"filter": f"metadata.{key} >= {value}" if kind == "lancedb" else {key: {"$gte": value}}}
 
     @staticmethod
+    def mmr(weight):
+        return {"search_type": "mmr", "lambda_mult": weight, "fetch_k": 30}
+
+    @staticmethod
+    def threshold(least):
+        return {"search_type": "similarity_score_threshold", "score_threshold": least}
+
+    @staticmethod
     def set_k(retriever, k):
         retriever.search_kwargs["k"] = k
 
@@ -104,7 +113,8 @@ class LangChain:
         def row(document):
             metadata = dict(document.metadata)
             score = metadata.pop("relevance_score", None)
-            return Row(document.id, document.page_content, metadata, score)
+            similarity = metadata.pop("similarity", None)
+            return Row(document.id, document.page_content, metadata, score, None, similarity)
 
         return [row(each) for each in documents]
 
@@ -132,6 +142,15 @@ class LlamaIndex:
         return {"filters": MetadataFilters(filters=[MetadataFilter(key=key, operator=">=", value=value)])}
 
     @staticmethod
+    def mmr(weight):
+        options = {"mmr_threshold": weight, "mmr_prefetch_k": 30}
+        return {"vector_store_query_mode": "mmr", "vector_store_kwargs": options}
+
+    @staticmethod
+    def threshold(least):
+        return {"similarity_cutoff": least}
+
+    @staticmethod
     def set_k(retriever, k):
         retriever.similarity_top_k = k
 
@@ -148,7 +167,15 @@ class LlamaIndex:
     @staticmethod
     def rows(nodes):
         return [
-            Row(each.node_id, each.text, each.metadata, each.score, each.node.ref_doc_id) for each in nodes
+            Row(
+                each.node_id,
+                each.text,
+                each.metadata,
+                each.score,
+                each.node.ref_doc_id,
+                getattr(each, "similarity", None),
+            )
+            for each in nodes
         ]
 
     @staticmethod

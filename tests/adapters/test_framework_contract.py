@@ -16,9 +16,10 @@ from langchain_classic.retrievers import MultiQueryRetriever
 from langchain_core.language_models import FakeListLLM
 from llama_index.core import SummaryIndex, VectorStoreIndex
 from llama_index.core.schema import IndexNode, TextNode
+from scipy.spatial.distance import pdist
 
 from lpmt_adapters.lancedb import LPMTReranker
-from lpmt_plugin import Index, InputError, QuerySettings
+from lpmt_plugin import Decay, Index, InputError, QuerySettings
 from tests.adapters.frameworks import LangChain, LlamaIndex, LlamaIndexModel, Row
 from tests.texts import LATER, QUERY, TEXTS, embedded
 
@@ -93,7 +94,6 @@ def test_with_reranking_off_it_gives_the_documents_of_langchains_own_retriever(s
             "search_type": "similarity_score_threshold",
             "search_kwargs": {"k": 20, "score_threshold": threshold},
         },
-        {"search_type": "mmr", "search_kwargs": {"k": 5, "fetch_k": 30, "lambda_mult": 0.3}},
     ]
     own_to_the_kind = {
         "lancedb": [
@@ -139,13 +139,19 @@ def test_with_reranking_off_it_gives_the_nodes_of_llama_indexs_own_retriever(sha
             assert ids(LlamaIndex.rows(found)) == ids(expected) != [], call
             assert contents(LlamaIndex.rows(found)) == contents(expected), call
 
-    def diverse():
-        options = {"mmr_threshold": 0.3, "mmr_prefetch_k": 30}
-        return {"similarity_top_k": 5, "vector_store_query_mode": "mmr", "vector_store_kwargs": options}
 
-    # Of LlamaIndex's own stores, only Chroma's has this mode.
-    expected = LlamaIndex.retrieve(shared(LlamaIndex, "chroma").store.as_retriever(**diverse()), QUERY)
-    assert ids(made.retrieve(settings=PLAIN, **diverse())) == ids(expected)
+@every_kind
+@pytest.mark.filterwarnings("ignore:Relevance scores must be between")
+def test_a_result_carries_the_similarity_that_the_frameworks_own_search_gives(shared, kind):
+    made = shared(LangChain, kind)
+    expected = [score for _, score in made.store.similarity_search_with_relevance_scores(QUERY, 5)]
+    assert [row.similarity for row in made.retrieve(k=5, settings=PLAIN)] == pytest.approx(expected, rel=1e-4)
+    # LlamaIndex's FAISS store gives distances.
+    own = shared(LlamaIndex, "chroma" if kind == "faiss" else kind).store.as_retriever(similarity_top_k=5)
+    found = shared(LlamaIndex, kind).retrieve(k=5, settings=PLAIN)
+    assert [row.similarity for row in found] == pytest.approx(
+        [each.score for each in own.retrieve(QUERY)], 1e-4, 0
+    )
 
 
 @every_kind
@@ -155,6 +161,39 @@ class TestEveryRetriever:
         retriever = shared(framework, kind).ours(k=3)
         framework.set_k(retriever, 11)
         assert len(framework.retrieve(retriever, QUERY)) == 11
+
+    def test_maximal_marginal_relevance_is_diversity(self, shared, framework, kind):
+        retrieve = shared(framework, kind).retrieve
+        diverse = retrieve(k=5, **framework.mmr(0.25))
+        assert diverse == retrieve(k=5, diversity=0.75)
+        usual = retrieve(k=5)
+        assert ids(retrieve(k=5, **framework.mmr(1))) == ids(usual)
+        spreads = [pdist([embedded(row.text) for row in rows]).mean() for rows in (diverse, usual)]
+        assert spreads[0] > spreads[1]
+
+    def test_a_threshold_keeps_exactly_the_rows_that_reach_it(self, shared, framework, kind):
+        retrieve = shared(framework, kind).retrieve
+        plain = retrieve(k=9, settings=PLAIN)
+        threshold = framework.threshold((plain[7].similarity + plain[8].similarity) / 2)
+        assert (
+            set(ids(retrieve(k=8, **threshold)))
+            == set(ids(retrieve(k=50, **threshold)))
+            == set(ids(plain[:8]))
+        )
+        shelves = [row.metadata["shelf"] for row in retrieve(k=8, group_by="shelf", **threshold)]
+        assert sorted(shelves) == sorted({row.metadata["shelf"] for row in plain[:8]})
+        assert retrieve(TEXTS[0], **framework.threshold(1.01)) == []
+
+    def test_a_scorer_reads_the_texts_and_a_boost_reads_the_metadata(self, shared, framework, kind):
+        retrieve = shared(framework, kind).retrieve
+        fifth = retrieve(k=5)[4]
+        scored = retrieve(
+            k=2, scorer=lambda query, texts: [query == QUERY and text == fifth.text for text in texts]
+        )
+        assert fifth.id in ids(scored)
+        assert len({row.metadata.get("year") for row in retrieve(k=5)} - {None}) > 1
+        boosted = retrieve(k=5, boost=Decay("year", 0.05, origin=2020))
+        assert [row.metadata["year"] for row in boosted] == [2020] * 5
 
     def test_a_row_that_lacks_the_key_fails_a_filter(self, shared, framework, kind):
         found = shared(framework, kind).retrieve(k=100, **framework.at_least(kind, "year", 2023))
@@ -295,6 +334,15 @@ class TestEveryReranker:
         with pytest.raises(InputError, match="keywords"):
             framework.rerank(named_index, candidates, query, query_type="hybrid")
 
+    def test_a_scorer_reads_the_candidates_texts(self, framework, named_index):
+        candidates = self.nearest(ROWS)[:30]
+        fifth = framework.rerank(named_index, candidates, QUERY)[4]
+
+        def scorer(query, texts):
+            return [query == QUERY and text == fifth.text for text in texts]
+
+        assert fifth.id in ids(framework.rerank(named_index, candidates, QUERY, top_n=2, scorer=scorer))
+
     def test_an_unknown_option_is_refused(self, framework, named_index):
         with pytest.raises((TypeError, ValueError), match="top_k"):
             framework.rerank(named_index, ROWS, QUERY, top_k=3)
@@ -327,7 +375,8 @@ class TestLangChainAlone:
     def test_the_users_own_relevance_score_is_kept(self, tmp_path):
         rows = [row._replace(metadata={"relevance_score": 7}) for row in ROWS]
         metadata = filled(LangChain, "faiss", tmp_path, rows).ours().invoke(TEXTS[3])[0].metadata
-        assert metadata == {"relevance_score": 7, "lpmt_relevance_score": pytest.approx(1)}
+        one = pytest.approx(1, abs=1e-4)
+        assert dict(metadata) == {"relevance_score": 7, "lpmt_relevance_score": one, "similarity": one}
 
     @pytest.mark.parametrize("kind", ["faiss", "lancedb"])
     def test_ids_may_be_numbers(self, kind, tmp_path):
@@ -349,7 +398,8 @@ class TestLangChainAlone:
         made = filled(LangChain, "faiss", tmp_path, **options)
         expected = made.store.similarity_search(QUERY, 100, score_threshold=0.4)
         assert 0 < len(expected) < 50
-        assert sorted(ids(made.retrieve(k=100, score_threshold=0.4))) == sorted(ids(expected))
+        for options in ({"score_threshold": 0.4}, LangChain.threshold(0.4)):
+            assert sorted(ids(made.retrieve(k=100, **options))) == sorted(ids(expected))
 
     def test_lancedbs_metric_is_used_or_refused(self, shared, tmp_path):
         store = shared(LangChain, "lancedb").store

@@ -1,13 +1,16 @@
 """The commands with texts: in the index, and as queries."""
 
 import json
+from datetime import timedelta
 from types import SimpleNamespace
 
+import lancedb
 import numpy as np
 import pytest
 
 from benchmarks.stores import lance_table
-from lpmt_plugin import Index
+from lpmt_adapters.lancedb import LanceDBStore
+from lpmt_plugin import Boost, Decay, Index, Searcher
 from tests.onnx_models import write_model
 from tests.support import clusters
 
@@ -104,3 +107,44 @@ def test_a_store_with_no_columns_takes_texts_from_a_file(lpmt, tmp_path):
     assert lpmt(*job, "--text-column", "body", "--text-column", "note", "--json")["text_rows"] == 60
     index = Index.load(tmp_path / "index")
     assert [index.rerank(VECTORS[0], range(60), 1, text=word).ids[0] for word in ("w31", "n44")] == [31, 44]
+
+
+def test_the_flags_that_shape_a_page_are_the_searchers_options(lpmt, place, models):
+    searcher = Searcher(
+        LanceDBStore(lancedb.connect(place[0].parent).open_table("rows"), metric="cosine"), place[2]
+    )
+    search = ("search", *place, "--vector=" + ",".join(map(str, VECTORS[7])))
+    either = json.dumps({"or": [{"column": "price", "operator": sign, "value": 30} for sign in "<="]})
+    for flags, options in [
+        (("--like", 20, "--like", 21, "--unlike", 3), {"like": [20, 21], "unlike": [3]}),
+        (
+            ("--boost", "price=2", "--decay", "price=5@20"),
+            {"boost": [Boost("price", weight=2), Decay("price", 5, origin=20)]},
+        ),
+        (("--decay", "price=0.001h@1970-01-01"), {"boost": Decay("price", timedelta(seconds=3.6), origin=0)}),
+        (("--diversity", 0.8), {"diversity": 0.8}),
+        (("--max-distance", 0.01), {"max_distance": 0.01}),
+        (("--where", either, "--filter", "id not in [7]"), {"where": "price <= 30 AND id != 7"}),
+        (
+            ("--text", "any", "--scorer", models.scorer, "--scorer-budget", 9, "--scorer-text", "title"),
+            {
+                "text": "any",
+                "scorer": lambda _, texts: list(map(TITLES.index, texts)),
+                "scorer_budget": 9,
+                "scorer_text": "title",
+            },
+        ),
+    ]:
+        expected = searcher.search(VECTORS[7], **options).ids.tolist()
+        assert ids(lpmt(*search, *flags, "--json")) == expected != searcher.search(VECTORS[7]).ids.tolist(), (
+            flags
+        )
+    assert ids(lpmt("search", *place, "--like", 7, "--json")) == searcher.search(like=[7]).ids.tolist()
+    assert "does not pass the filter" in lpmt(*search, "--why", 7, "--filter", "price>9")
+    assert lpmt(*search, "--why", 7, "--json")["explanation"]["rank"] == 1
+    for flag, value in [
+        ("--boost", "price=high"),
+        ("--decay", "price"),
+        ("--decay", "price=" + "9" * 20 + "y"),
+    ]:
+        assert flag in lpmt(*search, flag, value, status=1)

@@ -112,3 +112,20 @@ def test_compare_sets_hybrid_search_against_plain_search(path):
     settings = QuerySettings(plain_weight=1)
     assert compare(STORE, path, queries=QUERIES, settings=settings).differing == 30
     assert compare(STORE, path, queries=QUERIES, settings=settings, query_type="vector").differing == 0
+
+
+def test_a_scorer_helps_only_our_side_and_reads_each_pair_once(path):
+    answers = {text: TEXTS[row] for text, row in zip(QUERY_TEXTS, TARGETS, strict=True)}
+    read = []
+
+    def scorer(query, texts):
+        read.extend((query, text) for text in texts)
+        return [text == answers[query] for text in texts]
+
+    shared = {"index": path, "queries": QUERIES, "query_type": "vector", "depth": 100, "threads": 1, **JUDGED}
+    before = evaluate(STORE, **shared).methods
+    after = evaluate(STORE, scorer=scorer, scorer_text=TEXTS, **shared)
+    assert len(read) == len(set(read))
+    assert after.methods["plain"].measures == before["plain"].measures
+    assert after.baselines["vectors"].measures == before["lpmt"].measures
+    assert after.methods["lpmt"].measures["nDCG@10"] > before["lpmt"].measures["nDCG@10"] + 0.05

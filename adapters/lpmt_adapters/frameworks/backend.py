@@ -54,7 +54,7 @@ class Backend(ABC, Generic[T]):
     def where(self, store: Store, given: Restrictions) -> Any:
         """The store's filter for the framework's."""
 
-    def group_by(self, store: Store, key: str) -> GroupBy:
+    def metadata_value(self, store: Store, key: str) -> GroupBy:
         """What gives a row's value for a key of its metadata."""
         return key
 

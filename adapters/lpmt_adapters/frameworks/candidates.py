@@ -12,11 +12,15 @@ from lpmt_plugin.extension import ResultOrder, Results, as_ids
 from lpmt_plugin.recognition import Embed, indexed_ids
 from lpmt_plugin.store import Rows
 
+_TEXT = "#text"
+"""The column under which a scorer finds the candidates' texts."""
+
 
 class Candidate(NamedTuple):
     name: Any
     """Its id as the framework has it, if it has one."""
     metadata: Mapping[str, Any]
+    text: str
 
 
 class Placed(NamedTuple):
@@ -30,7 +34,8 @@ def with_text(options: Mapping[str, Any], text: str, order: ResultOrder) -> dict
     """The query's words count if the index has text, unless the options say otherwise."""
     has_text = (index := order.index) is not None and index.has_text
     query_type = "hybrid" if has_text or "text" in options else "vector"
-    return {"text": text, "query_type": query_type, **options}
+    scored_text = {"scorer_text": _TEXT} if options.get("scorer") is not None else {}
+    return {"text": text, "query_type": query_type, **scored_text, **options}
 
 
 def reordered(
@@ -62,8 +67,10 @@ def reordered(
     ids = [name if str(name) in excluded else indexed.get(place, name) for place, name in enumerate(names)]
 
     def values(key: str) -> list[Any]:
+        if key == _TEXT:
+            return [each.text for each in candidates]
         if not any(key in each.metadata for each in candidates):
-            warnings.warn(f"No row has a value for group_by={key!r}. Check the name.", stacklevel=2)
+            warnings.warn(f"No row has a value for the key {key!r}. Check the name.", stacklevel=2)
         return [each.metadata.get(key) for each in candidates]
 
     places = sorted(indexed)

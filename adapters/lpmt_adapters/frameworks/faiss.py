@@ -48,10 +48,10 @@ class FaissBackend(Backend[T]):
         test = self.test(given)
         return lambda id_: (ids is None or id_ in ids) and test(self.metadata(id_))
 
-    def group_by(self, store: Store, key: str) -> GroupBy:
+    def metadata_value(self, store: Store, key: str) -> GroupBy:
         rows = map(self.metadata, self.ids())
         if store.count() and not any(key in metadata for metadata in rows):
-            warnings.warn(f"No row has a value for group_by={key!r}. Check the name.", stacklevel=2)
+            warnings.warn(f"No row has a value for the key {key!r}. Check the name.", stacklevel=2)
         return lambda id_: self.metadata(id_).get(key)
 
     def lenient(self, test: Test) -> Test:

@@ -58,7 +58,7 @@ class LanceDBBackend(Backend[T]):
         # The line break ends a comment in the user's SQL.
         return tests[0] if len(tests) == 1 else " AND ".join(f"({sql_of(test)}\n)" for test in tests)
 
-    def group_by(self, store: Store, key: str) -> GroupBy:
+    def metadata_value(self, store: Store, key: str) -> GroupBy:
         return metadata_column(store, key)
 
     def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:

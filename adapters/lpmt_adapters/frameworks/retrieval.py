@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lpmt_adapters.frameworks.backend import Backend, Restrictions
+from lpmt_adapters.frameworks.similarity import Similarity, max_distance_for, rising_with_nearness
 from lpmt_adapters.support.options import EXPLANATION, with_alias
 from lpmt_plugin import BusyError, Hit, Index, InputError, QuerySettings, Searcher, reindex
 from lpmt_plugin.contents.keywords import sample_rows
 from lpmt_plugin.embedding import Embed, check_texts
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError
-from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath, as_ids
+from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath
+from lpmt_plugin.limits import checked_number
+from lpmt_plugin.query.boosts import checked_boosts
 from lpmt_plugin.store import Store
 
 T = TypeVar("T")
@@ -18,7 +22,7 @@ T = TypeVar("T")
 _NOT_PASSED_ON = {
     "alpha": "To fix the weight of the keywords, give settings=QuerySettings(keyword_weight=…).",
     "codec": 'It is a setting of the index: call retriever.reindex(settings={"codec": "int8"}).',
-    "score_threshold": "In LangChain, it needs search_type='similarity_score_threshold'.",
+    "score_threshold": "LangChain's needs search_type='similarity_score_threshold'. LlamaIndex's is similarity_cutoff.",
 }
 
 
@@ -27,8 +31,7 @@ class Found(NamedTuple, Generic[T]):
 
     result: T
     relevance: float
-    id: int | str
-    plain_distance: float
+    similarity: float
     added: dict[str, Any]
     """What to add to its metadata: the columns and the explanation that were asked for."""
 
@@ -46,6 +49,13 @@ class Model(NamedTuple):
     """What the framework embeds of one of its results."""
 
 
+def with_diversity(options: Mapping[str, Any], alias: str, weight: Any) -> dict[str, Any]:
+    """The options for maximal marginal relevance, whose ``weight`` of relevance is 0.5 by default in the frameworks."""
+    if weight is None:
+        return {"diversity": 0.5, **options}
+    return with_alias(options, "diversity", alias, 1 - checked_number(alias, weight, 0, 1))
+
+
 def _needs_texts(options: Mapping[str, Any]) -> bool:
     """Whether a search needs the rows' texts in the index. A store's own kind of text query needs none."""
     default = "hybrid" if "text" in options else "vector"
@@ -57,6 +67,7 @@ class Retrieval(Generic[T]):
 
     Args:
         model: one to check against the stored vectors, before the first search that needs the rows' texts.
+        similarity: the framework's own, as a function of the plain distance.
         options: those that most searches will have.
     """
 
@@ -67,6 +78,7 @@ class Retrieval(Generic[T]):
         settings: QuerySettings | None,
         rebuild: bool,
         model: Model | None,
+        similarity: Similarity,
         options: Mapping[str, Any],
     ) -> None:
         self._backend = backend
@@ -74,6 +86,7 @@ class Retrieval(Generic[T]):
         self._settings = settings
         self._rebuild = rebuild
         self._unchecked_model = model
+        self._similarity = similarity
         self._opening = ForkSafeLock()
         self._searcher: Searcher | None = None
         self.searcher(_needs_texts(options))
@@ -162,8 +175,9 @@ class Retrieval(Generic[T]):
     def search(
         self, text: str, vector: Any, restrictions: Restrictions, k: int, /, **options: Any
     ) -> list[Found[T]]:
-        """The best k results. ``options`` are a searcher's, or those that the backend knows.
+        """The best k results. ``options`` are a searcher's, ``similarity_cutoff``, or those that the backend knows.
 
+        The option ``fetch_k`` is the fewest rows that ``diversity`` picks from.
         ``vector`` is the embedded text, or the text itself if the store embeds it.
         """
         if refused := [name for name in options if name in _NOT_PASSED_ON]:
@@ -176,9 +190,14 @@ class Retrieval(Generic[T]):
         restrictions = restrictions._replace(filter=options.pop("where", None))
         asked = options.pop("columns", None) or []
         asked = [asked] if isinstance(asked, str) else list(asked)
-        options = backend.options(store, {"k": k, **options})
-        if isinstance(key := options.get("group_by"), str):
-            options["group_by"] = backend.group_by(store, key)
+        options = self._by_metadata(store, backend.options(store, {"k": k, **options}))
+        similarity = rising_with_nearness(self._similarity, store)
+        if (threshold := options.pop("similarity_cutoff", None)) is not None:
+            cut_off = max_distance_for(threshold, similarity, store)
+            options = with_alias(options, "max_distance", "the framework's threshold", cut_off)
+        if (fetch_k := options.pop("fetch_k", None)) is not None:
+            settings = options.get("settings", searcher.index.query_settings)
+            options["settings"] = replace(settings, candidates=max(fetch_k, settings.candidates))
         if _needs_texts(options):
             searcher = self.searcher(needs_texts=True) or searcher
             if not searcher.index.has_text:  # another process is still adding them
@@ -193,16 +212,25 @@ class Retrieval(Generic[T]):
             if hit.explanation is not None:
                 added[EXPLANATION] = hit.explanation.to_dict()
             found.append(
-                Found(backend.result(hit), relevance(hit.distance), hit.id, hit.plain_distance, added)
+                Found(
+                    backend.result(hit), relevance(hit.distance), float(similarity(hit.plain_distance)), added
+                )
             )
         return found
 
-    def with_vectors(self, found: list[Found[T]]) -> tuple[list[Found[T]], list[list[float]]]:
-        """Those of the results that the store still holds, and their vectors."""
-        if not found or (searcher := self.searcher()) is None:
-            return [], []
-        rows = searcher.store.fetch(as_ids([each.id for each in found]), vectors=True)
-        assert rows.vectors is not None
-        vectors = dict(zip(rows.ids.tolist(), rows.vectors.tolist(), strict=True))
-        held = [each for each in found if each.id in vectors]
-        return held, [vectors[each.id] for each in held]
+    def _by_metadata(self, store: Store, options: dict[str, Any]) -> dict[str, Any]:
+        """The options, with each name of a column taken as a key of the metadata."""
+
+        def source(key: Any) -> Any:
+            return self._backend.metadata_value(store, key) if isinstance(key, str) else key
+
+        changes = {name: source(options[name]) for name in ("group_by", "scorer_text") if name in options}
+        if isinstance(options.get("scorer_text"), list):
+            changes["scorer_text"] = list(map(source, options["scorer_text"]))
+        if "boost" in options:
+            changes["boost"] = [
+                replace(each, column=source(each.column)) for each in checked_boosts(options["boost"])
+            ]
+        if "scorer" in options:
+            changes.setdefault("scorer_text", self._backend.text_column)
+        return options | changes

@@ -63,9 +63,11 @@ class LPMTCompressor(BaseDocumentCompressor):
             return self.embeddings.embed_documents([documents[place].page_content for place in places])
 
         candidates = [
-            Candidate(each.metadata.get(self.id_key) if self.id_key else each.id, each.metadata)
+            Candidate(
+                each.metadata.get(self.id_key) if self.id_key else each.id, each.metadata, each.page_content
+            )
             for each in documents
         ]
         vector = self.embeddings.embed_query(query)
         best = reordered(self._order, vector, candidates, embed, self.trust_ids, self._options_for(query))
-        return [scored(documents[each.position], each.relevance, each.added) for each in best]
+        return [scored(documents[each.position], each.added, relevance_score=each.relevance) for each in best]

@@ -91,10 +91,10 @@ class _LanceDB(LanceDBBackend[BaseNode]):
             tests.append(store.compile_filter([Condition(column, "in", list(given.document_ids))]))
         return tests
 
-    def group_by(self, store: Store, key: str) -> GroupBy:
+    def metadata_value(self, store: Store, key: str) -> GroupBy:
         if key in _DOCUMENT_KEYS and f"metadata.{key}" in fields_of(store):
             return DerivedKey("metadata", partial(_document_key, key))
-        return super().group_by(store, key)
+        return super().metadata_value(store, key)
 
     def options(self, store: Store, given: dict[str, Any]) -> dict[str, Any]:
         own = {"query_type": self.vectorstore.query_type, "refine_factor": self.vectorstore.refine_factor}
@@ -129,10 +129,10 @@ class _Chroma(ChromaBackend[BaseNode]):
             where = {"$and": [where, of_documents]} if where else of_documents
         return super().where(store, given._replace(filter=where))
 
-    def group_by(self, store: Store, key: str) -> GroupBy:
+    def metadata_value(self, store: Store, key: str) -> GroupBy:
         if key in _DOCUMENT_KEYS:
             return DerivedKey("#metadata", lambda cell: _document_key(key, json.loads(cell)))
-        return super().group_by(store, key)
+        return super().metadata_value(store, key)
 
 
 class _Faiss(FaissBackend[BaseNode]):

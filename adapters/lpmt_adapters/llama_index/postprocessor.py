@@ -87,6 +87,7 @@ class LPMTPostprocessor(BaseNodePostprocessor):
             Candidate(
                 each.metadata.get(self.id_key) if self.id_key else each.node_id,
                 {"ref_doc_id": each.node.ref_doc_id, **each.metadata},
+                each.get_content(),
             )
             for each in nodes
         ]

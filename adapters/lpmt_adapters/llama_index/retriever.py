@@ -1,6 +1,7 @@
 """``LPMTRetriever`` for LlamaIndex."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from functools import partial
 from operator import methodcaller
@@ -8,12 +9,11 @@ from typing import Any, Self
 
 from llama_index.core import Settings, VectorStoreIndex
 from llama_index.core.callbacks import CallbackManager
-from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, ObjectType, QueryBundle
 
 from lpmt_adapters.frameworks.backend import Restrictions
-from lpmt_adapters.frameworks.retrieval import Model, Retrieval
+from lpmt_adapters.frameworks.retrieval import Model, Retrieval, with_diversity
 from lpmt_adapters.llama_index.backends import backend_for
 from lpmt_adapters.support.options import reusable
 from lpmt_plugin import InputError, QuerySettings
@@ -23,6 +23,17 @@ _MODES = ("default", "hybrid", "mmr")
 
 _MMR_PREFETCH_FACTOR = 4
 """LlamaIndex's own default."""
+
+
+class ScoredNode(NodeWithScore):
+    """The similarity stays out of the metadata, which is part of the hash by which LlamaIndex drops repeated nodes."""
+
+    similarity: float | None = None
+
+
+def _similarity(distance: float) -> float:
+    """That of LlamaIndex's LanceDB and Chroma stores. Its FAISS store has none."""
+    return math.exp(-distance)
 
 
 def query_vector(query: QueryBundle, embed_model: Any) -> list[float]:
@@ -103,7 +114,8 @@ class LPMTRetriever(BaseRetriever):
             settings: replaces the index's own query settings.
             rebuild: build the index anew, as after a change of embedding model.
             check_embed: before a hybrid search, refuse a model that does not give a few rows their stored vectors.
-            options: those of ``Searcher.search``. ``group_by`` names a key of the metadata.
+            options: those of ``Searcher.search``. ``group_by`` names a key of the metadata. ``similarity_cutoff``
+                drops the nodes whose ``similarity`` is lower.
         """
         if vector_store_query_mode not in _MODES:
             raise InputError(
@@ -128,7 +140,14 @@ class LPMTRetriever(BaseRetriever):
         self._options = reusable({name: value for name, value in given.items() if value is not None})
         if vector_store_query_mode == "hybrid":
             self._options.setdefault("query_type", "hybrid")
-        self._is_diverse = vector_store_query_mode == "mmr"
+        if vector_store_query_mode == "mmr":
+            usual_depth = self.similarity_top_k * self._options.pop(
+                "mmr_prefetch_factor", _MMR_PREFETCH_FACTOR
+            )
+            self._options["fetch_k"] = int(self._options.pop("mmr_prefetch_k", usual_depth))
+            self._options = with_diversity(
+                self._options, "mmr_threshold", self._options.pop("mmr_threshold", None)
+            )
         self._where_document = self._options.pop("where_document", None)
         self._embed_model = embed_model
         self._docstore = None if index is None else index.docstore
@@ -138,7 +157,7 @@ class LPMTRetriever(BaseRetriever):
                 partial(_text_vectors, embed_model), methodcaller("get_content", MetadataMode.EMBED)
             )
         backend = backend_for(vectorstore, index)
-        self._retrieval = Retrieval(backend, path, settings, rebuild, model, self._options)
+        self._retrieval = Retrieval(backend, path, settings, rebuild, model, _similarity, self._options)
 
     @classmethod
     def from_vectorstore(cls, *arguments: Any, **options: Any) -> Self:
@@ -159,23 +178,11 @@ class LPMTRetriever(BaseRetriever):
         return await asyncio.to_thread(self._search, query_bundle.query_str, vector)
 
     def _search(self, text: str, vector: list[float]) -> list[NodeWithScore]:
-        k = self.similarity_top_k
-        options = dict(self._options)
         restrictions = Restrictions(self.filters, self._where_document, self.node_ids, self.doc_ids)
-        search = partial(self._retrieval.search, text, vector, restrictions)
-        if self._is_diverse:
-            # LlamaIndex's maximal marginal relevance picks among the best rows.
-            weight = options.pop("mmr_threshold", None)
-            factor = options.pop("mmr_prefetch_factor", _MMR_PREFETCH_FACTOR)
-            depth = max(k, int(options.pop("mmr_prefetch_k", k * factor)))
-            best, vectors = self._retrieval.with_vectors(search(depth, **options))
-            picked = get_top_k_mmr_embeddings(vector, vectors, similarity_top_k=k, mmr_threshold=weight)[1]
-            found = [best[place] for place in picked]
-        else:
-            found = search(k, **options)
+        found = self._retrieval.search(text, vector, restrictions, self.similarity_top_k, **self._options)
         return [
-            NodeWithScore(node=with_metadata(self._whole(each.result), each.added), score=each.relevance)
-            for each in found
+            ScoredNode(node=with_metadata(self._whole(node), added), score=relevance, similarity=similarity)
+            for node, relevance, similarity, added in found
         ]
 
     def _whole(self, node: BaseNode) -> BaseNode:

@@ -24,7 +24,8 @@ def encoded(
 ) -> Iterator[bytes]:
     """The JSON, in a piece for each query. They are logged last, so a request that fails leaves no page there."""
     size = 0
-    pages: list[tuple[Any, ...]] = []
+    pages: list[tuple[str | None, Any, Any]] = []
+    are_far = []
     yield b'{"results":' + b"[" * is_batch
     for hits, text, vector in answers:
         # Columns are measured first, since as Python objects they are several times larger.
@@ -36,14 +37,19 @@ def encoded(
         piece = b"," * bool(pages) + json.dumps(rows, separators=(",", ":")).encode()
         _check_size(size := size + len(piece))
         pages.append((text, vector, hits.ids))
+        are_far.append(bool(hits.is_far))
         yield piece
     yield b"]" * is_batch
+    if any(are_far):
+        yield _field("are_far", are_far) if is_batch else _field("is_far", True)
     if log is not None:
         ids = [log.add_query(*page, options.offset) for page in pages]
-        yield (
-            f',"query_ids":{json.dumps(ids)}' if is_batch else f',"query_id":{json.dumps(ids[0])}'
-        ).encode()
+        yield _field("query_ids", ids) if is_batch else _field("query_id", ids[0])
     yield b"}"
+
+
+def _field(name: str, value: Any) -> bytes:
+    return f',"{name}":{json.dumps(value)}'.encode()
 
 
 def _check_size(size: int) -> None:

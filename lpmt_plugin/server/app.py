@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Request, Response, Security
+from fastapi import Body, FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lpmt_plugin.errors import InputError, LPMTError
-from lpmt_plugin.server import schemas
+from lpmt_plugin.server import responses, schemas
 from lpmt_plugin.server.answers import Answer, encoded
 from lpmt_plugin.server.gate import Gate, problem
 from lpmt_plugin.server.query_log import QueryLog
@@ -37,9 +37,10 @@ async def _invalid_body(request: Request, error: Exception) -> Response:
     assert isinstance(error, RequestValidationError)
     if isinstance(error.body, bytes):
         return problem(422, "The body must be a JSON object, sent with Content-Type: application/json.")
-    faults = [
-        f"{'.'.join(map(str, each['loc'][1:])) or 'body':.80}: {each['msg']}" for each in error.errors()[:5]
-    ]
+    faults = []
+    for each in error.errors()[:5]:
+        path = [str(step) for step in each["loc"][1:] if step not in schemas.RERANK_KINDS]
+        faults.append(f"{'.'.join(path) or 'body':.80}: {each['msg']}")
     return problem(422, "; ".join(faults).replace("finite number", "finite number, not NaN or infinity"))
 
 
@@ -61,7 +62,7 @@ def create_app(
     app.add_exception_handler(RequestValidationError, _invalid_body)
     described: dict[str, Any] = {
         "responses": {
-            status: {"model": schemas.Problem, "description": text} for status, text in _PROBLEMS.items()
+            status: {"model": responses.Problem, "description": text} for status, text in _PROBLEMS.items()
         },
         # The gate checks the token. This only declares it in the schema.
         "dependencies": [Security(HTTPBearer(auto_error=False))] if token else [],
@@ -77,24 +78,33 @@ def create_app(
         body = await scheduler.run(lambda: encoded(results(), options, is_batch, log), http.receive)
         return Response(body, media_type="application/json")
 
-    @app.post("/v1/search", response_model=schemas.Results, **described)
+    @app.post("/v1/search", response_model=responses.Results, **described)
     async def search(request: schemas.SearchRequest, http: Request) -> Response:
         """The best k rows of the store for a text or a vector, or for a stored row other than that row."""
         return await answer(http, request, lambda: service.search([request], request))
 
-    @app.post("/v1/search/batch", response_model=schemas.BatchResults, **described)
+    @app.post("/v1/search/batch", response_model=responses.BatchResults, **described)
     async def search_batch(request: schemas.SearchBatchRequest, http: Request) -> Response:
         """The same for several texts, vectors or ids, under one filter."""
         return await answer(
             http, request, lambda: service.search(request.each_query(), request), is_batch=True
         )
 
-    @app.post("/v1/rerank", response_model=schemas.Results, **described)
-    async def rerank(request: schemas.RerankRequest, http: Request) -> Response:
-        """Reorder candidates that any engine found. A server that has a store leaves out deleted rows."""
+    @app.post("/rerank", response_model=responses.RankedDocuments, **described)
+    @app.post("/v2/rerank", response_model=responses.RankedDocuments, **described)
+    async def rerank_documents(request: schemas.DocumentsRequest, http: Request) -> Response:
+        """Order documents for a query, as Cohere, Jina and vLLM do. It needs a model."""
+        body = await scheduler.run(lambda: service.rerank_documents(request), http.receive)
+        return Response(body, media_type="application/json")
+
+    @app.post("/v1/rerank", response_model=responses.Results | responses.RankedDocuments, **described)
+    async def rerank(request: Annotated[schemas.AnyRerankRequest, Body()], http: Request) -> Response:
+        """Reorder the rows that any engine found, but for deleted ones. With `documents`, it is /v2/rerank."""
+        if isinstance(request, schemas.DocumentsRequest):
+            return await rerank_documents(request, http)
         return await answer(http, request, lambda: service.rerank([request], request))
 
-    @app.post("/v1/rerank/batch", response_model=schemas.BatchResults, **described)
+    @app.post("/v1/rerank/batch", response_model=responses.BatchResults, **described)
     async def rerank_batch(request: schemas.RerankBatchRequest, http: Request) -> Response:
         """The same for several queries, each with its own candidates."""
         return await answer(http, request, lambda: service.rerank(request.queries, request), is_batch=True)

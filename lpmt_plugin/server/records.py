@@ -22,6 +22,7 @@ SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _MOST_WAITING_LINES = 10_000
 _GAUGES = {
+    "reranking": "1 if results are reranked; 0 if there is no index, or it is too small or set to plain order.",
     "generation": "The generation in use.",
     "rows": "The rows in that generation.",
     "age_seconds": "The time since that generation was published.",
@@ -46,6 +47,8 @@ class Records(Collector):
         self._seconds = Histogram(
             "lpmt_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=own
         )
+        self._queries = Counter("lpmt_queries", "Queries answered.", registry=own)
+        self._far_queries = Counter("lpmt_far_queries", "Those that lay far from every row.", registry=own)
         self._lines: queue.Queue[str] | None = queue.Queue(_MOST_WAITING_LINES) if access_log else None
         if self._lines is not None:
             threading.Thread(target=_write_lines, args=(self._lines,), name="lpmt-log", daemon=True).start()
@@ -56,6 +59,10 @@ class Records(Collector):
 
     def metrics(self) -> bytes:
         return generate_latest(self._registry)
+
+    def count_query(self, is_far: bool) -> None:
+        self._queries.inc()
+        self._far_queries.inc(is_far)
 
     def add(self, scope: Scope, status: int, size: int, seconds: float) -> None:
         # Only known routes become labels, so that clients cannot grow the metrics without bound.

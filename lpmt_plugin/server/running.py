@@ -78,6 +78,7 @@ class Server:
     def _serve(self, listener: socket.socket, ready: Callable[[], None]) -> None:
         with closing(self.open_service()) as service:
             records = Records(service.gauges, self.access_log)
+            service.count_query = records.count_query
             is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
             config = uvicorn.Config(
                 create_app(service, self.token, is_loopback, records, self.timeout, self.log),

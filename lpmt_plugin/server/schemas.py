@@ -1,14 +1,25 @@
-"""Requests and responses, with the limits on each."""
+"""The requests, with the limits on each."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from itertools import repeat
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainValidator,
+    Tag,
+    model_validator,
+)
 
+from lpmt_plugin.errors import InputError
 from lpmt_plugin.filters import Filter, Operator, conditions_in, filter_from_json
-from lpmt_plugin.hits import Reason
-from lpmt_plugin.limits import MAX_DIMENSION
+from lpmt_plugin.limits import MAX_DIMENSION, MAX_EXAMPLES
+from lpmt_plugin.query.boosts import Boost, Decay
 from lpmt_plugin.query.request import QueryType
 from lpmt_plugin.settings import Goal, QuerySettings
 
@@ -19,6 +30,10 @@ LIMITS = {
     "offset": 10_000,
     "candidates": 10_000,
     "conditions": 32,
+    "examples": MAX_EXAMPLES,
+    "boosts": 8,
+    "scorer_budget": 200,
+    "documents": 1000,
     "text_characters": 10_000,
     "answer_bytes": 64 * 2**20,
     "requests": 256,
@@ -32,6 +47,8 @@ Vector = Annotated[list[float], Field(max_length=MAX_DIMENSION, fail_fast=True)]
 Ids = Annotated[list[Id], Field(max_length=LIMITS["candidates"], fail_fast=True)]
 Text = Annotated[str, Field(max_length=LIMITS["text_characters"])]
 Name = Annotated[str, Field(max_length=256)]
+Names = Annotated[list[Name], Field(max_length=256, fail_fast=True)]
+Examples = Annotated[list[Id | Vector], Field(max_length=LIMITS["examples"], fail_fast=True)]
 Count = Annotated[int, Field(ge=1, le=LIMITS["k"])]
 
 T = TypeVar("T")
@@ -40,7 +57,7 @@ Batch = Annotated[list[T], Field(max_length=LIMITS["batch"], fail_fast=True)]
 _VECTOR = [0.12, -0.03, 0.88]
 
 
-def _example(**fields: Any) -> ConfigDict:
+def example(**fields: Any) -> ConfigDict:
     return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
@@ -88,6 +105,9 @@ class Settings(_Request):
     expansion_weight: Annotated[float, Field(ge=0, le=100)] | None = None
     hop_exponent: Annotated[float, Field(ge=1, le=8)] | None = None
     plain_weight: float = Field(QuerySettings.plain_weight, ge=0, le=1, description="1 gives plain order.")
+    are_far: list[bool] | None = Field(
+        None, description="Present only if some query lies far from every row."
+    )
     query_ids: list[str | None] | None = None
     keyword_weight: Annotated[float, Field(ge=0, le=1)] | None = Field(
         None, description="0 orders by vectors, and 1 by keywords. Null works it out for each query."
@@ -97,13 +117,45 @@ class Settings(_Request):
     walk_budget: int = Field(QuerySettings.walk_budget, ge=1, le=100)
 
 
+class BoostOption(_Request):
+    """A boost by a column of numbers. With a half-life, a decay from the origin."""
+
+    column: Name
+    weight: float | None = Field(None, description="The exponent on a boost's values; 1 by default.")
+    half_life_days: float | None = Field(None, gt=0, le=10**6, description="For a column of dates.")
+    half_life: float | None = Field(None, description="For a column of numbers.")
+    origin: float | Name | None = Field(None, description="The best value. For dates it is now by default.")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        is_decay = self.half_life_days is not None or self.half_life is not None or self.origin is not None
+        if is_decay and self.weight is not None:
+            raise ValueError("a decay takes no weight")
+        return _exactly_one(self, "half_life_days", "half_life") if is_decay else self
+
+    def for_library(self) -> Boost | Decay:
+        half_life = self.half_life if self.half_life_days is None else timedelta(self.half_life_days)
+        if half_life is None:
+            return Boost(self.column, weight=1 if self.weight is None else self.weight)
+        return Decay(self.column, half_life, origin=self.origin)
+
+
 def _exactly_one(request: BaseModel, *names: str) -> Any:
-    if [getattr(request, name) for name in names].count(None) != len(names) - 1:
+    if sum(getattr(request, name) is not None for name in names) != 1:
         raise ValueError(f"give exactly one of {', '.join(names)}")
     return request
 
 
-class RankingOptions(_Request):
+class ScorerOptions(_Request):
+    scorer_budget: int | None = Field(
+        None,
+        ge=0,
+        le=LIMITS["scorer_budget"],
+        description="The rows that the server's scorer reads; 0 for none.",
+    )
+
+
+class RankingOptions(ScorerOptions):
     """The options of every route. The service passes them on to the library under these names."""
 
     settings: Settings | None = None
@@ -122,20 +174,27 @@ class RankingOptions(_Request):
         None, validation_alias=AliasChoices("filter", "where"), description="Also named where."
     )
     exclude: Ids = Field([], description="Ids never to return.")
-    columns: list[Name] = Field(
-        [], max_length=256, fail_fast=True, description="The rows' own columns to return."
-    )
+    columns: Names = Field([], description="The rows' own columns to return.")
     group_by: Name | None = Field(None, description="A column, such as a chunk's document.")
     group_size: Count = Field(1, description="The most rows to return for each value of group_by.")
     query_type: QueryType | None = Field(
         None,
         description="'hybrid' also looks for the query's words. It is the default if the index has text.",
     )
+    like: Examples | None = Field(
+        None, description="Right rows, as ids or vectors. With these, no query is needed."
+    )
+    unlike: Examples | None = Field(None, description="Wrong rows.")
+    boost: Annotated[list[BoostOption], Field(max_length=LIMITS["boosts"], fail_fast=True)] = []
+    diversity: float | None = Field(None, ge=0, le=1)
+    max_distance: float | None = Field(None, description="On the scale of plain_distance.")
+    scorer_text: Names = Field([], description="The columns that the scorer reads, in place of the server's.")
 
     def named_columns(self) -> list[str]:
         """Every column that the request reads, in whatever way."""
         tested = [] if self.filter is None else [each.column for each in conditions_in(self.filter)]
-        return [*self.columns, *tested, *([] if self.group_by is None else [self.group_by])]
+        grouped = [] if self.group_by is None else [self.group_by]
+        return [*self.columns, *tested, *grouped, *(each.column for each in self.boost), *self.scorer_text]
 
 
 class Query(_Request):
@@ -153,15 +212,16 @@ class SearchOptions(RankingOptions):
 
 
 class SearchRequest(SearchQuery, SearchOptions):
-    model_config = _example(vector=_VECTOR, k=10, filter=[{"column": "price", "operator": "<", "value": 20}])
+    model_config = example(vector=_VECTOR, k=10, filter=[{"column": "price", "operator": "<", "value": 20}])
 
     @model_validator(mode="after")
     def _has_one_query(self) -> Self:
-        return _exactly_one(self, "query", "vector", "id")
+        is_by_examples = self.like and self.query is None and self.vector is None and self.id is None
+        return self if is_by_examples else _exactly_one(self, "query", "vector", "id")
 
 
 class SearchBatchRequest(SearchOptions):
-    model_config = _example(vectors=[_VECTOR, _VECTOR[::-1]], k=10)
+    model_config = example(vectors=[_VECTOR, _VECTOR[::-1]], k=10)
     queries: Batch[Text] | None = None
     vectors: Batch[Vector] | None = None
     ids: Batch[Id] | None = None
@@ -199,55 +259,50 @@ class RerankOptions(RankingOptions):
 
 
 class RerankRequest(RerankQuery, RerankOptions):
-    model_config = _example(vector=_VECTOR, candidate_ids=[17, 4, 203])
+    model_config = example(vector=_VECTOR, candidate_ids=[17, 4, 203])
 
 
 class RerankBatchRequest(RerankOptions):
-    model_config = _example(queries=[{"vector": _VECTOR, "candidate_ids": [17, 4, 203]}], k=2)
+    model_config = example(queries=[{"vector": _VECTOR, "candidate_ids": [17, 4, 203]}], k=2)
     queries: Batch[RerankQuery]
 
 
+class DocumentsRequest(ScorerOptions):
+    """The request of Cohere, Jina and vLLM. Their other fields, such as max_tokens_per_doc, are ignored."""
+
+    model_config = ConfigDict(extra="ignore") | example(query="lamp", documents=["A chair.", "A desk lamp."])
+    query: Text
+    documents: list[str | dict[str, Scalar | None]] = Field(max_length=LIMITS["documents"], fail_fast=True)
+    top_n: int | None = Field(None, ge=0, description="All the documents by default.")
+    rank_fields: Names | None = Field(
+        None, description="The keys that hold an object's text; 'text' by default."
+    )
+    return_documents: bool | None = True
+    model: Name | None = Field(None, description="It is only repeated in the answer.")
+
+    def texts(self) -> list[str]:
+        keys = dict.fromkeys(self.rank_fields or ["text"])
+        texts = []
+        for number, document in enumerate(self.documents):
+            parts = [document] if isinstance(document, str) else [document.get(key) for key in keys]
+            if all(part is None for part in parts):
+                raise InputError(
+                    f"Document {number} has no {' or '.join(keys):.200}. Name its keys in rank_fields."
+                )
+            texts.append("\n".join("" if part is None else str(part) for part in parts))
+        return texts
+
+
+RERANK_KINDS = ("by ids", "by documents")
+AnyRerankRequest = Annotated[
+    Annotated[RerankRequest, Tag(RERANK_KINDS[0])] | Annotated[DocumentsRequest, Tag(RERANK_KINDS[1])],
+    Discriminator(lambda body: RERANK_KINDS[isinstance(body, dict) and "documents" in body]),
+]
+
+
 class Feedback(_Request):
-    model_config = _example(query_id="0b0f3c1e-6f0c-4a52-9d4e-5f3a7c2e9b11", id=17)
+    model_config = example(query_id="0b0f3c1e-6f0c-4a52-9d4e-5f3a7c2e9b11", id=17)
     query_id: str = Field(max_length=100, description="From the answer that showed the row.")
     id: Annotated[int, Field(ge=-(2**63), lt=2**64)] | Name
     position: int | None = Field(None, ge=1, le=10**6, description="Where the row was shown, from 1.")
     action: str = Field("click", max_length=100)
-
-
-class Hop(BaseModel):
-    id: Id | None = Field(description="Null for a row that was deleted or does not pass the filter.")
-    cost: float
-
-
-class Explanation(BaseModel):
-    rank: int
-    plain_rank: int
-    reason: Reason = Field(
-        description="A close match, a chain, plain distance, or the signal that the row owes most to."
-    )
-    hops: list[Hop] = Field(description="The cheapest chain found from the query to this row.")
-    shares: dict[str, float] | None = Field(None, description="Each signal's share, if there are several.")
-    terms: list[str] | None = Field(None, description="The query's words that the row has.")
-
-
-class Result(BaseModel):
-    id: Id
-    distance: float = Field(description="The rerank score, ascending. It is not a metric.")
-    plain_distance: float = Field(description="The distance from the query, as the store reports it.")
-    columns: dict[str, Any] | None = None
-    explanation: Explanation | None = None
-
-
-class Results(BaseModel):
-    model_config = _example(results=[{"id": 4, "distance": 0.41, "plain_distance": 0.08}])
-    results: list[Result]
-    query_id: str | None = Field(None, description="For /v1/feedback, if the server keeps a log.")
-
-
-class BatchResults(BaseModel):
-    results: list[list[Result]] = Field(description="One list for each query, in order.")
-
-
-class Problem(BaseModel):
-    detail: str

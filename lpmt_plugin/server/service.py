@@ -11,15 +11,27 @@ from typing import Any, TypeAlias
 
 from lpmt_plugin.embedding import Embed
 from lpmt_plugin.errors import InputError, LPMTError, NoIndexError, StoreUnavailableError
+from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
+from lpmt_plugin.inputs.vectors import as_queries
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.server.answers import Answer
-from lpmt_plugin.server.arguments import arguments, index_of, text_arguments
+from lpmt_plugin.server.arguments import Offer, arguments, index_of, text_arguments
+from lpmt_plugin.server.documents import Documents
 from lpmt_plugin.server.ids import read_ids
-from lpmt_plugin.server.schemas import LIMITS, Query, RerankOptions, RerankQuery, SearchOptions, SearchQuery
+from lpmt_plugin.server.schemas import (
+    LIMITS,
+    DocumentsRequest,
+    Query,
+    RerankOptions,
+    RerankQuery,
+    SearchOptions,
+    SearchQuery,
+)
 from lpmt_plugin.store import Store
 from lpmt_plugin.warmup import run_queries
 
@@ -41,9 +53,13 @@ class Service:
         missing_ok: bool = False,
         embed: Embed | None = None,
         check_embed: bool = True,
+        offer: Offer | None = None,
     ) -> None:
         self._open_store = open_store
         self._embed = embed
+        self._offer = offer or Offer()
+        self.count_query: Callable[[bool], None] = lambda is_far: None
+        """Called for each query that is answered."""
         self._make_searcher = partial(
             Searcher, index=location, missing_ok=missing_ok, embed=embed, check_embed=check_embed
         )
@@ -59,8 +75,12 @@ class Service:
             self._open(open_store)
         if (index := self._watcher.current()) is not None:
             run_queries(index)
+        if self._searcher is not None:
+            self._offer.check_names(self._searcher.store)
+        if self._offer.scorer is not None:
+            self._offer.scorer("A first pair", ["loads the scorer."])
         if embed is not None:
-            self._vector_of(Query(query="A first text loads the model.", text=None))
+            self._embedded(["A first text loads the model."])
             if check_embed and open_store is None:
                 _log.warning("With no store, nothing checks that the model made the index's vectors.")
 
@@ -91,45 +111,67 @@ class Service:
                 self._reopening.release()
         return self._searcher
 
-    def _vector_of(self, query: Query) -> Any:
-        if query.query is None:
-            return query.vector
+    def _embedded(self, texts: list[str]) -> Array:
         if self._searcher is not None:
-            return self._searcher.embed([query.query])[0]
+            return self._searcher.embed(texts)
         if self._embed is None:
             raise InputError("The query is a text, but this server has no model. Start it with --model.")
-        return self._embed([query.query])[0]
+        return as_queries(self._embed(texts), self._index().dimension)
+
+    def _vector_of(self, query: Query) -> Any:
+        return query.vector if query.query is None else self._embedded([query.query])[0]
+
+    def _ranker(self) -> Index | Searcher:
+        return self._index() if self._searcher is None else self._current_searcher()
+
+    def _answer(self, hits: Hits, index: Index, text: str | None, vector: Any) -> Answer:
+        self.count_query(bool(hits.is_far))
+        return Answer(self._offer.shown(hits, index), text, vector)
 
     def search(self, queries: Iterable[SearchQuery], options: SearchOptions) -> Iterator[Answer]:
+        self._offer.check(options)
         searcher = self._current_searcher()
+        index = searcher.index
         shared = arguments(searcher, options, SearchOptions)
         for each in queries:
-            own = shared | text_arguments(searcher.index, each, options)
+            own = shared | text_arguments(index, each, options, self._offer)
+            vector = self._vector_of(each)
             if each.id is None:
-                vector = self._vector_of(each)
-                yield Answer(searcher.search(vector, **own), own["text"], vector)
+                hits = searcher.search(vector, **own)
             else:
-                id_ = read_ids(each.id, searcher)
-                yield Answer(searcher.search_by_id(id_, **own), own["text"], None)
+                hits = searcher.search_by_id(read_ids(each.id, searcher), **own)
+            yield self._answer(hits, index, own["text"], vector)
 
     def rerank(self, queries: Iterable[RerankQuery], options: RerankOptions) -> Iterator[Answer]:
-        ranker = self._index() if self._searcher is None else self._current_searcher()
+        self._offer.check(options)
+        ranker = self._ranker()
+        index = index_of(ranker)
         shared = arguments(ranker, options, RerankOptions)
         for each in queries:
             vector = self._vector_of(each)
             candidates = read_ids(each.candidate_ids, ranker)
-            own = shared | text_arguments(index_of(ranker), each, options)
+            own = shared | text_arguments(index, each, options, self._offer)
             own["candidate_vectors"] = each.candidate_vectors
             try:
                 hits = ranker.rerank(vector, candidates, **own)
             except StoreUnavailableError:
                 # The index can stand in for the store only if the answer needs no column, and names no row but
                 # the client's own.
-                if options.expand or options.explain or options.named_columns():
+                if options.expand or options.explain or options.named_columns() or "scorer" in own:
                     raise
                 ranker = self._index()
                 hits = ranker.rerank(vector, candidates, **own)
-            yield Answer(hits, own["text"], vector)
+            yield self._answer(hits, index, own["text"], vector)
+
+    def rerank_documents(self, request: DocumentsRequest) -> Iterator[bytes]:
+        """The pieces of the answer. It reads nothing from the store."""
+        scorer = self._offer.scorer_arguments(request.scorer_budget, (), has_text=True)
+        documents = Documents(index_of(self._ranker()), request)
+        (vector,) = self._embedded([request.query])
+        yield from documents.embed_unknown(self._embedded)
+        hits = documents.ranked(vector, scorer)
+        self.count_query(bool(hits.is_far))
+        yield documents.encoded(hits)
 
     def _index(self) -> Index:
         if (index := self._watcher.current()) is None:
@@ -159,13 +201,17 @@ class Service:
             **summary,
             "can_search": self._searcher is not None,
             "has_model": self._embed is not None,
+            "has_scorer": self._offer.scorer is not None,
+            "offered_columns": self._offer.columns,
             "limits": LIMITS,
         }
 
     def gauges(self) -> dict[str, float]:
         if (info := self.info())["generation"] is None:
-            return {"generation": 0}
+            return {"generation": 0, "reranking": False}
+        index = self._index() if self._searcher is None else self._searcher.index
         gauges = {
+            "reranking": not index.walker.is_plain(index.query_settings),
             "generation": info["generation"],
             "rows": info["rows"],
             "age_seconds": time.time() - datetime.fromisoformat(info["created"]).timestamp(),

@@ -168,7 +168,8 @@ class Retrieval(Generic[T]):
             # The index did fit this store, so its rows have been replaced, as LangChain's "overwrite" does.
             old = self._searcher.index
             kept: dict[str, Any] = {"settings": old.settings, "query_settings": old.query_settings}
-            report = reindex(store, self._path, **(kept | options | {"rebuild": True}))
+            options["rebuild"] = True
+            report = reindex(store, self._path, **(kept | options))
         self._follow(store)
         return report
 
@@ -224,7 +225,9 @@ class Retrieval(Generic[T]):
         def source(key: Any) -> Any:
             return self._backend.metadata_value(store, key) if isinstance(key, str) else key
 
-        changes = {name: source(options[name]) for name in ("group_by", "scorer_text") if name in options}
+        changes: dict[str, Any] = {
+            name: source(options[name]) for name in ("group_by", "scorer_text") if name in options
+        }
         if isinstance(options.get("scorer_text"), list):
             changes["scorer_text"] = list(map(source, options["scorer_text"]))
         if "boost" in options:

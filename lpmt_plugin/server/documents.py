@@ -83,12 +83,9 @@ class Documents:
         for number in sorted(range(len(texts)), key=lambda each: place_of[texts[each]])[
             : request.top_n or None
         ]:
-            result = {"index": number, "relevance_score": scores[place_of[texts[number]]]}
+            result: dict[str, Any] = {"index": number, "relevance_score": scores[place_of[texts[number]]]}
             if request.return_documents:
-                document = request.documents[number]
-                result["document"] = {"text": texts[number]} | (
-                    document if isinstance(document, dict) else {}
-                )
+                result["document"] = {"text": texts[number]}
             results.append(result)
         return json.dumps({"id": str(uuid4()), "model": request.model, "results": results}).encode()
 

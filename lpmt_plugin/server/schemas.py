@@ -34,6 +34,7 @@ LIMITS = {
     "boosts": 8,
     "scorer_budget": 200,
     "documents": 1000,
+    "document_characters": 100_000,
     "text_characters": 10_000,
     "answer_bytes": 64 * 2**20,
     "requests": 256,
@@ -272,7 +273,7 @@ class DocumentsRequest(ScorerOptions):
 
     model_config = ConfigDict(extra="ignore") | example(query="lamp", documents=["A chair.", "A desk lamp."])
     query: Text
-    documents: list[str | dict[str, Scalar | None]] = Field(max_length=LIMITS["documents"], fail_fast=True)
+    documents: list[str | dict[str, Any]] = Field(max_length=LIMITS["documents"], fail_fast=True)
     top_n: int | None = Field(None, ge=0, description="All the documents by default.")
     rank_fields: Names | None = Field(
         None, description="The keys that hold an object's text; 'text' by default."
@@ -289,7 +290,10 @@ class DocumentsRequest(ScorerOptions):
                 raise InputError(
                     f"Document {number} has no {' or '.join(keys):.200}. Name its keys in rank_fields."
                 )
-            texts.append("\n".join("" if part is None else str(part) for part in parts))
+            text = "\n".join("" if part is None else str(part) for part in parts)
+            if len(text) > (limit := LIMITS["document_characters"]):
+                raise InputError(f"Document {number} passes the limit of {limit:,} characters. Split it.")
+            texts.append(text.encode(errors="replace").decode())  # a tokenizer fails on half of an emoji
         return texts
 
 

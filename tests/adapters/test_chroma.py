@@ -146,6 +146,7 @@ def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
     for call, message in (
         (lambda: searcher.search(query, 3, {"price": {"$near": 1}}), "filter"),
         (lambda: store.compile_filter([Condition("$or", "=", 1)]), "cannot apply '='"),
+        (lambda: store.compile_filter([Condition("price", "<", date.min)]), "texts, numbers"),
         (lambda: searcher.search("a text"), "embedding function"),
         (lambda: ChromaStore(client.create_collection("empty", embedding_function=None)), "is empty"),
         (lambda: ChromaStore(store.collection, "l2"), "contradicts"),

@@ -217,6 +217,9 @@ def test_known_documents_are_ranked_as_their_rows_and_others_among_them(api):
     results = api.answer("rerank", query="n605 ZX9999", documents=documents)["results"]
     assert {result["index"] for result in results[:4]} > {51, 52, 53}
     assert results[-1] == {"index": 0, "relevance_score": 0, "document": {"text": ""}}
+    odd = json.dumps({"query": QUERY, "documents": [{"text": "n1 \ud83d", "size": [float("nan")]}]})
+    assert api.post("/rerank", content=odd, headers={"content-type": "application/json"}).is_success
+    assert "100,000" in api.answer("rerank", query=QUERY, documents=["a" * 100_001])["detail"]
     assert api.answer("rerank", query=QUERY, documents=[])["results"] == []
     assert "rank_fields" in api.answer("rerank", query=QUERY, documents=[{"title": "a"}])["detail"]
     assert api.answer("rerank", query=QUERY, documents=["a"] * 1001)["detail"].startswith("documents: List")

@@ -67,6 +67,8 @@ def _compiled(column: str, sign: str, value: Any) -> ChromaFilter:
     values = value if sign in LIST_TESTS else [value]
     if column == OWN_ID:
         values = list(map(str, values))
+    elif sign not in NULL_TESTS and not all(isinstance(each, str | int | float) for each in values):
+        raise InputError(f"A Chroma filter takes texts, numbers and booleans; got {value!r:.60}.")
     typed = frozenset((_kind(each), each) for each in values)
     test = ChromaFilter(passes=partial(_meets, column, sign, typed))
     if column == OWN_ID and sign in ("=", "in"):

@@ -42,9 +42,10 @@ class Offer:
 
     def shown(self, hits: Hits, index: Index) -> Hits:
         """An explanation's terms would spell out a row's text, so they are left out unless that is offered."""
-        if hits.explanations is None or self.columns is None or (keywords := index.contents.keywords) is None:
+        if hits.explanations is None or self.columns is None:
             return hits
-        if keywords.columns and all(map(self.allows, keywords.columns)):
+        keywords = index.contents.keywords
+        if keywords is not None and keywords.columns and all(map(self.allows, keywords.columns)):
             return hits
         return replace(hits, explanations=[replace(each, terms=()) for each in hits.explanations])
 

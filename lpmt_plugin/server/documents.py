@@ -66,9 +66,8 @@ class Documents:
         difference = find_difference(contents, added, len(texts), text_source=source)
         contents = apply_difference(contents, difference, lambda *_: None)
         options["query_type"] = "hybrid" if self._index.has_text else "vector"
-        request = rerank_request(
-            contents, vector, self._ids[contents.rows_of(self._ids) >= 0], None, **options
-        )
+        searchable = self._ids[contents.rows_of(self._ids) >= 0]
+        request = rerank_request(contents, vector, searchable, None, **options)
         walker = Walker(contents, self._index.walker)
         return answer(request, Source(walker), walker.prepare(vector[None])[0])
 
@@ -79,10 +78,9 @@ class Documents:
         place_of = dict(zip(self._texts, np.where(places < 0, len(hits), places).tolist(), strict=True))
         scores = [*np.exp(-hits.distances.clip(0)).tolist(), 0.0]
         texts = request.texts()
+        order = sorted(range(len(texts)), key=lambda each: place_of[texts[each]])
         results = []
-        for number in sorted(range(len(texts)), key=lambda each: place_of[texts[each]])[
-            : request.top_n or None
-        ]:
+        for number in order[: request.top_n or None]:
             result: dict[str, Any] = {"index": number, "relevance_score": scores[place_of[texts[number]]]}
             if request.return_documents:
                 result["document"] = {"text": texts[number]}

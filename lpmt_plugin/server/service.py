@@ -79,10 +79,10 @@ class Service:
             self._offer.check_names(self._searcher.store)
         if self._offer.scorer is not None:
             self._offer.scorer("A first pair", ["loads the scorer."])
-        if embed is not None:
+        if embed is not None and (index is not None or open_store is not None):
             self._embedded(["A first text loads the model."])
-            if check_embed and open_store is None:
-                _log.warning("With no store, nothing checks that the model made the index's vectors.")
+        if embed is not None and check_embed and open_store is None:
+            _log.warning("With no store, nothing checks that the model made the index's vectors.")
 
     def close(self) -> None:
         self._closing.close()

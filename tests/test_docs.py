@@ -65,7 +65,7 @@ def test_a_pages_code_runs_and_prints_what_the_page_shows(page, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))  # noqa: PTH120
     names = {}
-    for language, code in [*blocks("docs/guide.md")[:2], *blocks(page)]:
+    for language, code in [*blocks("docs/guide.md")[:2], *blocks("docs/hybrid.md")[:1], *blocks(page)]:
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "bash":

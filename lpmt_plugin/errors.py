@@ -21,6 +21,10 @@ class ForeignIndexError(InputError):
     """An index was built from another collection than the one that it is used with."""
 
 
+class NoKeywordsError(InputError):
+    """A hybrid search was asked of an index with no text, and of a store that cannot search its texts either."""
+
+
 class IndexFileError(LPMTError):
     """An index is missing, damaged, too new, or cannot be written."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias,
 
 import numpy as np
 
-from lpmt_plugin.errors import InputError
+from lpmt_plugin.errors import InputError, NoKeywordsError
 from lpmt_plugin.filters import LIST_TESTS as LIST_TESTS
 from lpmt_plugin.filters import NULL_TESTS as NULL_TESTS
 from lpmt_plugin.filters import (
@@ -189,7 +189,7 @@ class StoreView(ABC):
         It serves an index that has no keywords. ``text`` is a string, or a query object of the store's own. If the
         store reports BM25 scores, add them as one more column, ``TEXT_SCORE``.
         """
-        raise InputError(
+        raise NoKeywordsError(
             "A hybrid search needs keywords, but the index has none and this store has no full-text search. "
             "Reindex with text= (--text-column), and give the query's text as a string."
         )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpmt_plugin.errors import InputError
+from lpmt_plugin.errors import InputError, NoKeywordsError
 from lpmt_plugin.inputs.columns import joined_tables, take_rows
 from lpmt_plugin.inputs.ids import NO_IDS, join_ids, positions_in
 from lpmt_plugin.kernels.arrays import Array
@@ -119,7 +119,12 @@ class RowChecks:
 
     def search_text(self, text: Any, count: int) -> tuple[Rows, Array]:
         """The store's best full-text matches, and their scores."""
-        found = self.view.search_text(text, count, self.where, self.early_columns)
+        try:
+            found = self.view.search_text(text, count, self.where, self.early_columns)
+        except NoKeywordsError:
+            if self.contents.numbered_rows:
+                raise
+            found = Rows(NO_IDS)  # the first job has not run yet, and will bring the keywords
         # For a store that reports only an order, these are the scores of a usual query.
         scores = 8 / np.arange(1, len(found.ids) + 1) ** (1 / 6)
         if found.columns is not None:

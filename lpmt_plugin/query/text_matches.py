@@ -15,6 +15,9 @@ from lpmt_plugin.query.keyword_scores import QueryTerms, rows_with_term
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import NO_ROWS, Ranking, best_of, ranking_of
 
+UNLISTED_SHARE = 0.75
+"""A row that a full list of matches leaves out is taken to have this share of the last match's score."""
+
 _SAMPLED_EVERY = 64
 
 
@@ -134,8 +137,7 @@ class StoreMatches(TextMatches):
 
     def measure(self, pool: Ranking, depth: int) -> Array:
         best = self.first(depth)
-        # A row that the search left out scores between nothing and its last match.
-        unlisted = -best.scores[-1] / 2 if len(best.ids) >= depth else 0
+        unlisted = -best.scores[-1] * UNLISTED_SHARE if len(best.ids) >= depth else 0
         scores = np.append(-best.scores, unlisted)[positions_in(best.ids, pool.ids)]
         return np.array([scores, scores], np.float64)
 

@@ -131,6 +131,11 @@ def test_what_turns_keywords_on_and_off(searcher):
             search(QUERY, text=TEXT)
 
 
+def test_until_the_first_job_a_hybrid_search_may_keep_the_stores_order(tmp_path):
+    waiting = Searcher(ArrayStore(VECTORS), tmp_path / "index", missing_ok=True)
+    assert waiting.search(QUERY, text=TEXT).ids.tolist() == cosine_order(VECTORS, QUERY)[:10].tolist()
+
+
 def test_a_rerank_weighs_the_text_and_keeps_to_its_candidates(searcher):
     candidates = cosine_order(VECTORS, QUERY)[:100]
     hits = searcher.index.rerank(QUERY, candidates, text=f"ZX{4000 + candidates[-1]}")

@@ -126,7 +126,7 @@ class LPMTReranker(Reranker):
         vector_results = with_ties_by_row_id(vector_results, "_distance", "ascending")[:depth]
         fts_results = with_ties_by_row_id(fts_results, "_score", "descending")[:depth]
         rows, within_limit = joined(vector_results, fts_results, limit, self.score)
-        scores = text_scores(rows[:within_limit], fts_results[:limit], search.text_scores)
+        scores = text_scores(rows[:within_limit], fts_results, limit, search.text_scores)
         # LanceDB skips a hybrid search's own offset after this returns.
         request = request._replace(k=search.offset + request.k)
         return self._reranked(rows, self._rank(query, rows, search, request, scores))

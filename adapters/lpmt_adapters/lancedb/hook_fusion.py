@@ -15,6 +15,7 @@ from lpmt_adapters.lancedb.layout import ROW_ID
 from lpmt_plugin.extension import Array, as_ids
 from lpmt_plugin.inputs.columns import take_rows
 from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.query.text_matches import UNLISTED_SHARE
 
 RELEVANCE = "_relevance_score"
 
@@ -51,16 +52,20 @@ def joined(
     return take_rows(table, positions_in(as_ids(table[ROW_ID]), as_ids(rows))), within_limit
 
 
-def text_scores(rows: pa.Table, fts_results: pa.Table, original: Mapping[int, float] | None) -> Array:
-    """The BM25 score of each of ``rows``, or 0 for one that is not among the full-text results.
+def text_scores(
+    rows: pa.Table, fts_results: pa.Table, limit: int, original: Mapping[int, float] | None
+) -> Array:
+    """The BM25 score of each of ``rows``. It is estimated for one that is not among the first ``limit`` matches.
 
     ``original`` holds the scores as they were before LanceDB rescaled them, if it did.
     """
+    fts_results = fts_results[:limit]
     matched = _row_ids(fts_results)
     if original is None:
         original = dict(zip(matched, fts_results["_score"].to_pylist() if matched else (), strict=True))
     scores = {row: original[row] for row in matched}
-    return np.array([scores.get(row, 0) for row in _row_ids(rows)], np.float32)
+    unlisted = UNLISTED_SHARE * min(scores.values()) if len(matched) == limit else 0
+    return np.array([scores.get(row, unlisted) for row in _row_ids(rows)], np.float32)
 
 
 def _row_ids(results: pa.Table) -> list[Any]:

@@ -20,6 +20,7 @@ from lpmt_adapters.lancedb.search_options import SearchOptions
 from lpmt_adapters.support.columns import Field, require_columns
 from lpmt_adapters.support.exact import exact_search
 from lpmt_plugin import InputError, StoreUnavailableError
+from lpmt_plugin.errors import NoKeywordsError
 from lpmt_plugin.extension import Array, as_ids, as_matrix, ids_of_type
 from lpmt_plugin.store import (
     BATCH_ROWS,
@@ -160,7 +161,7 @@ class LanceDBView(StoreView):
             indexes = [index for index in self._table.list_indices() if index.index_type == "FTS"]
         indexed = text_indexes(indexes)
         if not indexed:
-            raise InputError(
+            raise NoKeywordsError(
                 f"A hybrid search needs a full-text index, and {self._layout.holder} has none. "
                 "Reindex with text=COLUMN (--text-column), or make one with table.create_fts_index(COLUMN)."
             )

@@ -1,6 +1,6 @@
 """The signal of a rare code, such as a part number. A vector says almost nothing of one, so no weight would do.
 
-The few rows that have the code are raised above all the others, or in a longer query above all but the best:
+The few rows that have the code are raised above all the others, or in a longer query into the top three:
 
     total′(i) = ln(e^total(i) + e^target)
 
@@ -42,7 +42,9 @@ class CodeSignal(Signal):
         self._is_whole_query = len(words) == 1 and not re.search(r"[^\W_]", text.replace(words[0], ""))
         most = FIRST_DEPTH if self._is_whole_query and codes else _MOST_ROWS
         holders = [matches.rows_with(word, most) for word in (words if self._is_whole_query else codes)]
-        self._holders = Ranking.joined([NO_ROWS, *holders])
+        # The top three cannot hold the rows of several codes, so the rarest codes go before the others.
+        fewest = min((len(each.ids) for each in holders if len(each.ids)), default=0)
+        self._holders = Ranking.joined([NO_ROWS, *(each for each in holders if len(each.ids) == fewest)])
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
@@ -61,7 +63,8 @@ class CodeSignal(Signal):
         others = np.sort(so_far[~has_code])[::-1]
         if len(others) == 0:
             return np.zeros(len(so_far))
-        target = others[0 if self._is_whole_query else min(1, len(others) - 1)] + _MARGIN
+        leaves_the_best = not self._is_whole_query and has_code.sum() < 3 and len(others) > 1
+        target = others[int(leaves_the_best)] + _MARGIN
         return has_code * (np.logaddexp(so_far, target) - so_far)
 
 

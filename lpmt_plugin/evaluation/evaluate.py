@@ -135,7 +135,7 @@ def evaluate(
     baselines = {name: MethodResult.of(trial, scores[name], scores["plain"]) for name in simpler}
     for name in simpler:
         lead = MethodResult.of(trial, scores["lpmt"], scores[name]).headline()
-        notes.append(f"{TITLES['lpmt']} against {TITLES[name]}: {lead}.")
+        notes.append(f"The gain of LPMT over {TITLES[name]}: {lead}.")
     if experiment.is_page and all(methods[name].unjudged for name in others):
         notes.append(
             "Reranking gives rows that the page did not show. Check that the index and settings are the page's."

@@ -32,7 +32,10 @@ def written_options(options: Mapping[str, Any], store: Store) -> dict[str, Any]:
     written = {}
     for name, value in options.items():
         try:
-            plain = _written_filter(value, store) if name == "where" else value
+            # JSON would turn the ids of a mapping into texts, and the page would hold a value for every row.
+            plain = None if isinstance(value, Mapping) else value
+            if name == "where":
+                plain = _written_filter(value, store)
             written[name] = json.loads(json.dumps(plain, allow_nan=False, default=_written_object))
         except (TypeError, ValueError):
             written[name] = None

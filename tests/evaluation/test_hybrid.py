@@ -1,5 +1,8 @@
 """``evaluate``, ``tune`` and ``compare`` on an index that has text."""
 
+import json
+import re
+
 import bm25s
 import numpy as np
 import pyarrow as pa
@@ -7,7 +10,17 @@ import pytest
 from sklearn.preprocessing import minmax_scale, normalize
 
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import Index, QuerySettings, Searcher, compare, evaluate, html_report, reindex, tune
+from lpmt_plugin import (
+    Condition,
+    Index,
+    QuerySettings,
+    Searcher,
+    compare,
+    evaluate,
+    html_report,
+    reindex,
+    tune,
+)
 from tests.support import clusters
 
 DATA = clusters()
@@ -112,6 +125,19 @@ def test_compare_sets_hybrid_search_against_plain_search(path):
     settings = QuerySettings(plain_weight=1)
     assert compare(STORE, path, queries=QUERIES, settings=settings).differing == 30
     assert compare(STORE, path, queries=QUERIES, settings=settings, query_type="vector").differing == 0
+
+
+def test_a_pages_files_repeat_its_hybrid_search_and_its_filter(path):
+    where = Condition("id", "<", 100) | ~(Condition("id", "<", 200) & Condition("id", "!=", 147))
+    page = compare(STORE, path, queries=QUERIES, where=where).html
+    cases = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])["cases"]
+    shown = {case["query"]["id"]: {id_ for side in case["sides"] for id_ in side} for case in cases}
+    assert {id_ for ids in shown.values() for id_ in ids if 100 <= int(id_) < 200} == {"147"}
+    qrels = {query: {id_: int(int(id_) in TARGETS) for id_ in ids} for query, ids in shown.items()}
+    result = evaluate(
+        STORE, index=path, queries=pa.Table.from_pylist([case["query"] for case in cases]), qrels=qrels
+    )
+    assert [method.unjudged for method in result.compared.values()] == [0, 0]
 
 
 def test_a_scorer_helps_only_our_side_and_reads_each_pair_once(path):

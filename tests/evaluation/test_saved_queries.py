@@ -49,6 +49,10 @@ def test_a_stores_own_filter_is_saved_as_it_is():
         assert written_options({"where": where}, STORE) == {"where": where}
 
 
+def test_a_mapping_by_id_is_not_saved():
+    assert written_options({"group_by": {1: "a"}}, STORE) == {"group_by": None}
+
+
 def test_the_report_shows_a_query_that_is_a_stored_row_by_its_columns(index):
     cases = cases_of(compare(STORE, index, max_queries=20))
     qrels = {

@@ -74,9 +74,8 @@ def search(
             return
         if queries is not None:
             given = read_queries(queries, opened, embed=model["embed"])
-            if given.texts:
-                shared.setdefault("query_type", "hybrid" if searcher.index.has_text else "vector")
-            batch = searcher.search_batch(given.vectors, text=given.texts, **shared)
+            uses_words = searcher.index.has_text or "query_type" in shared or "scorer" in shared
+            batch = searcher.search_batch(given.vectors, text=given.texts if uses_words else None, **shared)
             found = list(zip(given.ids, batch, strict=True))
         elif id_ is not None:
             found = [(id_, searcher.search_by_id(stored([id_])[0], text=words, **shared))]

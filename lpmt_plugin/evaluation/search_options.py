@@ -74,10 +74,11 @@ class SearchOptions:
         excluded = self.excluded if own_id is None else [own_id, *self.excluded]
         arguments = {name: value for name, value in self.given.items() if name not in ("goal", "settings")}
         arguments.update(where=self.where, exclude=excluded or None)
-        if text:
+        needs_text = arguments.get("query_type") == "hybrid" or "scorer" in arguments
+        if text and (needs_text or self.uses_keywords):
             arguments["text"] = text
             arguments.setdefault("query_type", "hybrid" if self.uses_keywords else "vector")
-        elif arguments.get("query_type") == "hybrid" or "scorer" in arguments:
+        elif needs_text:
             raise InputError(
                 "A hybrid search or a scorer needs each query's text. Give queries with a 'text' column."
             )

@@ -253,11 +253,21 @@ def test_one_argument_gives_a_hybrid_search_that_follows_writes(framework, kind,
     assert hybrid.reindex().text_rows == 101
 
 
+@every_framework
+def test_a_search_by_vectors_takes_a_text_of_any_length(shared, framework, index):
+    query = QUERY + " and so on" * 20_000
+    retrieve = shared(framework, "faiss").retrieve
+    assert retrieve(query) == retrieve(QUERY)
+    rows = [row._replace(id=str(number)) for number, row in enumerate(ROWS[:5])]
+    assert framework.rerank(index, rows, query) == framework.rerank(index, rows, QUERY)
+
+
 def test_one_call_can_ask_for_a_hybrid_search(tmp_path):
-    retriever = filled(LangChain, "faiss", tmp_path).ours(k=3)
-    before = retriever.invoke(f"{QUERY} n99")
-    assert "d99" in set(ids(retriever.invoke(QUERY, query_type="hybrid", text="n99"))) - set(ids(before))
-    assert retriever.invoke(f"{QUERY} n99") == before
+    made = filled(LangChain, "faiss", tmp_path)
+    for retriever in [made.ours(k=3), made.ours(k=3)]:  # the second finds the texts that the first has added
+        before = retriever.invoke(f"{QUERY} n99")
+        assert "d99" in set(ids(retriever.invoke(QUERY, query_type="hybrid", text="n99"))) - set(ids(before))
+        assert retriever.invoke(f"{QUERY} n99") == before
 
 
 @every_framework

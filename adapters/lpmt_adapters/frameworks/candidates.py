@@ -33,9 +33,11 @@ class Placed(NamedTuple):
 def with_text(options: Mapping[str, Any], text: str, order: ResultOrder) -> dict[str, Any]:
     """The query's words count if the index has text, unless the options say otherwise."""
     has_text = (index := order.index) is not None and index.has_text
-    query_type = "hybrid" if has_text or "text" in options else "vector"
-    scored_text = {"scorer_text": _TEXT} if options.get("scorer") is not None else {}
-    return {"text": text, "query_type": query_type, **scored_text, **options}
+    given = {name: value for name, value in options.items() if value is not None}
+    if "scorer" in given:
+        return {"text": text, "scorer_text": _TEXT, **given}
+    is_hybrid = given.get("query_type", "hybrid" if has_text else "vector") == "hybrid"
+    return {"text": text, **given} if is_hybrid else given
 
 
 def reordered(

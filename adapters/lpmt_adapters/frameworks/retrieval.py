@@ -115,6 +115,8 @@ class Retrieval(Generic[T]):
             with suppress(BusyError):
                 text = self._backend.text_column if needs_texts else None
                 self._reindex(store, {"rebuild": self._rebuild, "text": text})
+        else:
+            self._follow(store)  # a searcher that is open has not yet seen the generation with the texts
         self._rebuild = False
         if self._searcher is None:
             self._follow(store)
@@ -204,7 +206,8 @@ class Retrieval(Generic[T]):
             if not searcher.index.has_text:  # another process is still adding them
                 options["query_type"] = "vector"
         options.setdefault("query_type", "hybrid" if "text" in options else "vector")
-        options.setdefault("text", text)
+        if options["query_type"] == "hybrid" or "scorer" in options:
+            options.setdefault("text", text)
         where = None if restrictions.allow_everything else backend.where(store, restrictions)
         query = vector if isinstance(vector, str) else backend.query(vector)
         found = []

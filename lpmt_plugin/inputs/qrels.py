@@ -23,8 +23,8 @@ from lpmt_plugin.inputs.tables import (
     suffix_of,
 )
 
-_QUERY_COLUMNS = ("query_id", "qid", "q_id", "query", "topic")
-_ROW_COLUMNS = ("corpus_id", "doc_id", "docid", "docno", "document_id", "pid", "row_id", "id")
+QUERY_COLUMNS = ("query_id", "qid", "q_id", "query", "topic")
+ROW_COLUMNS = ("corpus_id", "doc_id", "docid", "docno", "document_id", "pid", "row_id", "id")
 _GRADE_COLUMNS = ("relevance", "grade", "rel", "label", "score")
 """A judged run has a ``score`` too, so that comes last."""
 _FORMS = (
@@ -71,16 +71,9 @@ def _grade(cell: Any, place: str) -> float:
 def _read(path: Path) -> Iterable[tuple[Any, Any, Any]]:
     if suffix_of(path) == ".json":
         return _entries(read_json(path, object_pairs_hook=_Pairs), str(path))
-    if suffix_of(path) in (".parquet", *JSON_SUFFIXES):
-        return _from_table(read_table(path, ()), str(path))
-    if find_header(text := read_text(path), _QUERY_COLUMNS) is not None:
-        return _from_table(read_delimited(text, _QUERY_COLUMNS, path), str(path))
-    lines = {number: line.split() for number, line in enumerate(text.split("\n"), start=1) if line.split()}
-    names, *rows = lines.values() or [[]]
-    if find_column(names, _QUERY_COLUMNS):  # a header with spaces between its names
-        if odd := [number for number, fields in lines.items() if len(fields) != len(names)]:
-            raise InputError(f"Line {odd[0]} of {path} does not have the {len(names)} fields of its header.")
-        return _from_table(columns_of([dict(zip(names, row, strict=True)) for row in rows], path), str(path))
+    if (columns := headed_table(path)) is not None:
+        return _from_table(columns, str(path))
+    lines = _split_lines(read_text(path))
     if odd := [number for number, fields in lines.items() if len(fields) != 4]:
         raise InputError(
             f"Line {odd[0]} of {path} is not in TREC form (query 0 row grade), "
@@ -89,13 +82,32 @@ def _read(path: Path) -> Iterable[tuple[Any, Any, Any]]:
     return [(query, row, grade) for query, _, row, grade in lines.values()]
 
 
+def headed_table(path: Path) -> Columns | None:
+    """The columns of a Parquet or JSON Lines file, or of a text whose header names the queries; else None."""
+    if suffix_of(path) in (".parquet", *JSON_SUFFIXES):
+        return read_table(path, ())
+    if find_header(text := read_text(path), QUERY_COLUMNS) is not None:
+        return read_delimited(text, QUERY_COLUMNS, path)
+    names = text.lstrip().partition("\n")[0].split()
+    if not find_column(names, QUERY_COLUMNS):
+        return None
+    lines = _split_lines(text)
+    if odd := [number for number, fields in lines.items() if len(fields) != len(names)]:
+        raise InputError(f"Line {odd[0]} of {path} does not have the {len(names)} fields of its header.")
+    return columns_of((dict(zip(names, row, strict=True)) for row in list(lines.values())[1:]), path)
+
+
+def _split_lines(text: str) -> dict[int, list[str]]:
+    return {number: line.split() for number, line in enumerate(text.split("\n"), start=1) if line.split()}
+
+
 def _entries(given: Any, holder: str) -> Iterable[tuple[Any, Any, Any]]:
     if (columns := as_columns(given)) is not None:
         return _from_table(columns, holder)
     if isinstance(given, Mapping | _Pairs):
         table = dict(given)
-        if all(find_column(map(str, table), names) for names in (_QUERY_COLUMNS, _ROW_COLUMNS)):
-            return _from_table({name: _cells(column) for name, column in table.items()}, holder)
+        if all(find_column(map(str, table), names) for names in (QUERY_COLUMNS, ROW_COLUMNS)):
+            return _from_table({name: cells_of(column) for name, column in table.items()}, holder)
         return [(query, *each) for query, rows in _pairs(given) for each in _graded(rows)]
     if not isinstance(given, Iterable) or isinstance(given, str | bytes):
         raise InputError(f"qrels must be {_FORMS}.")
@@ -108,7 +120,7 @@ def _entries(given: Any, holder: str) -> Iterable[tuple[Any, Any, Any]]:
     return _from_table(columns_of(records, holder), holder)
 
 
-def _cells(column: Any) -> list[Any]:
+def cells_of(column: Any) -> list[Any]:
     """A data frame's JSON keys each cell by its row, and a single record has one cell for a column."""
     if isinstance(column, Mapping | _Pairs):
         return [cell for _, cell in _pairs(column)]
@@ -131,7 +143,7 @@ def _graded(rows: Any) -> Iterable[tuple[Any, Any]]:
 def _from_table(columns: Columns, holder: str) -> Iterator[tuple[Any, Any, Any]]:
     """A table of only queries and rows lists those that are relevant."""
     query, row, grade = (
-        find_column(columns, names) for names in (_QUERY_COLUMNS, _ROW_COLUMNS, _GRADE_COLUMNS)
+        find_column(columns, names) for names in (QUERY_COLUMNS, ROW_COLUMNS, _GRADE_COLUMNS)
     )
     if query is None or row is None or (grade is None and len(columns) > 2):
         raise InputError(

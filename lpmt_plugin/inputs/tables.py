@@ -5,10 +5,12 @@ import gzip
 import io
 import json
 import re
+import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.parquet import read_parquet
@@ -31,20 +33,28 @@ def suffix_of(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with or without a byte-order mark. A name that ends in ``.gz`` means gzip."""
+    with _opened(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
     try:
         if path.suffix.lower() != ".gz":
-            return path.read_text(encoding="utf-8-sig")
+            with path.open(encoding="utf-8-sig") as file:
+                yield file
+            return
         with gzip.open(path, "rt", encoding="utf-8-sig") as file:
             text = file.read(MAX_UNZIPPED_CHARACTERS + 1)
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as 'CSV UTF-8'.") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     if len(text) > MAX_UNZIPPED_CHARACTERS:
         raise InputError(
             f"{path} unzips to over {MAX_UNZIPPED_CHARACTERS:,} characters, the limit. Unzip it first."
         )
-    return text
+    yield io.StringIO(text)
 
 
 def read_json(path: Path, **options: Any) -> Any:
@@ -70,12 +80,25 @@ def as_columns(table: Any) -> Columns | None:
 
 
 def columns_of(records: Any, holder: object) -> Columns:
-    """The columns of a list of mappings."""
-    if not isinstance(records, list) or not all(isinstance(record, Mapping) for record in records):
-        raise InputError(f"{holder} must hold a list of objects, one for each row.")
-    folded = [{str(name).strip().casefold(): value for name, value in record.items()} for record in records]
-    names = dict.fromkeys(name for record in folded for name in record)
-    return {name: [record.get(name) for record in folded] for name in names}
+    """The columns of a list or an iterator of mappings."""
+    refusal = InputError(f"{holder} must hold a list of objects, one for each row.")
+    if not isinstance(records, list | Iterator):
+        raise refusal
+    columns: Columns = {}
+    for count, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise refusal
+        folded = {str(name).strip().casefold(): value for name, value in record.items()}
+        if not folded.keys() <= columns.keys():
+            columns |= {name: [None] * count for name in folded if name not in columns}
+        for name, cells in columns.items():
+            cells.append(_shared(folded.get(name)))
+    return columns
+
+
+def _shared(cell: Any) -> Any:
+    """A long log repeats its ids, and one copy of each saves most of its memory."""
+    return sys.intern(cell) if type(cell) is str else cell
 
 
 def find_column(names: Iterable[str], wanted: Sequence[str]) -> str | None:
@@ -100,26 +123,28 @@ def read_table(path: Path, keys: Sequence[str]) -> Columns:
     if suffix == ".parquet":
         return read_parquet(path).to_pydict()
     if suffix in JSON_SUFFIXES:
-        return _read_json_lines(path)
+        return columns_of(json_lines(path), path)
     if suffix in TEXT_SUFFIXES:
         return read_delimited(read_text(path), keys, path)
     raise InputError(f"Cannot read {path}: the name must end in one of {', '.join(TABLE_SUFFIXES)}.")
 
 
-def _read_json_lines(path: Path) -> Columns:
+def json_lines(path: Path, is_growing: bool = False) -> Iterator[dict[str, Any]]:
+    """The file's objects, one at a time. If it ``is_growing``, a last line that is not yet whole is left out."""
     # Arrow's reader would turn an id above 2⁶³ into a float.
-    records = []
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"Line {number} of {path} is not valid JSON: {error}") from error
-        if not isinstance(record, dict):
-            raise InputError(f"Line {number} of {path} is not a JSON object. Give one object a line.")
-        records.append(record)
-    return columns_of(records, path)
+    with _opened(path) as file:
+        for number, line in enumerate(file, start=1):
+            if line.isspace():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                if is_growing and not line.endswith("\n"):
+                    return
+                raise InputError(f"Line {number} of {path} is not valid JSON: {error}") from error
+            if not isinstance(record, dict):
+                raise InputError(f"Line {number} of {path} is not a JSON object. Give one object a line.")
+            yield record
 
 
 def _unpadded(text: str, delimiter: str) -> str:
@@ -183,5 +208,5 @@ def read_delimited(text: str, keys: Sequence[str], path: Path) -> Columns:
         if cells != header:
             for name, cell in zip(header, cells + [""] * len(header), strict=False):
                 if name:
-                    columns[name].append(cell)
+                    columns[name].append(sys.intern(cell))
     return columns

@@ -1,17 +1,25 @@
-"""Checks that an index was built from a given store."""
+"""Checks that an index was built from a given store, and that judged queries belong with its rows."""
+
+import numpy as np
 
 from lpmt_plugin.build.difference import ChangeCounts, Difference, find_difference
 from lpmt_plugin.build.texts import indexed_source
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import ForeignIndexError, InputError
-from lpmt_plugin.kernels.arrays import evenly_spaced
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 from lpmt_plugin.store import Rows, Store, StoreView
 
 _FEWEST_TO_JUDGE = 10
 """An index this small can lose all its rows to ordinary writes."""
 
 _SAMPLE = 64
+
+_CHANCE_SHARE = 0.4
+"""An unrelated query has half of the rows nearer than a relevant one."""
+
+_CHANCE_VARIANCE = 2.0
+"""An unrelated direction has the rows' mean variance, and that of a query from their own model several times more."""
 
 
 def _foreign(reason: str) -> InputError:
@@ -61,6 +69,35 @@ def check_sample(contents: Contents, view: StoreView) -> None:
     if len(theirs.ids) and (theirs.ids.dtype == object) != (contents.collection.ids.dtype == object):
         raise _foreign("one has string ids and the other integer ids")
     check_overlap(contents, _compared(contents, theirs))
+
+
+def check_judged_vectors(
+    contents: Contents, vectors: Array, queries: Array, rows: Array, labels: Array
+) -> None:
+    """Refuse queries that have nothing to do with the rows. Learning would help their like, and no real query.
+
+    Each judgement has a place in ``vectors``, a row that may be −1, and a label.
+    """
+    relevant = np.flatnonzero((labels > 0) & (rows >= 0))
+    if len(relevant) < _FEWEST_TO_JUDGE:
+        return
+    relevant = relevant[evenly_spaced(len(relevant), 512)]
+    others = contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), 512)])
+    centre = others.mean(axis=0)
+    others -= centre
+    asked = vectors[queries[relevant]] - centre
+    products = asked @ others.T
+    asked_squares = np.square(asked).sum(axis=1)
+    other_squares = np.square(others).sum(axis=1)
+    to_others = asked_squares[:, None] + other_squares - 2 * products
+    to_relevant = np.square(contents.vectors_of(rows[relevant]) - centre - asked).sum(axis=1)
+    nearer = np.average((to_others < to_relevant[:, None]).mean(axis=1), weights=labels[relevant])
+    usual = asked_squares.mean() * other_squares.mean() / len(centre)
+    if nearer > _CHANCE_SHARE and np.square(products).mean() < _CHANCE_VARIANCE * usual:
+        raise InputError(
+            "The judged queries are no nearer to their relevant rows than to any others. Their vectors may come "
+            "from another model than the rows', or the ids may not match. Nothing was changed."
+        )
 
 
 def _compared(contents: Contents, sample: Rows) -> Difference:

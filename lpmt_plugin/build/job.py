@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, Literal
 from lpmt_plugin.build.base import build_contents
 from lpmt_plugin.build.delta import apply_difference, delta_limit
 from lpmt_plugin.build.difference import ChangeCounts, find_difference
-from lpmt_plugin.build.identity import check_overlap, check_same_space
+from lpmt_plugin.build.identity import check_judged_vectors, check_overlap, check_same_space
 from lpmt_plugin.build.learned_column import LearnedColumn
 from lpmt_plugin.build.plan import Kept, Plan
-from lpmt_plugin.build.rebuilding import plan_rebuild
+from lpmt_plugin.build.rebuilding import kept_judgements, plan_rebuild
 from lpmt_plugin.build.resources import Estimate, estimate
 from lpmt_plugin.build.snapshot import read_store, reported_scan
 from lpmt_plugin.build.texts import text_source
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Source
+from lpmt_plugin.contents.judgements import Judgements
+from lpmt_plugin.embedding import Embed
 from lpmt_plugin.errors import InputError, store_errors
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import StrPath, index_location
@@ -84,6 +86,8 @@ def reindex(
     rebuild: bool = False,
     drop_model: bool = False,
     drop_text: bool = False,
+    drop_judgements: bool = False,
+    embed: Embed | None = None,
     reset: bool = False,
     compact: bool = False,
     dry_run: bool = False,
@@ -108,11 +112,13 @@ def reindex(
         keep_minus_one: whether a label of −1 is a class. By default it marks a row that has no label.
         ilia: an ``ILIA`` whose parameters replace the defaults.
         settings, query_settings: whole settings, or a dict of only those to change.
-        rebuild: build anew from the store, even if the index is damaged or holds other vectors. The settings are
-            kept, and the ILIA model is kept or refitted.
+        rebuild: build anew from the store, even if the index is damaged or holds other vectors. The settings and
+            the judged queries are kept, and the ILIA model is kept or refitted.
         drop_model: rebuild without the index's ILIA model.
         drop_text: remove the index's keywords.
-        reset: rebuild without the index's keywords, ILIA model or settings.
+        drop_judgements: rebuild without the judged queries that the index has learned from.
+        embed: for a rebuild after a change of model, the new one. It embeds the judged queries' texts again.
+        reset: rebuild without the index's keywords, ILIA model, judged queries or settings.
         compact: build a new base from all the rows now, however small the delta is.
         dry_run: only estimate memory and disk.
         write_column: also write the learned vectors to this new column of a LanceDB table.
@@ -129,6 +135,10 @@ def reindex(
     plan = Plan.checked(settings, query_settings, labels, label_separator, ilia, id_column, keep_minus_one)
     if drop_text and text is not None:
         raise InputError("drop_text removes the index's keywords, so it cannot be combined with text=.")
+    if embed is not None and not rebuild:
+        raise InputError(
+            "A model only embeds the judged queries again, in a rebuild. Give rebuild=True (--rebuild)."
+        )
     plan = plan._replace(texts=text_source(text), drop_text=drop_text)
     column = LearnedColumn(store, write_column)
     location.check_own()
@@ -137,7 +147,7 @@ def reindex(
     def prepare() -> _Job:
         job = _Job(store, location, plan, compact, column, parts)
         if not reset and location.has_index():
-            job.follow_index(rebuild, drop_model)
+            job.follow_index(rebuild, drop_model, drop_judgements, embed)
         job.plan.settings_after()  # refuses bad settings before the folder is touched
         return job
 
@@ -217,10 +227,15 @@ class _Job:
     """The generation to refresh, if there is one."""
     manifest: Manifest = field(default_factory=dict)
 
-    def follow_index(self, rebuild: bool, drop_model: bool) -> None:
-        """Take over from the index that exists: all of it for a refresh, and its settings and model for a rebuild."""
-        if rebuild or drop_model:
+    def follow_index(
+        self, rebuild: bool, drop_model: bool, drop_judgements: bool, embed: Embed | None
+    ) -> None:
+        """Take over from the index that exists: all of it for a refresh, and what it has learned for a rebuild."""
+        if rebuild or drop_model or drop_judgements:
             self.plan, self.notes = plan_rebuild(self.plan, self.location, self.store, drop_model)
+            if not drop_judgements:
+                judgements = kept_judgements(self.location, self.store, embed)
+                self.plan = self.plan._replace(kept=self.plan.kept._replace(judgements=judgements))
         else:
             self.previous, self.manifest = index_format.load(self.location, verify=True)
             check_same_space(self.previous, self.store)
@@ -286,7 +301,7 @@ class _Job:
                 writer.amend({name: described[name] for name in ("skipped", "source", "query_settings")})
             else:
                 action = "refreshed"
-                generation = index_format.publish(contents, writer, self.manifest)
+                generation = index_format.publish(contents, writer, self.manifest["files"])
         else:
             assert snapshot is not None
             collection = snapshot.collection
@@ -298,8 +313,9 @@ class _Job:
             contents = build_contents(
                 collection, settings, query_settings, executor, learned, lent, writer.folder, needs.parts
             )
-            executor.progress("writing", 0, 1)
             contents = replace(contents, source=source, keywords=keywords)
+            contents = replace(contents, judgements=self._judgements_for(contents, executor))
+            executor.progress("writing", 0, 1)
             generation = index_format.publish(contents, writer)
             executor.progress("writing", 1, 1)
             action = "refreshed" if self.previous else "built"
@@ -321,6 +337,22 @@ class _Job:
             unmatched_labels=plan.labels.unmatched,
             labels_used=objection is None,
         )
+
+    def _judgements_for(self, contents: Contents, executor: Executor) -> Judgements | None:
+        """Those that are kept. If they were embedded again, they are fitted and measured again too."""
+        judgements = self.plan.kept.judgements
+        if judgements is None or judgements.regressions:
+            return judgements
+        from lpmt_plugin.build.regression import with_judgements
+
+        rows = contents.rows_of(judgements.listed_ids())[judgements.slots]
+        check_judged_vectors(contents, judgements.vectors, judgements.owners(), rows, judgements.labels)
+        judgements, _ = with_judgements(judgements, contents, executor)
+        note = f"The {len(judgements):,} judged queries were embedded again."
+        if not judgements.helps():
+            note += " They show no clear gain now, so they have no effect until more are learned."
+        self.notes = [*self.notes, note]
+        return judgements
 
     def _tags_to_fit(
         self, tags: Tags | None, collection: Collection, changes: ChangeCounts | None, executor: Executor

@@ -13,6 +13,7 @@ from lpmt_plugin.build.snapshot import Snapshot
 from lpmt_plugin.build.texts import TextSource, indexed_source
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Learned
+from lpmt_plugin.contents.judgements import Judgements
 from lpmt_plugin.contents.space import Space
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.tags import Tags
@@ -33,12 +34,15 @@ class Kept(NamedTuple):
     learned: Learned | None = None
     space: Space | None = None
     texts: TextSource | None = None
+    judgements: Judgements | None = None
+    """They have no regressions if their vectors are new."""
     had_model: bool = False
     """The earlier generation's blend belongs to its ILIA model, so it lapses if the next has none."""
 
     @staticmethod
     def of(previous: Contents) -> "Kept":
         kept = Kept(previous.settings, previous.query_settings, texts=indexed_source(previous))
+        kept = kept._replace(judgements=previous.judgements)
         if len(previous) == 0 and previous.learned is None:
             return kept
         # Content hashes are those of prepared vectors, so a refresh keeps the space.

@@ -1,5 +1,7 @@
 """What a rebuild keeps of the index that it replaces, which may be damaged or hold other vectors than the store's."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lpmt_plugin.build.identity import check_same_space
@@ -8,7 +10,9 @@ from lpmt_plugin.build.plan import Kept, Plan, model_lost
 from lpmt_plugin.build.texts import ColumnTexts, IndexedTexts, TextSource, text_lost
 from lpmt_plugin.contents.collection import content_hashes
 from lpmt_plugin.contents.contents import LabelColumn, Learned
+from lpmt_plugin.contents.judgements import Judgements
 from lpmt_plugin.contents.space import USABLE, Space
+from lpmt_plugin.embedding import Embed, embedded
 from lpmt_plugin.errors import (
     ForeignIndexError,
     IndexFileError,
@@ -60,6 +64,54 @@ def plan_rebuild(plan: Plan, location: Location, store: Store, drop_model: bool)
     labels = LabelSource(column.name, column.separator, keep_minus_one=column.keep_minus_one)
     note = f"The ILIA model was learned anew from the column {column.name!r}, because {model}."
     return plan._replace(labels=labels, keeps_blend=True), [note]
+
+
+def kept_judgements(location: Location, store: Store, embed: Embed | None) -> Judgements | None:
+    """The index's judged queries. If the store's vectors are of another model, their texts are embedded again."""
+    if not (manifest := location.readable_manifest()):
+        if any(map(index_format.is_judgement_file, location.file_names())):
+            raise _judgements_lost("the manifest that describes them cannot be read")
+        return None
+    if manifest["judgements"] is None:
+        return None
+    try:
+        judgements, space = index_format.load_judgements(location)
+    except IndexUnavailableError:
+        raise
+    except IndexFileError as error:
+        raise _judgements_lost("their files are damaged") from error
+    with store_errors():
+        stored = next((batch.ids for batch in store.view().scan() if len(batch.ids)), judgements.listed_ids())
+    if (stored.dtype == object) != (judgements.ids.dtype == object):
+        raise _judgements_lost("the store's ids are now of another type")
+    may_keep = (space.dimension, space.metric) == (store.dimension, store.metric)
+    if may_keep and _has_same_vectors(store, space, index_format.unverified_row_hashes(location, manifest)):
+        return judgements
+
+    texts = judgements.listed_texts()
+    if not all(texts):
+        raise _judgements_lost(
+            f"they need new vectors, and {texts.count(''):,} of the {len(texts):,} have no text"
+        )
+    try:
+        vectors = embedded(texts, embed, store)
+    except InputError as error:
+        if embed is not None:
+            raise
+        raise _judgements_lost(
+            "most of the store's vectors have changed, and no model was given to embed the queries' texts again "
+            "(embed=, --model)"
+        ) from error
+    space = Space.fit(store.metric, store.convention, vectors)
+    vectors = space.restore(space.prepare_queries(vectors)).astype(np.float32)
+    return replace(judgements, vectors=vectors, regressions={})
+
+
+def _judgements_lost(reason: str) -> InputError:
+    return InputError(
+        f"The index's judged queries cannot be kept: {reason}. Nothing was changed. To go without them, give "
+        "drop_judgements=True (--drop-judgements)."
+    )
 
 
 def _must_keep_texts(plan: Plan) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lpmt_plugin.cli import compare, demo, info, measure, reindex, search, serve, warmup
+from lpmt_plugin.cli import compare, demo, info, learn, measure, reindex, search, serve, warmup
 from lpmt_plugin.cli.options import with_groups
 from lpmt_plugin.cli.output import printable
 from lpmt_plugin.errors import BusyError, LPMTError
@@ -29,6 +29,7 @@ for command in (
     compare.compare,
     measure.evaluate,
     measure.tune,
+    learn.learn,
     serve.serve,
     warmup.warmup,
 ):

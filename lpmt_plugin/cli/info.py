@@ -51,5 +51,9 @@ def info(
         fields["delta"] = (
             f"{delta['rows']:,} rows added, {delta['deleted']:,} deleted, {decimal(delta['bytes'])}"
         )
+        columns = fields["text_columns"]
+        fields["text_columns"] = (
+            "none" if columns is None else ", ".join(columns) or "none; texts were given by id"
+        )
         fields["bytes"] = decimal(fields["bytes"])
         print_fields({"size" if name == "bytes" else name: value for name, value in fields.items()})

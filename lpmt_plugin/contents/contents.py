@@ -14,7 +14,7 @@ from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.contents.collection import Collection, content_hashes
 from lpmt_plugin.contents.comparison import are_same
 from lpmt_plugin.contents.delta import Delta
-from lpmt_plugin.contents.judgements import Judgements
+from lpmt_plugin.contents.judgements import Judgements, are_among
 from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import reports_damage
@@ -26,6 +26,8 @@ from lpmt_plugin.ilia.encoder import SearchEncoder
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.kernels.tables import Table, table, take
 from lpmt_plugin.settings import BuildSettings, QuerySettings
+
+_NOT_LOOKED_UP = -2
 
 
 class LabelColumn(NamedTuple):
@@ -133,9 +135,9 @@ class Contents:
     @reports_damage
     def vectors_of(self, rows: Array) -> Array:
         """The rows' vectors in the store's own coordinates, as nearly as the codec has kept them."""
-        return self.collection.space.restore(self.collection.codec.decode(self._stored_vectors(rows)))
+        return self.collection.space.restore(self.collection.codec.decode(self.stored_vectors(rows)))
 
-    def _stored_vectors(self, rows: Array) -> Array:
+    def stored_vectors(self, rows: Array) -> Array:
         return self.collection.near_copies.own_vectors(rows, take(self.vectors, self.nodes_of(rows)))
 
     @reports_damage
@@ -186,7 +188,21 @@ class Contents:
         """Whether each of the queries (m, d), as a caller gives them, is one of the judged ones."""
         if self.judgements is None:
             return np.zeros(len(queries), np.bool_)
-        return self.judgements.has_queries(queries, self.collection.space)
+        return are_among(queries, self.judgements.vectors, self.collection.space)
+
+    def judged_rows(self, slots: Array) -> Array:
+        """The row, or −1, of each of these places in the judgements' ids. Each is looked up when it is first needed."""
+        assert self.judgements is not None
+        rows = self._judged_rows.take(slots)
+        if len(new := (rows == _NOT_LOOKED_UP).nonzero()[0]):
+            rows[new] = self.rows_of(self.judgements.ids.take(slots[new]))
+            self._judged_rows[slots[new]] = rows[new]
+        return rows
+
+    @cached_property
+    def _judged_rows(self) -> Array:
+        assert self.judgements is not None
+        return np.full(len(self.judgements.ids), _NOT_LOOKED_UP)
 
     def live_rows(self) -> Array:
         deleted = self.eligible.deleted
@@ -225,5 +241,5 @@ class Contents:
         """Whether each of ``rows``, which may be −1, is indexed with the given vector."""
         same = (rows >= 0) & (verdicts == USABLE)
         given = self.collection.codec.encode(prepared if same.all() else prepared[same])
-        same[same] = are_same(self._stored_vectors(rows[same]), given)
+        same[same] = are_same(self.stored_vectors(rows[same]), given)
         return same

@@ -12,6 +12,7 @@ from lpmt_plugin.contents.collection import Collection, Skipped
 from lpmt_plugin.contents.contents import Contents, Integrity, LabelColumn, Learned, Source
 from lpmt_plugin.contents.delta import Delta
 from lpmt_plugin.contents.id_table import open_ids, packed_ids
+from lpmt_plugin.contents.judgements import Judgements
 from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.space import Space
@@ -21,8 +22,9 @@ from lpmt_plugin.graph.live_graph import DeltaGraph
 from lpmt_plugin.graph.members import Members
 from lpmt_plugin.graph.near_copies import NearCopies
 from lpmt_plugin.ilia.encoder import SearchEncoder
+from lpmt_plugin.index_files import judgement_format
 from lpmt_plugin.index_files.location import Location, Writer
-from lpmt_plugin.index_files.manifest import Manifest
+from lpmt_plugin.index_files.manifest import Files, Layout, Manifest, check_layout
 from lpmt_plugin.index_files.reading import read_current
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.settings import BuildSettings, QuerySettings
@@ -34,8 +36,6 @@ _KEYWORD_PREFIX = "keyword_"
 
 _MERGED_ONLY = ("whitening_mean", "spreads")
 """The arrays that the "walk" ranking has no use for, and so does not store."""
-
-Layout = dict[str, tuple[tuple[int, ...], Any]]
 
 
 def describe(contents: Contents) -> Manifest:
@@ -71,6 +71,7 @@ def describe(contents: Contents) -> Manifest:
         },
         "keywords": contents.keywords
         and {"columns": list(contents.keywords.columns), "samples": list(contents.text_samples().items())},
+        "judgements": contents.judgements and judgement_format.describe(contents.judgements),
         "source": {"fingerprint": contents.source.version, "options": dict(contents.source.options)},
     }
 
@@ -98,6 +99,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "codec": manifest["codec"],
         "ilia": manifest["transform"] is not None,
         "text_columns": manifest["keywords"] and manifest["keywords"]["columns"],
+        "judged_queries": manifest["judgements"]["queries"] if manifest["judgements"] else 0,
         "bytes": sum(sizes.values()),
         **{name: manifest[name] for name in ("build_settings", "query_settings")},
     }
@@ -142,16 +144,20 @@ def flatten(contents: Contents) -> tuple[Manifest, dict[str, Array]]:
         added |= {
             _KEYWORD_PREFIX + name: array for name, array in Postings.joined(segments)._asdict().items()
         }
+    if contents.judgements:
+        arrays |= judgement_format.flatten(contents.judgements)
     if len(delta):
         arrays |= {_DELTA_PREFIX + name: array for name, array in added.items()}
     return describe(contents), arrays
 
 
-def publish(contents: Contents, writer: Writer, same_base: Manifest | None = None) -> int:
-    """Write the next generation, and return its number. The files of ``same_base``'s base are shared, not copied."""
+def publish(contents: Contents, writer: Writer, unchanged: Files | None = None) -> int:
+    """Write the next generation, and return its number.
+
+    The ``unchanged`` files of an earlier generation are shared, not copied, but for those of its delta.
+    """
     description, arrays = flatten(contents)
-    files = same_base["files"] if same_base else {}
-    shared = {name: file for name, file in files.items() if not name.startswith(_DELTA_PREFIX)}
+    shared = {name: file for name, file in (unchanged or {}).items() if not name.startswith(_DELTA_PREFIX)}
     return writer.publish(
         description, {name: arrays[name] for name in arrays if f"{name}.npy" not in shared}, shared
     )
@@ -173,6 +179,19 @@ def load_model(location: Location) -> tuple[Learned, Space]:
         return _learned(manifest, _prefixed(arrays, _ILIA_PREFIX), Codec()), _space(manifest, arrays)
 
     return read_current(location, read, True, lambda name: is_model_file(name) or name == "centre.npy")
+
+
+def load_judgements(location: Location) -> tuple[Judgements, Space]:
+    """The judged queries, and the space of the index's rows. No other file is read, so the others may be damaged."""
+
+    def read(manifest: Manifest, arrays: Mapping[str, Array], _: Integrity) -> tuple[Judgements, Space]:
+        return _judgements(manifest, arrays), _space(manifest, arrays)
+
+    return read_current(location, read, True, lambda name: is_judgement_file(name) or name == "centre.npy")
+
+
+def is_judgement_file(name: str) -> bool:
+    return name.startswith(judgement_format.PREFIX)
 
 
 def is_model_file(name: str) -> bool:
@@ -204,7 +223,7 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
     layout = _base_layout(manifest, arrays, settings)
     if settings.ranking == "walk":
         arrays |= {name: frozen(np.zeros(*layout[name])) for name in _MERGED_ONLY}
-    _check_layout(arrays, layout)
+    check_layout(arrays, layout)
     graph = Graph(*(arrays[name] for name in Graph._fields))
     lossy, routes = settings.codec != "float32", manifest["routes"]
     codec = Codec(arrays["codec_centre"] if lossy else None)
@@ -235,13 +254,19 @@ def restore(manifest: Manifest, arrays: Mapping[str, Array]) -> Contents:
         Source(manifest["source"]["fingerprint"], manifest["source"]["options"]),
         _delta(manifest, _prefixed(arrays, _DELTA_PREFIX), collection, graph),
         keywords=manifest["keywords"] and _keywords(manifest, arrays),
+        judgements=manifest["judgements"] and _judgements(manifest, arrays),
     )
+
+
+def _judgements(manifest: Manifest, arrays: Mapping[str, Array]) -> Judgements:
+    own = _prefixed(arrays, judgement_format.PREFIX)
+    return judgement_format.restore(manifest["judgements"], own, manifest["source_dimension"])
 
 
 def _keywords(manifest: Manifest, arrays: Mapping[str, Array]) -> Keywords:
     def segment(prefix: str, rows: int) -> Postings:
         own = _prefixed(arrays, prefix)
-        _check_layout(own, Postings.layout(len(own["terms"]), len(own["rows"]), rows), prefix)
+        check_layout(own, Postings.layout(len(own["terms"]), len(own["rows"]), rows), prefix)
         return Postings(**own)
 
     segments = [segment(_KEYWORD_PREFIX, manifest["rows"])]
@@ -268,7 +293,7 @@ def _delta(manifest: Manifest, arrays: Mapping[str, Array], collection: Collecti
     like = empty.graph._asdict() | ({"source_vectors": empty.vectors} if manifest["transform"] else {})
     layout: Layout = {name: ((sizes["nodes"], array.shape[1]), array.dtype) for name, array in like.items()}
     layout |= {"row_nodes": ((sizes["rows"],), np.uint32), "deleted": ((sizes["deleted"],), np.uint32)}
-    _check_layout(arrays, layout | _id_layout(manifest["id_type"], arrays, sizes["rows"]), _DELTA_PREFIX)
+    check_layout(arrays, layout | _id_layout(manifest["id_type"], arrays, sizes["rows"]), _DELTA_PREFIX)
     graph = DeltaGraph(*(arrays[name] for name in DeltaGraph._fields))
     ids = open_ids(manifest["id_type"], arrays).take(np.arange(sizes["rows"]))
     return Delta.of(
@@ -338,12 +363,3 @@ def _base_layout(manifest: Manifest, arrays: Mapping[str, Array], settings: Buil
     if settings.codec != "float32":
         layout |= {name: ((size,), np.float32) for name, size in centres.items()}
     return layout | _id_layout(manifest["id_type"], arrays, rows)
-
-
-def _check_layout(arrays: Mapping[str, Array], layout: Layout, prefix: str = "") -> None:
-    """Kernels check the node numbers that they read, but rely on these shapes and types."""
-    for name, (shape, dtype) in layout.items():
-        if arrays[name].shape != shape or arrays[name].dtype != dtype:
-            raise damaged(
-                f"{prefix}{name}.npy is {arrays[name].dtype} {arrays[name].shape}, not {np.dtype(dtype)} {shape}"
-            )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from lpmt_plugin.errors import IndexFileError, damaged
@@ -14,6 +15,8 @@ from lpmt_plugin.kernels.arrays import Array
 Manifest: TypeAlias = dict[str, Any]
 Files: TypeAlias = Mapping[str, Mapping[str, Any]]
 """A manifest's entries for its files, by name."""
+Layout: TypeAlias = dict[str, tuple[tuple[int, ...], Any]]
+"""The shape and the type of each array, by name."""
 
 FORMAT = 4
 MANIFEST_FILE = "manifest.json"
@@ -58,6 +61,7 @@ def decode_manifest(text: bytes, path: str) -> Manifest:
         manifest = _from_format_1(manifest) if version == 1 else manifest
         manifest.setdefault("near_copies", {"vectors": 0, "nodes": 0})
         manifest.setdefault("keywords", None)
+        manifest.setdefault("judgements", None)
         for file in manifest["files"].values():
             if not re.fullmatch(GENERATION_FOLDER.pattern + r"/\w+\.npy", file["path"]):
                 raise damaged(f"its manifest names a file outside its folder, {file['path']!r:.80}")
@@ -111,3 +115,12 @@ def describe_file(path: Path, array: Array) -> dict[str, Any]:
         "checksum": file_checksum(path),
         "edge_checksum": edge_checksum(path),
     }
+
+
+def check_layout(arrays: Mapping[str, Array], layout: Layout, prefix: str = "") -> None:
+    """Kernels check the node numbers that they read, but rely on these shapes and types."""
+    for name, (shape, dtype) in layout.items():
+        if arrays[name].shape != shape or arrays[name].dtype != dtype:
+            raise damaged(
+                f"{prefix}{name}.npy is {arrays[name].dtype} {arrays[name].shape}, not {np.dtype(dtype)} {shape}"
+            )

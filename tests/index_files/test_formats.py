@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,20 @@ def test_an_index_of_near_copies(number):
         hits = index.rerank(query, [0], 10, expand=True)
         assert hits.ids.tolist() == [row["id"] for row in rows]
         np.testing.assert_allclose(hits.plain_distances, [row["plain_distance"] for row in rows], rtol=1e-4)
+
+
+@pytest.mark.parametrize("number", range(4, FORMAT + 1))
+def test_an_index_with_keywords_a_delta_and_judgements(number):
+    folder = Path(__file__).parent / "fixtures" / f"format-{number}"
+    expected = json.loads((folder / "expected.json").read_text())
+    index = Index.load(folder / "judged", verify=True)
+    assert (len(index.contents.delta), len(index.contents.judgements)) == (5, 59)
+    for (query, text), rows in zip(
+        product(expected["queries"], (None, "row57")), expected["judged"], strict=True
+    ):
+        hits = index.rerank(query, [0], 10, expand=True, text=text)
+        assert hits.ids.tolist() == [row["id"] for row in rows]
+        np.testing.assert_allclose(hits.distances, [row["distance"] for row in rows], atol=1e-2)
 
 
 def test_a_saved_model(folder):

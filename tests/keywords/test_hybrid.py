@@ -96,6 +96,17 @@ def test_a_rare_code_comes_first_alone_and_near_the_top_in_a_sentence(searcher, 
         assert row in searcher.search(query, 3, text=f"{PLAIN_TEXTS[row - 1]} {code}?", goal=goal).ids
 
 
+def test_short_codes_and_several_in_one_query():
+    far = cosine_order(VECTORS, QUERY)[-5:]
+    codes = dict(zip(far.tolist(), ["E47", "NO_ROUTE", "QWXZ", "2.0.1", "2.0.1"], strict=True))
+    index = Index.build(
+        VECTORS, text=[f"{text} {codes.get(row, '')}" for row, text in enumerate(PLAIN_TEXTS)]
+    )
+    searcher = Searcher(ArrayStore(VECTORS), index)
+    assert set(searcher.search(QUERY, 3, text=f"{TEXT} e47 no_route QWXZ 2.0.1").ids) == set(far[:3])
+    assert set(searcher.search(QUERY, 3, text=f"{TEXT} 2.0.1").ids) > set(far[3:])
+
+
 @pytest.mark.parametrize(
     "settings", [BuildSettings(codec="int8"), BuildSettings(ranking="walk")], ids=["int8", "walk"]
 )

@@ -24,7 +24,10 @@ _MOST_ROWS = 2
 """A code in a longer query counts if at most this many rows have it, as two overlapping chunks may."""
 
 _MOST_CODES = 8
-_SHORTEST_CODE = 4
+_SHORTEST_CODE = 3
+_SHORTEST_PLAIN_CODE = 4
+"""A shorter number is usually an amount, and shorter capitals are usually an abbreviation."""
+
 _MARGIN = 1e-3
 _DIGIT_OR_UNDERSCORE = re.compile(r"[\d_]")
 
@@ -70,6 +73,6 @@ class CodeSignal(Signal):
 
 def _is_code(word: str, text: str) -> bool:
     """A code has a digit or an underscore, or stands in capitals among words that do not."""
-    if len(word) < _SHORTEST_CODE:
+    if len(word) < (_SHORTEST_PLAIN_CODE if word.isdigit() or word.isalpha() else _SHORTEST_CODE):
         return False
     return bool(_DIGIT_OR_UNDERSCORE.search(word)) or (word.isupper() and not text.isupper())

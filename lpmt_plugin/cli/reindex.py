@@ -11,6 +11,7 @@ import lpmt_plugin
 from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_json, printable, progress_bars
 from lpmt_plugin.inputs.text_files import read_texts
+from lpmt_plugin.models import embedding_model
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ class JobFlags(options.LabelFlags):
         False
     )
     drop_text: Annotated[bool, Option("--drop-text", help="Remove the index's keywords.")] = False
+    drop_judgements: Annotated[
+        bool, Option("--drop-judgements", help="Rebuild without what was learned from judged queries.")
+    ] = False
     reset: Annotated[bool, Option("--reset", help="Rebuild with nothing of the earlier index.")] = False
     compact: Annotated[
         bool, Option("--compact", help="Build a new base now, however small the delta is.")
@@ -54,6 +58,10 @@ def reindex(
     text_file: Annotated[
         Path | None, Option(help="A table keyed by id that holds the texts, for a store that has none.")
     ] = None,
+    model: Annotated[
+        str | None,
+        Option(help="With --rebuild after a change of model: embed the judged queries again with this one."),
+    ] = None,
     goal: options.Goal = None,
     changes: options.Changes = None,
     published: Annotated[bool, Option("--published", help="Use LPMT's settings as published.")] = False,
@@ -76,6 +84,7 @@ def reindex(
             opened,
             index,
             text=(text_columns or None) if texts is None else texts,
+            embed=None if model is None else embedding_model(model),
             settings=options.own_values(BuildSettings, values),
             query_settings=options.own_values(QuerySettings, values),
             progress=progress,

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from benchmarks.stores import lance_table
+from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Boost, Decay, Index, Searcher
+from lpmt_plugin import Boost, Decay, Index, Searcher, learn
+from tests import judged
 from tests.onnx_models import write_model
 from tests.support import clusters
 
@@ -107,6 +109,21 @@ def test_a_store_with_no_columns_takes_texts_from_a_file(lpmt, tmp_path):
     assert lpmt(*job, "--text-column", "body", "--text-column", "note", "--json")["text_rows"] == 60
     index = Index.load(tmp_path / "index")
     assert [index.rerank(VECTORS[0], range(60), 1, text=word).ids[0] for word in ("w31", "n44")] == [31, 44]
+
+
+def test_a_rebuild_embeds_the_judged_queries_again_or_drops_them(lpmt, tmp_path):
+    job = ("reindex", tmp_path / "rows.npy", "--index", tmp_path / "index")
+    np.save(job[1], judged.ROWS)
+    lpmt(*job)
+    learn(ArrayStore(judged.ROWS), job[3], queries=judged.QUERIES, qrels=judged.QRELS)
+    np.save(job[1], judged.ROWS[:, ::-1])
+    vectors = judged.VECTORS[:, ::-1]
+    model = write_model(tmp_path / "model", {f"secret{query}": each for query, each in enumerate(vectors)})
+    assert "--model" in lpmt(*job, "--rebuild", status=1)
+    lpmt(*job, "--rebuild", "--model", model)
+    assert Index.load(job[3]).contents.has_learned_from(vectors).all()
+    lpmt(*job, "--drop-judgements")
+    assert Index.load(job[3]).contents.judgements is None
 
 
 def test_the_flags_that_shape_a_page_are_the_searchers_options(lpmt, place, models):

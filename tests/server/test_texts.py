@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import date, timedelta
@@ -9,11 +10,12 @@ from functools import partial
 
 import cohere
 import httpx
+import numpy as np
 import pytest
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Boost, Condition, Decay, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin import Boost, Condition, Decay, InputError, QuerySettings, Searcher, learn, reindex
 from lpmt_plugin.models import embedding_model
 from lpmt_plugin.registry import opened
 from lpmt_plugin.server.arguments import Offer
@@ -118,6 +120,31 @@ def test_workers_share_a_log_that_only_its_owner_can_read(api):
         assert query["query_attributes"] == {"vector": api.embed([f"n{number}"])[0].tolist(), "offset": 2}
         clicked = {"object": {"object_id": query["query_response_hit_ids"][1]}, "position": {"ordinal": 4}}
         assert events[query_id]["event_attributes"] == clicked
+
+
+def test_the_served_log_is_learned_from(api, data, tmp_path):
+    """Each class of queries wants one row, which is seldom first. Users click it wherever it is."""
+    for file in (api.folder / "log").iterdir():
+        file.unlink()
+    random = np.random.default_rng(0)
+    wanted = np.array([api.searcher.search(query).ids[5] for query in data.queries[:12]])
+    topics = np.arange(132) % 12
+    queries = data.queries[topics] + 0.1 * random.normal(size=(132, 16))
+    for batch in (slice(0, 60), slice(60, 120)):
+        answer = api.answer("search/batch", vectors=queries[batch].tolist())
+        for query_id, id_ in zip(answer["query_ids"], wanted[topics[batch]].tolist(), strict=True):
+            api.post("/v1/feedback", json={"query_id": query_id, "id": id_})
+    shutil.copytree(api.folder / "index", tmp_path / "index")
+    report = learn(api.searcher.store, tmp_path / "index", clicks=api.folder / "log")
+    assert report.action == "learned", report.verdict
+
+    with closing(Service(api.open_store, str(tmp_path / "index"), embed=api.embed)) as service:
+        requests = [SearchRequest(vector=query) for query in queries[120:].tolist()]
+        firsts = [answer.hits.ids[0] for answer in service.search(requests, requests[0])]
+        assert np.mean(firsts == wanted) > 0.8
+        request = DocumentsRequest(query="n600", documents=["n1 new", *api.texts], top_n=1)
+        (best,) = json.loads(b"".join(service.rerank_documents(request)))["results"]
+        assert best["index"] == 1 + wanted[0]
 
 
 def test_a_log_that_cannot_be_written_does_not_fail_a_search(api, tmp_path):

@@ -10,7 +10,6 @@ from lpmt_plugin.cli import options
 from lpmt_plugin.cli.output import print_json, print_table, printable, spelled_shares
 from lpmt_plugin.cli.search_flags import SearchFlags
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.evaluation.query_vectors import read_queries
 from lpmt_plugin.inputs.ids import parse_ids
 from lpmt_plugin.inputs.vector_columns import parse_vector
 from lpmt_plugin.settings import QuerySettings
@@ -47,6 +46,8 @@ def search(
     store_flags: options.StoreFlags,
 ) -> None:
     """Search a store, with reranking."""
+    from lpmt_plugin.evaluation.query_vectors import read_queries
+
     ways = [way for way in (vector, queries, id_) if way is not None]
     if len(ways) > 1 or (text is not None and queries is not None) or not (ways or like or text is not None):
         raise InputError("Give the query in exactly one way: --vector, --text, --queries, --id or --like.")

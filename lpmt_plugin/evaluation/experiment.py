@@ -123,8 +123,10 @@ def prepare(
     if indexed is not None:
         check_same_space(indexed, store)
         check_sample(indexed, store.view())
-        if arguments.get("embed") is not None and arguments.get("check_embed", True):
-            check_model(arguments["embed"], indexed, store, store.view())
+    if (embed := arguments.get("embed")) is not None:
+        Searcher(store, None, embed=embed, missing_ok=True)  # it refuses what is no function
+        if indexed is not None and arguments.get("check_embed", True):
+            check_model(embed, indexed, store, store.view())
     relevance, given = Relevance.split(store, {**arguments, "check_embed": None})
     page_depth, saved = read_page(relevance.queries, given)
     options = SearchOptions(store, saved | given, indexed is not None and indexed.keywords is not None)

@@ -135,6 +135,8 @@ def prepare(
 
     columns = list(dict.fromkeys(relevance.columns + (grouping.columns if grouping else [])))
     has_texts = relevance.queries is not None and any(relevance.queries.texts or ())
+    if not has_texts:
+        options.for_query(None)  # it refuses options that need a text
     needs_texts = has_texts and (options.uses_keywords or "scorer" in options.given)
     source = indexed_source(indexed) if indexed and needs_texts else None
     scanned = list(dict.fromkeys([*columns, *(source.columns if source else ())]))

@@ -200,3 +200,9 @@ def test_tune_takes_a_measure(lpmt, shop):
     )
     assert "P@20" in lpmt(*command, "--measure", "p@20", "--no-protect-hits")
     assert "no measure 'hit@7'" in lpmt(*command, "--measure", "hit@7", status=1)
+
+
+def test_help_loads_no_compiler():
+    loaded = run(sys.executable, "-c", "import sys, lpmt_plugin.cli; print(*sys.modules)").stdout.split()
+    assert "typer" in loaded
+    assert "numba" not in loaded

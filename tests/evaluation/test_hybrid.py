@@ -13,6 +13,7 @@ from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import (
     Condition,
     Index,
+    InputError,
     QuerySettings,
     Searcher,
     compare,
@@ -155,3 +156,10 @@ def test_a_scorer_helps_only_our_side_and_reads_each_pair_once(path):
     assert after.methods["plain"].measures == before["plain"].measures
     assert after.baselines["vectors"].measures == before["lpmt"].measures
     assert after.methods["lpmt"].measures["nDCG@10"] > before["lpmt"].measures["nDCG@10"] + 0.05
+
+
+def test_a_hybrid_search_with_no_keywords_is_refused():
+    with pytest.raises(InputError, match="needs keywords"):
+        evaluate(STORE, queries=QUERIES, query_type="hybrid", **JUDGED)
+    with pytest.raises(InputError, match="needs keywords"):
+        compare(STORE, queries=QUERIES, query_type="hybrid")

@@ -185,6 +185,7 @@ def test_the_command_takes_the_options_of_search(tmp_path):
         ({"text": "shoes"}, "a text of its own"),
         ({"group_by": "chapter"}, "no column 'chapter'"),
         ({"group_size": 2}, "needs group_by"),
+        ({"embed": "a model's name"}, "must be a function"),
         ({"query_type": "hybrid"}, "needs each query.s text"),
         ({"max_querys": 5}, "no argument 'max_querys'"),
         ({"settings": PLAIN, "query_settings": PLAIN}, "only one"),

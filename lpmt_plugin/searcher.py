@@ -213,6 +213,8 @@ class Searcher:
             scorer: a second stage, whose scores are blended with the ranking. It is a function from the query's words
                 and a list of texts to their scores, or a cross-encoder of sentence-transformers or fastembed.
             scorer_budget: the most rows that the scorer reads. It is 20 by default.
+            scorer_weight: from 0 for the order without the scorer to 1 for the scorer's own. By default it depends on
+                how far a row's score stands out, and on how well the scorer agrees with the ranking.
             scorer_text: the rows' texts for the scorer: a column, several, or a mapping or a function of the id. By
                 default they are the index's text columns.
             like: examples of right rows, as ids or vectors. With these, the query may be None.

@@ -312,7 +312,8 @@ def test_an_option_means_the_same_at_every_entry_point(lance, name):
     batched = options | ({"text": ["words"]} if "text" in options else {})
     assert searcher.search_batch([QUERY], 10, **batched)[0].ids.tolist() == expected
     assert searcher.rerank(QUERY, NEAREST, 10, **options).ids.tolist() == expected
-    assert searcher.explain(QUERY, expected[3], **options).explanation == hits.explanations[3]
+    placement = searcher.explain(QUERY, expected[3], **options)
+    assert (placement.rank, placement.explanation.shares) == (4, hits.explanations[3].shares)
     hook = LPMTReranker(searcher.index, k=10, explain=True, **options)
     found = table.search(QUERY).distance_type("cosine").limit(600).rerank(*hook.bind(QUERY)).to_arrow()
     assert found["id"].to_pylist() == expected

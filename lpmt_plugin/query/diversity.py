@@ -1,4 +1,12 @@
-"""``diversity=``: maximal marginal relevance (Carbonell and Goldstein 1998), with the order's places as relevance."""
+"""``diversity=``: maximal marginal relevance (Carbonell and Goldstein 1998), on the pipeline's order.
+
+The first row stays. Each later place goes to the row with the highest
+
+    diversity·(harmonic mean of d(i, j)² over the rows j that are placed) − (1 − diversity)·cost(i)
+
+The row at place n of the order has the n-th smallest squared distance from the query as its cost. The harmonic mean
+is about 0 for a copy of any placed row, as the usual minimum is, and otherwise it counts every row of the page.
+"""
 
 import numpy as np
 
@@ -29,11 +37,12 @@ def _picks(vectors: Array, scope: Scope, count: int) -> list[int]:
     vectors = vectors - scope.query.exact
     squares = np.einsum("ij,ij->i", vectors, vectors)
     merits = -(1 - diversity) * np.sort(squares)
-    nearest = np.full(len(vectors), np.inf)
+    crowding = np.zeros(len(vectors))
     picks = [0]
     while len(picks) < count:
         last = picks[-1]
         merits[last] = -np.inf
-        nearest = np.minimum(nearest, squares + squares[last] - 2 * vectors @ vectors[last])
-        picks.append(int(np.argmax(merits + diversity * nearest)))
+        gaps = squares + squares[last] - vectors @ (2 * vectors[last])
+        crowding += 1 / np.maximum(gaps, 1e-12)
+        picks.append(int((merits + diversity * len(picks) / crowding).argmax()))
     return picks

@@ -1,24 +1,49 @@
-"""The distance beyond which a query is far from a row."""
+"""Whether a query is far from every row.
+
+In squared distances, let r be the median from a row to its nearest neighbour, and u that between unrelated rows.
+A query is far if its nearest row, at d₁, is little nearer than an unrelated one by both of these measures:
+
+    d₁ > r + 0.6·(u − r)          the query's median distance to a row − d₁ < 0.6·(u − r)
+
+The second is for models that put all queries at some distance from all rows.
+"""
 
 import numpy as np
 
+from lpmt_plugin.ann.distances import distances_to
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import reports_damage
-from lpmt_plugin.kernels.arrays import evenly_spaced
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 
-_SAMPLED_NODES = 64
-_SHARE = 0.7
+_SAMPLED_NODES = 128
+_FEWEST_NODES = 20
+_SHARE = 0.6
 
 
-@reports_damage
-def far_distance(contents: Contents) -> float:
-    """Between prepared vectors. It is infinite for a collection that is too small to tell."""
-    stored = contents.collection.vectors
-    if len(stored) < _SAMPLED_NODES:
-        return np.inf
-    nodes = evenly_spaced(len(stored), _SAMPLED_NODES)
-    decode = contents.collection.codec.decode
-    vectors = decode(stored[nodes])
-    near = np.square(vectors - decode(stored[contents.graph.neighbors[nodes, 0]])).sum(axis=1)
-    unrelated = np.square(vectors - np.roll(vectors, _SAMPLED_NODES // 2 - 1, axis=0)).sum(axis=1)
-    return float(np.sqrt((1 - _SHARE) * np.median(near) + _SHARE * np.median(unrelated)))
+class FarTest:
+    """It is measured on a sample of an index's base. With too few rows to tell, no query is far."""
+
+    @reports_damage
+    def __init__(self, contents: Contents) -> None:
+        self._stored = contents.collection.vectors
+        self._nodes = evenly_spaced(len(self._stored), _SAMPLED_NODES)
+        self._limit = np.inf
+        if len(self._nodes) >= _FEWEST_NODES:
+            others = [contents.graph.neighbors[self._nodes, 0], np.roll(self._nodes, len(self._nodes) // 3)]
+            own, *compared = (
+                contents.collection.codec.decode(self._stored[each]) for each in [self._nodes, *others]
+            )
+            near, unrelated = np.median(
+                np.square(np.array(compared, np.float64) - own).sum(axis=2), axis=1
+            ).tolist()
+            self._margin = _SHARE * (unrelated - near)
+            self._limit = near + self._margin
+
+    def is_far(self, query: Array, distances: Array) -> bool:
+        """``query`` is stored as the rows are, and ``distances`` are those of its best rows."""
+        # The first row settles it for the usual query, at almost no cost.
+        if len(distances) == 0 or not distances.item(0) ** 2 > self._limit:
+            return False
+        nearest = float(np.nanmin(distances)) ** 2
+        usual = float(np.sort(distances_to(self._stored, query, self._nodes))[len(self._nodes) // 2]) ** 2
+        return nearest > self._limit and usual - nearest < self._margin

@@ -131,6 +131,7 @@ def search_request(
     text: Any = None,
     scorer: Any = None,
     scorer_budget: int | None = None,
+    scorer_weight: float | None = None,
     scorer_text: RowValue | Sequence[RowValue] | None = None,
     like: Any = None,
     unlike: Any = None,
@@ -160,8 +161,13 @@ def search_request(
         is_hybrid = _is_hybrid(contents, query, query_type, text, scorer) and settings.keyword_weight != 0
         text = query if text is None and isinstance(query, str) else text
         check_query_text(text)
-    if scorer is not None or scorer_budget is not None or scorer_text is not None:
-        scorer = Scorer.checked(scorer, scorer_budget, scorer_text, contents)
+    if (
+        scorer is not None
+        or scorer_budget is not None
+        or scorer_weight is not None
+        or scorer_text is not None
+    ):
+        scorer = Scorer.checked(scorer, scorer_budget, scorer_text, contents, scorer_weight)
     if like is not None or unlike is not None:
         like = checked_examples("like", like)
         unlike = checked_examples("unlike", unlike)

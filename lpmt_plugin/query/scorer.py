@@ -9,7 +9,7 @@ from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.vectors import from_tensor
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.limits import MAX_SCORER_BUDGET, checked_count
+from lpmt_plugin.limits import MAX_SCORER_BUDGET, checked_count, checked_number
 from lpmt_plugin.query.row_values import DerivedKey, RowValue, check_row_value
 
 DEFAULT_BUDGET = 20
@@ -19,11 +19,18 @@ class Scorer(NamedTuple):
     model: Any
     """A function of a query and a list of texts, or a cross-encoder of sentence-transformers or fastembed."""
     budget: int
+    weight: float | None
     texts: tuple[RowValue, ...]
     """Where the parts of a row's text are. With none, they are in the index's text columns."""
 
     @staticmethod
-    def checked(model: Any, budget: int | None, text: Any, contents: Contents | None) -> "Scorer":
+    def checked(
+        model: Any,
+        budget: int | None = None,
+        text: Any = None,
+        contents: Contents | None = None,
+        weight: float | None = None,
+    ) -> "Scorer":
         if not (callable(model) or hasattr(model, "predict") or hasattr(model, "rerank")):
             raise InputError(
                 f"scorer must be a function of a query and a list of texts, or a cross-encoder; got {model!r:.60}."
@@ -31,6 +38,8 @@ class Scorer(NamedTuple):
         budget = checked_count(
             "scorer_budget", DEFAULT_BUDGET if budget is None else budget, 1, MAX_SCORER_BUDGET
         )
+        if weight is not None:
+            weight = checked_number("scorer_weight", weight, 0, 1)
         if text is None:
             text = () if contents is None or contents.keywords is None else contents.keywords.columns
         texts = (
@@ -38,7 +47,7 @@ class Scorer(NamedTuple):
         )
         for each in texts:
             check_row_value("scorer_text", each)
-        return Scorer(model, budget, texts)
+        return Scorer(model, budget, weight, texts)
 
     def scores(self, query: str, texts: list[str]) -> Array:
         """A finite number for each text. Higher is better."""

@@ -83,6 +83,11 @@ def ranking_of(scope: Scope, rows: Array, scores: Array, distances: Array | None
     return Ranking(contents.ids_of(rows), rows, scores, distances, plain_distances)
 
 
+def spread_of(totals: Array) -> float:
+    """The standard deviation of the best 20 totals. In this unit, a weight suits any set of earlier signals."""
+    return float(np.sort(totals)[-20:].std())
+
+
 def within_cut_off(scope: Scope, ranking: Ranking) -> Ranking:
     """Those rows that are known to lie within ``max_distance``."""
     return (

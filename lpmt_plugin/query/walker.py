@@ -18,7 +18,7 @@ from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.kernels.jit import undispatched
 from lpmt_plugin.kernels.tables import take
-from lpmt_plugin.query.far import far_distance
+from lpmt_plugin.query.far import FarTest
 from lpmt_plugin.ranking.merged_order import next_merged_rows
 from lpmt_plugin.ranking.placement import place_query
 from lpmt_plugin.ranking.scoring import Blend
@@ -64,7 +64,7 @@ class Walker:
         self._next_rows = _RANKING[codec, contents.settings.ranking]
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
-        self.far_distance: float = far_distance(contents) if earlier is None else earlier.far_distance
+        self.far_test: FarTest = FarTest(contents) if earlier is None else earlier.far_test
         links = len(self.graph.links.targets) + len(self.graph.added_links.targets)
         nodes = max(self.graph.nodes, contents.numbered_rows)
         self._room: tuple[int, int] = (nodes + _SPARE_NODES, links + 64 * _SPARE_NODES)

@@ -1,14 +1,24 @@
-"""The signal of ``like=`` and ``unlike=``."""
+"""The signal of ``like=`` and ``unlike=``. The examples of each kind are the sources of one walk.
+
+    nearness(i) = a·overlap(i) + b·(1 − mean over the examples of d(example, i)²/m)
+    score(i) = σ·(nearness to the liked − c·nearness to the unliked)
+
+m is the median of those mean squares in the pool, and σ the spread of the earlier totals.
+"""
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.mixture import Mixture
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal
+from lpmt_plugin.query.signal import Ranking, Signal, spread_of
 from lpmt_plugin.query.walker import Query
 
-_OVERLAP = 4.0
+_OVERLAP_WEIGHT = 10.0
+_DISTANCE_WEIGHT = 12.0
+_UNLIKE_WEIGHT = 0.8
 
 
 class ExampleSignal(Signal):
@@ -24,11 +34,25 @@ class ExampleSignal(Signal):
         return bool(scope.request.like or scope.request.unlike)
 
     def first(self, depth: int) -> Ranking:
-        return self._liked.continued().likeliest_rows(self.scope, depth)
+        return self._liked.likeliest_rows(self.scope, depth)
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
-        return _OVERLAP * (self._liked.overlaps(pool.rows) - self._unliked.overlaps(pool.rows))
+        request = self.scope.request
+        vectors = self.scope.vectors_of(pool.ids, pool.rows)
+        liked = _nearness(request.like, self._liked, pool, vectors)
+        unliked = _nearness(request.unlike, self._unliked, pool, vectors)
+        return spread_of(so_far) * (liked - _UNLIKE_WEIGHT * unliked)
 
     def _walk_from(self, examples: Sequence[Query]) -> Mixture:
         nodes, mass = self.scope.source.walker.states_of(examples)
-        return Mixture.of(self.scope.contents, nodes, mass / max(len(examples), 1))
+        return Mixture.of(self.scope.contents, nodes, mass / max(len(examples), 1)).continued()
+
+
+def _nearness(examples: Sequence[Query], walk: Mixture, pool: Ranking, vectors: Array) -> Array:
+    if not examples:
+        return np.zeros(len(vectors))
+    sources = np.array([each.exact for each in examples])
+    centre = sources.mean(axis=0)
+    squares = np.square(vectors - centre).sum(axis=1) + np.square(sources - centre).sum() / len(sources)
+    closeness = 1 - squares / max(np.median(squares), 1e-30)
+    return _OVERLAP_WEIGHT * walk.overlaps(pool.rows) + _DISTANCE_WEIGHT * closeness

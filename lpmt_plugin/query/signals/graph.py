@@ -75,9 +75,7 @@ class GraphSignal(Signal):
 
     def is_far(self) -> bool:
         """Whether the query is far from each of the rows that have been ranked."""
-        distances = self._ranking.distances
-        limit = self.scope.source.walker.far_distance
-        return len(distances) > 0 and distances.item(0) > limit and not (distances <= limit).any()
+        return self.scope.source.walker.far_test.is_far(self.scope.query.source, self._ranking.distances)
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
         merits, by_rank = self.standings(pool, depth)

@@ -1,4 +1,14 @@
-"""The signal of a second-stage scorer."""
+"""The signal of a second-stage scorer, whose budget is spent as in GAR (MacAvaney, Tonellotto and Macdonald 2022).
+
+The scorer first reads the best rows so far. The rest of the budget goes to the rows with the highest total plus
+overlap with a walk from those that scored well. With z a row's standardised score, it then gets
+
+    score(i) = σ·(a·max(z, 0)² + b·ρ·z), less the lowest such value
+
+σ is the spread of the earlier totals, and ρ their correlation with z, or 0 if that is negative. So a row that the
+scorer singles out rises to the top, while noise, which has no outliers and no correlation, moves little.
+A weight w that the caller gives replaces the bracket by w/(1 − w)·z.
+"""
 
 from collections.abc import Sequence
 
@@ -7,16 +17,17 @@ import numpy as np
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import positions_in
 from lpmt_plugin.inputs.texts import as_texts
-from lpmt_plugin.kernels.arrays import Array, smallest
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.mixture import Mixture
 from lpmt_plugin.query.order import Pool, first_depth
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.scorer import Scorer
-from lpmt_plugin.query.signal import Ranking, Signal
+from lpmt_plugin.query.signal import Ranking, Signal, spread_of
 
-_WEIGHT = 1.5
-_NEIGHBOR_WEIGHT = 4.0
+_OUTLIER_WEIGHT = 0.22
+_AGREEMENT_WEIGHT = 0.3
+_OVERLAP_WEIGHT = 1.0
 _PROPOSED_NODES = 10
+_HIGHEST_ODDS = 1e6
 
 
 class ScorerSignal(Signal):
@@ -24,32 +35,52 @@ class ScorerSignal(Signal):
 
     def __init__(self, scope: Scope, earlier: Sequence[Signal]) -> None:
         super().__init__(scope, earlier)
-        scorer = scope.request.scorer
-        assert scorer is not None
-        depth = first_depth(scope.request)
-        pool = Pool.of(earlier, depth)
-        opening = pool.ranking.pick(slice(scorer.budget - scorer.budget // 3))
-        scores = self._ask(scorer, opening)
-        totals = pool.totals[: len(scores)] + _lifts(scores)
-        walk = Mixture.of_rows(scope.contents, opening.rows, np.exp(totals - np.logaddexp.reduce(totals)))
-        pool = Pool.of(earlier, depth, walk.likeliest_rows(scope, _PROPOSED_NODES))
-        promise = pool.totals + _NEIGHBOR_WEIGHT * walk.overlaps(pool.ranking.rows)
-        unscored = np.flatnonzero(positions_in(opening.ids, pool.ranking.ids) < 0)
-        closing = pool.ranking.pick(unscored[smallest(-promise[unscored], scorer.budget - len(scores))])
-        self._scored = Ranking.joined([opening, closing])
-        self._lifts = _lifts(np.concatenate([scores, self._ask(scorer, closing)]))
+        assert scope.request.scorer is not None
+        self._scorer = scope.request.scorer
+        budget = self._scorer.budget
+        pool = Pool.of(earlier, first_depth(scope.request))
+        self._read = pool.ranking.pick(slice(budget - budget // 3))
+        self._scores = self._ask(self._read)
+        if 0 < len(self._scores) < budget:
+            more = self._most_promising(pool).pick(slice(budget - len(self._scores)))
+            self._read = Ranking.joined([self._read, more])
+            self._scores = np.concatenate([self._scores, self._ask(more)])
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
         return scope.request.scorer is not None
 
     def first(self, depth: int) -> Ranking:
-        return self._scored
+        return self._read
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
-        return np.append(self._lifts, 0)[positions_in(self._scored.ids, pool.ids)]
+        places = positions_in(pool.ids, self._read.ids)
+        scores = np.zeros(len(so_far))
+        scores[places] = spread_of(so_far) * self._lifts(so_far[places])
+        return scores
 
-    def _ask(self, scorer: Scorer, rows: Ranking) -> Array:
+    def _lifts(self, totals: Array) -> Array:
+        """The score of each row that has been read, in units of σ. ``totals`` are theirs by the earlier signals."""
+        z = _standardised(self._scores)
+        if (weight := self._scorer.weight) is None:
+            agreement = max(np.mean(z * _standardised(totals)), 0)
+            lifts = _OUTLIER_WEIGHT * z.clip(0) ** 2 + _AGREEMENT_WEIGHT * agreement * z
+        else:
+            lifts = weight / max(1 - weight, 1 / _HIGHEST_ODDS) * z
+        return lifts - lifts.min()
+
+    def _most_promising(self, pool: Pool) -> Ranking:
+        """The rows that have not been read, in the order in which to read them."""
+        scope = self.scope
+        leads = _standardised(self._scores).clip(0) ** 2
+        walk = Mixture.of_rows(scope.contents, self._read.rows, leads / len(leads))
+        wider = Pool.of(self.earlier, first_depth(scope.request), walk.likeliest_rows(scope, _PROPOSED_NODES))
+        promise = wider.totals + _OVERLAP_WEIGHT * spread_of(pool.totals) * walk.overlaps(wider.ranking.rows)
+        order = np.argsort(-promise, kind="stable")
+        return wider.ranking.pick(order[positions_in(self._read.ids, wider.ranking.ids[order]) < 0])
+
+    def _ask(self, rows: Ranking) -> Array:
+        scorer = self._scorer
         query = self.scope.request.text
         if not isinstance(query, str):
             raise InputError(
@@ -66,8 +97,8 @@ class ScorerSignal(Signal):
         return scorer.scores(query, ["\n".join(cells) for cells in zip(*parts, strict=True)])
 
 
-def _lifts(scores: Array) -> Array:
-    if len(scores) == 0 or np.ptp(scores) == 0:
-        return np.zeros(len(scores))
-    scores = scores / np.ptp(scores)
-    return _WEIGHT * (scores - scores.mean()) / scores.std()
+def _standardised(values: Array) -> Array:
+    if (extent := np.ptp(values)) == 0:
+        return np.zeros(len(values))
+    values = values / extent  # or their squares could overflow
+    return (values - values.mean()) / values.std()

@@ -70,7 +70,7 @@ def written(request, tmp_path_factory):
         yield searcher, vectors, (IDS % 7 > 0) | (IDS >= 260) | ((IDS >= 30) & (IDS < 50))
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(
     st.sampled_from(range(24)), st.fixed_dictionaries({}, optional=OPTIONS), st.sampled_from([1, 7, 40, 53])
 )

@@ -1,7 +1,7 @@
 """``like=`` and ``unlike=``: examples as the caller gives them, and their vectors."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -12,11 +12,17 @@ from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import as_vector, from_tensor, is_arrow
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_DIMENSION, MAX_EXAMPLES
-from lpmt_plugin.query.walker import Query, Walker
+from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.store import StoreView
 
 Examples: TypeAlias = tuple[Any, ...]
-"""Each is an id or a vector."""
+"""Each is an id or a vector, until it has been looked up as an ``Example``."""
+
+
+class Example(NamedTuple):
+    vector: Array  # prepared
+    node: int  # the one that has this vector, or −1
+    indexed: Array | None = None  # the vector in the graph's space, which is needed if there is no such node
 
 
 def checked_examples(name: str, given: Any) -> Examples:
@@ -39,29 +45,34 @@ def example_ids(examples: Examples) -> Array:
     return as_ids([each for each in examples if _is_id(each)])
 
 
-def example_queries(
+def found_examples(
     examples: Examples, walker: Walker, view: StoreView | None, is_current: bool
-) -> list[Query]:
-    """Each example as a query. The store is asked only if the index may not hold the vector of an id."""
+) -> list[Example]:
+    """The store is asked only if the index may not hold the vector of an id."""
     contents = walker.contents
     ids = example_ids(examples)
     rows = contents.rows_of(ids)
     if view is None or len(ids) == 0 or (is_current and rows.min() >= 0):
-        vectors = dict(zip(ids[rows >= 0].tolist(), contents.vectors_of(rows[rows >= 0]), strict=True))
+        held = rows[rows >= 0]
+        found = map(Example, walker.vectors_of(held), contents.nodes_of(held).tolist())
+        by_id = dict(zip(ids[rows >= 0].tolist(), found, strict=True))
     else:
-        found = view.fetch(ids, vectors=True)
-        assert found.vectors is not None
-        is_held = np.ones(len(found.ids), np.bool_) if found.nulls is None else ~found.nulls
-        vectors = dict(zip(found.ids[is_held].tolist(), found.vectors[is_held], strict=True))
-    queries = []
-    for each in examples:
-        if _is_id(each) and (each := vectors.get(id_ := as_ids([each]).item())) is None:
-            raise InputError(f"The example {id_!r} is not the id of a row that has a vector.")
-        try:
-            queries += walker.prepare(as_vector(each, contents.collection.space.dimension))
-        except InputError as error:
-            raise InputError(f"An example cannot be used as a query. {error}") from error
-    return queries
+        stored = view.fetch(ids, vectors=True)
+        assert stored.vectors is not None
+        places = np.arange(len(stored.ids)) if stored.nulls is None else np.flatnonzero(~stored.nulls)
+        by_id = {stored.ids.item(place): _example(stored.vectors[place], walker) for place in places}
+    if unknown := [id_ for id_ in ids.tolist() if id_ not in by_id]:
+        raise InputError(f"The example {unknown[0]!r} is not the id of a row that has a vector.")
+    named = iter(ids.tolist())
+    return [by_id[next(named)] if _is_id(each) else _example(each, walker) for each in examples]
+
+
+def _example(vector: Any, walker: Walker) -> Example:
+    try:
+        (query,) = walker.prepare(as_vector(vector, walker.contents.collection.space.dimension))
+    except InputError as error:
+        raise InputError(f"An example cannot be used as a query. {error}") from error
+    return Example(query.exact, walker.contents.node_with_vector(query.exact), query.indexed)
 
 
 def _is_id(example: Any) -> bool:

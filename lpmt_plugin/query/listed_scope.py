@@ -37,11 +37,11 @@ class ListedScope(Scope):
 
     @staticmethod
     def suits(request: Request, source: Source) -> bool:
-        """Whether the index could answer a hybrid search but for its filter, and the store lists that quickly."""
+        """Whether a filtered search takes rows from several lists, all the index's own, and the store lists quickly."""
         return (
-            request.where is not None
+            (request.is_hybrid or bool(request.like) or request.max_distance is not None)
             and source.is_current
-            and source.has_keywords_for(request)
+            and (not request.is_hybrid or source.has_keywords_for(request))
             and source.walker.contents.learned is None
             and source.view is not None
             and source.view.lists_quickly(request.where)

@@ -33,19 +33,19 @@ class Mixture(NamedTuple):
     @staticmethod
     def of_rows(contents: Contents, rows: Array, weights: Array) -> "Mixture":
         """The walk from weighted rows. Those that the index lacks, which are −1, are left out."""
-        nodes, mass = _states(contents, contents.nodes_of(rows[rows >= 0]))
+        nodes, mass = states_of(contents, contents.nodes_of(rows[rows >= 0]))
         return Mixture.of(contents, nodes, mass * weights[rows >= 0, None])
 
     def continued(self) -> "Mixture":
         """The walk that goes on from the end of this one, and so reaches farther."""
-        nodes, mass = _states(self.contents, self.nodes)
+        nodes, mass = states_of(self.contents, self.nodes)
         return Mixture.of(self.contents, nodes, mass * self.mass[:, None])
 
     def overlaps(self, rows: Array) -> Array:
         """The overlap of each row, from 0 to 1. It is 0 for a row that the index lacks."""
         overlaps = np.zeros(len(rows))
         if len(self.nodes):
-            nodes, mass = _states(self.contents, self.contents.nodes_of(rows[rows >= 0]))
+            nodes, mass = states_of(self.contents, self.contents.nodes_of(rows[rows >= 0]))
             places = np.searchsorted(self.nodes, nodes).clip(max=len(self.nodes) - 1)
             shared = np.where(self.nodes[places] == nodes, self.mass[places], 0)
             overlaps[rows >= 0] = np.sqrt(shared * mass).sum(axis=1)
@@ -61,7 +61,7 @@ class Mixture(NamedTuple):
 
 
 @reports_damage
-def _states(contents: Contents, nodes: Array) -> tuple[Array, Array]:
+def states_of(contents: Contents, nodes: Array) -> tuple[Array, Array]:
     """The nodes and the masses (nodes, s) of some nodes' states."""
     graph = contents.live_graph
     mass = take(graph.state_mass, nodes).astype(np.float64).clip(0)

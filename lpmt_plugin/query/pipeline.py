@@ -5,7 +5,7 @@ import numpy as np
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.query.candidate_scope import CandidateScope, ExpandedScope
-from lpmt_plugin.query.examples import example_queries
+from lpmt_plugin.query.examples import found_examples
 from lpmt_plugin.query.listed_scope import ListedScope
 from lpmt_plugin.query.order import Order, best_rows
 from lpmt_plugin.query.page import page_of
@@ -70,7 +70,7 @@ def scope_of(request: Request, source: Source, query: Query | None) -> Scope:
         return kind(request, source, query)
     if source.view is None:
         return Scope(request, source, query)
-    if request.is_hybrid and ListedScope.suits(request, source):
+    if request.where is not None and ListedScope.suits(request, source):
         return ListedScope(request, source, query)
     needs_store = request.needs_store or (request.is_hybrid and not source.has_keywords_for(request))
     if needs_store or not source.is_current or source.walker.is_plain(request.settings):
@@ -79,16 +79,16 @@ def scope_of(request: Request, source: Source, query: Query | None) -> Scope:
 
 
 def _with_examples(request: Request, source: Source, query: Query | None) -> tuple[Request, Query]:
-    """The request with each example as a ``Query``. With no query, the mean of the liked examples stands in."""
+    """The request with each example as an ``Example``. With no query, the mean of the liked examples stands in."""
     if query is None and not request.like:
         raise InputError("The query is None. Give a vector or a text, or examples with like=.")
     walker = source.walker
-    examples = tuple(example_queries(request.like + request.unlike, walker, source.view, source.is_current))
+    examples = tuple(found_examples(request.like + request.unlike, walker, source.view, source.is_current))
     like = examples[: len(request.like)]
     if query is None:
-        mean = np.mean([each.exact for each in like], axis=0, keepdims=True)
+        mean = np.mean([each.vector for each in like], axis=0, keepdims=True)
         space = walker.contents.collection.space
         if space.metric != "l2":
-            mean = mean / np.linalg.norm(mean) if mean.any() else like[0].exact[None]
+            mean = mean / np.linalg.norm(mean) if mean.any() else like[0].vector[None]
         (query,) = walker.prepare(space.restore(mean))
     return request._replace(like=like, unlike=examples[len(like) :]), query

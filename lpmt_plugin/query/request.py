@@ -78,6 +78,11 @@ class Request(NamedTuple):
         return columns_of([*groups, *(each.column for each in self.boost), *texts])
 
     @property
+    def reads_a_pool(self) -> bool:
+        """Whether even a short page needs the best 40 rows."""
+        return bool(self.is_hybrid or self.scorer or self.like or self.unlike or self.boost or self.diversity)
+
+    @property
     def needs_store(self) -> bool:
         return self.where is not None or bool(self.columns or self.ranking_columns)
 

@@ -122,16 +122,18 @@ class Scope:
 
     def vectors_of(self, ids: Array, rows: Array) -> Array:
         """The prepared vectors of rows that this scope has given. One that is not known is all zeros."""
+        if rows.min(initial=0) >= 0:
+            return self.source.walker.vectors_of(rows)
         space = self.contents.collection.space
         vectors = np.zeros((len(rows), space.dimension), np.float32)
-        vectors[rows >= 0] = space.prepare(self.contents.vectors_of(rows[rows >= 0]))[0]
-        if len(new := np.flatnonzero(rows < 0)):
-            held = Rows(NO_IDS) if self.request.given is None else self.request.given.rows
-            if held.vectors is None and self.source.view is not None:
-                held = self.source.view.fetch(ids[new], vectors=True)
-            if held.vectors is not None:
-                places = positions_in(held.ids, ids[new])
-                vectors[new[places >= 0]] = np.nan_to_num(space.prepare(held.vectors[places[places >= 0]])[0])
+        vectors[rows >= 0] = self.source.walker.vectors_of(rows[rows >= 0])
+        new = np.flatnonzero(rows < 0)
+        held = Rows(NO_IDS) if self.request.given is None else self.request.given.rows
+        if held.vectors is None and self.source.view is not None:
+            held = self.source.view.fetch(ids[new], vectors=True)
+        if held.vectors is not None:
+            places = positions_in(held.ids, ids[new])
+            vectors[new[places >= 0]] = np.nan_to_num(space.prepare(held.vectors[places[places >= 0]])[0])
         return vectors
 
     def is_near(self, plain_distances: Array) -> Array:

@@ -21,6 +21,8 @@ _FIRST_PLAIN_TIER = 10
 _FIRST_LEARNED_TIER = 256
 """With ILIA, the store's order says less about which rows are best."""
 
+_POOL_SAMPLE = 3 * _FIRST_TIER
+
 _FEWEST_FAILURES = 32
 _FAILURES_PER_PASS = 20
 
@@ -55,7 +57,7 @@ class StoreScope(Scope):
             self._read_to(depth + len(self.excluded_ids))
         depth = min(depth, len(self.contents))
         if depth and self._is_selective is None:
-            self._is_selective = self._passes_few_of(stream.first(SAMPLED_ROWS))
+            self._is_selective = self._passes_few_of(stream)
         if self._is_selective:
             return self._first_of_the_tier(stream, depth)
         return first_passing(stream, depth, self.excluded_rows, self.checks)
@@ -114,12 +116,13 @@ class StoreScope(Scope):
         # An approximate index misorders its last hits.
         return rows, float(tier.distances[-3:].min()) * (1 - 1e-5)
 
-    def _passes_few_of(self, sample: Ranked) -> bool:
+    def _passes_few_of(self, stream: Stream) -> bool:
         """Whether the filter is selective near the query, judged from the walk's first rows.
 
         It is if none of them passes. It also is if the store calls it selective, and the store's search passes over
         at least 32 of them, and over 20 for each that it returns.
         """
+        sample = stream.first(SAMPLED_ROWS)
         if len(sample.rows) == 0:
             return False
         if self.checks.is_selective:
@@ -128,7 +131,11 @@ class StoreScope(Scope):
             passed_over = int(np.count_nonzero(sample.distances < radius)) - passes
             if passed_over >= max(_FEWEST_FAILURES, _FAILURES_PER_PASS * passes):
                 return True
-        return PASSES not in self.checks.known(sample.rows) and not self.checks.passes(sample.rows).any()
+        if PASSES in self.checks.known(sample.rows):
+            return False
+        # A pool needs more rows than the sample holds, and one call can ask about them all.
+        asked = stream.first(_POOL_SAMPLE) if self.request.reads_a_pool else sample
+        return not self.checks.passes(asked.rows)[:SAMPLED_ROWS].any()
 
     def _first_of_the_tier(self, stream: Stream, k: int) -> Ranked:
         """Under a selective filter, the walk ranks only the rows that the store proposed first.

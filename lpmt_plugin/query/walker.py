@@ -1,6 +1,5 @@
 """Drives the query kernels over one state of an index, and owns their scratch memory."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from lpmt_plugin.constants import GROUP_WEIGHTS
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.errors import altered_array
+from lpmt_plugin.errors import altered_array, reports_damage
 from lpmt_plugin.graph.attachment import StateSettings
 from lpmt_plugin.graph.links import link_costs
 from lpmt_plugin.graph.members import Eligible
@@ -162,19 +161,23 @@ class Walker:
         except IndexError as error:
             raise altered_array() from error
 
-    def states_of(self, queries: Sequence[Query]) -> tuple[Array, Array]:
-        """The nodes and the masses (queries, s) of the queries' states. An index too small to walk gives none."""
-        shape = (len(queries), 0 if self._too_small else self.contents.settings.state_size)
-        nodes = np.empty(shape, np.uint32)
-        mass = np.empty(shape)
-        if nodes.size:
-            scratch = self.borrow()
-            for position, query in enumerate(queries):
-                self.place(scratch, query.indexed, nodes[0, :0])
-                nodes[position] = scratch.value.attachment.state_nodes
-                mass[position] = scratch.value.attachment.state_mass
-            self.give_back(scratch)
-        return nodes, mass
+    def state_of(self, query: Array) -> tuple[Array, Array]:
+        """The nodes and the masses of the state of a vector in the graph's space. A tiny index gives none."""
+        if self._too_small:
+            return np.empty(0, np.uint32), np.empty(0)
+        scratch = self.borrow()
+        self.place(scratch, query, np.empty(0, np.uint32))
+        placed = scratch.value.attachment
+        state = placed.state_nodes.copy(), placed.state_mass.copy()
+        self.give_back(scratch)
+        return state
+
+    @reports_damage
+    def vectors_of(self, rows: Array) -> Array:
+        """The rows' prepared vectors, as nearly as the codec has kept them."""
+        collection = self.contents.collection
+        of_nodes = take(self.contents.vectors, self.contents.nodes_of(rows))
+        return collection.codec.decode(collection.near_copies.own_vectors(rows, of_nodes))
 
     def next_rows(
         self,

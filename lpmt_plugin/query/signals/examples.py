@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.query.mixture import Mixture
+from lpmt_plugin.query.examples import Example
+from lpmt_plugin.query.mixture import Mixture, states_of
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import Ranking, Signal, spread_of
-from lpmt_plugin.query.walker import Query
 
 _OVERLAP_WEIGHT = 10.0
 _DISTANCE_WEIGHT = 12.0
@@ -43,16 +43,20 @@ class ExampleSignal(Signal):
         unliked = _nearness(request.unlike, self._unliked, pool, vectors)
         return spread_of(so_far) * (liked - _UNLIKE_WEIGHT * unliked)
 
-    def _walk_from(self, examples: Sequence[Query]) -> Mixture:
-        nodes, mass = self.scope.source.walker.states_of(examples)
-        return Mixture.of(self.scope.contents, nodes, mass / max(len(examples), 1)).continued()
+    def _walk_from(self, examples: Sequence[Example]) -> Mixture:
+        contents = self.scope.contents
+        states = [states_of(contents, np.array([each.node for each in examples if each.node >= 0], np.int64))]
+        for each in examples:
+            if each.node < 0 and each.indexed is not None:
+                states.append(self.scope.source.walker.state_of(each.indexed))
+        nodes, mass = (np.concatenate(parts, axis=None) for parts in zip(*states, strict=True))
+        return Mixture.of(contents, nodes, mass / max(len(examples), 1)).continued()
 
 
-def _nearness(examples: Sequence[Query], walk: Mixture, pool: Ranking, vectors: Array) -> Array:
+def _nearness(examples: Sequence[Example], walk: Mixture, pool: Ranking, vectors: Array) -> Array:
     if not examples:
         return np.zeros(len(vectors))
-    sources = np.array([each.exact for each in examples])
-    centre = sources.mean(axis=0)
-    squares = np.square(vectors - centre).sum(axis=1) + np.square(sources - centre).sum() / len(sources)
-    closeness = 1 - squares / max(np.median(squares), 1e-30)
-    return _OVERLAP_WEIGHT * walk.overlaps(pool.rows) + _DISTANCE_WEIGHT * closeness
+    gaps = (vectors - each.vector for each in examples)
+    squares = sum(np.einsum("ij,ij->i", gap, gap) for gap in gaps)
+    median = np.sort(squares)[len(vectors) // 2]
+    return _OVERLAP_WEIGHT * walk.overlaps(pool.rows) + _DISTANCE_WEIGHT * (1 - squares / (median or 1))

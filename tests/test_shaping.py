@@ -86,19 +86,32 @@ def test_the_scale_of_a_scorer_does_not_matter_and_equal_scores_change_nothing(s
 
 
 def test_the_budget_goes_to_the_neighbours_of_rows_that_score_well(searcher):
-    """Between two classes, the scorer is shown more rows of the one that it likes."""
-    centres = np.array([VECTORS[each == CLASSES].mean(axis=0) for each in range(6)])
-    shown = np.zeros((6, 6))
-    for liked, other in np.argwhere(~np.eye(6, dtype=bool)):
+    def last_read(query, liked):
+        batches = []
+        scored(searcher, lambda _, texts: batches.append(rows_in(texts)) or batches[-1] == liked, query)
+        return VECTORS[batches[-1]]
 
-        def scorer(_, texts, liked=liked, other=other):
-            shown[liked, other] += np.sum(CLASSES[rows_in(texts)] == liked) - np.sum(
-                CLASSES[rows_in(texts)] == other
-            )
-            return CLASSES[rows_in(texts)] == liked
+    gains = []
+    for query in QUERIES:
+        row = searcher.search(query).ids[9]
+        before, after = (cdist(last_read(query, liked), VECTORS[[row]], "cosine") for liked in (None, row))
+        gains.append(before.mean() - after.mean())
+    assert np.mean(np.array(gains) > 0) > 0.8
 
-        scored(searcher, scorer, centres[liked] + centres[other])
-    assert shown.sum() > 20  # it would be 0 if the rows did not depend on the scores
+
+def test_a_weight_runs_from_the_usual_order_to_the_scorers_own(searcher, usual):
+    assert scored(searcher, by_stars, scorer_weight=0).ids.tolist() == usual[:10].tolist()
+    hits = scored(searcher, by_stars, scorer_weight=1, scorer_budget=50, k=50)
+    assert np.all(np.diff(COLUMNS["stars"][hits.ids]) < 0)
+
+
+def test_noise_as_the_scorer_seldom_displaces_the_best_row(searcher):
+    random = np.random.default_rng(0)
+    pages = [scored(searcher, lambda _, texts: random.normal(size=len(texts)), query) for query in QUERIES]
+    assert (
+        sum(hits.ids[0] == searcher.search(query).ids[0] for hits, query in zip(pages, QUERIES, strict=True))
+        >= 18
+    )
 
 
 def test_a_scorers_texts_come_from_the_index_columns_or_from_the_id(searcher, lance):

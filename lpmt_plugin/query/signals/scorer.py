@@ -25,7 +25,7 @@ from lpmt_plugin.query.signal import Ranking, Signal, spread_of
 
 _OUTLIER_WEIGHT = 0.22
 _AGREEMENT_WEIGHT = 0.3
-_OVERLAP_WEIGHT = 1.0
+_OVERLAP_WEIGHT = 3.0
 _PROPOSED_NODES = 10
 _HIGHEST_ODDS = 1e6
 

@@ -13,12 +13,9 @@ from lpmt_plugin.kernels.arrays import Array, row_blocks, smallest
 from lpmt_plugin.query.order import Pool
 from lpmt_plugin.query.pipeline import scope_of, signals_in
 from lpmt_plugin.query.request import Source, search_request
-from lpmt_plugin.query.signals.judgements import JudgementSignal
+from lpmt_plugin.query.signals.judgements import COPY, JudgementSignal
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.trials.measures import DISCOUNTS
-
-COPY = 2e-4
-"""Two queries are copies if the squared distance between their points is less than this."""
 
 _POOL = 128
 _PADDING = -1e4

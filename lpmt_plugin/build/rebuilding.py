@@ -89,6 +89,8 @@ def kept_judgements(location: Location, store: Store, embed: Embed | None) -> Ju
         return judgements
 
     texts = judgements.listed_texts()
+    if store.count() == 0:
+        raise _judgements_lost("they need new vectors, and the store has no rows to measure those on")
     if not all(texts):
         raise _judgements_lost(
             f"they need new vectors, and {texts.count(''):,} of the {len(texts):,} have no text"

@@ -8,12 +8,12 @@ from scipy.optimize import minimize
 from lpmt_plugin.ann.beam import MISSING, NO_SEARCH_GRAPH, SearchGraph, search_all
 from lpmt_plugin.ann.hnsw import EF_CONSTRUCTION, build_hnsw_graph
 from lpmt_plugin.ann.search_graph import is_scanned_quickly
-from lpmt_plugin.build.held_out import COPY, Searches, held_out_searches
+from lpmt_plugin.build.held_out import Searches, held_out_searches
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.judgements import FEATURES, NEIGHBORS, Judgements, QueryMap, Regression
 from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
-from lpmt_plugin.query.signals.judgements import FAR
+from lpmt_plugin.query.signals.judgements import COPY, FAR
 from lpmt_plugin.ranking.bm25 import inverse_frequencies
 from lpmt_plugin.runtime.executor import Executor, limited_blas
 from lpmt_plugin.trials.measures import Gain
@@ -32,8 +32,11 @@ _LEAST = np.array([1, 0, 0, 0, 0, 0.2, 0.1, 0])
 """The factors of the other signals and of FEATURES. Spread and objections keep some weight, because held-out queries
 cannot show what they are worth for rows that arrive later, or for a query that is asked again."""
 
+_RANGES = {"vector": 1, "hybrid": 2}
+"""The other signals span more in a hybrid search. With that divided out, one start suits both kinds."""
+
 _PENALTY = 0.1
-_MOST_LOSS = 0.01
+_MOST_LOSS = 0.008
 """Of nDCG@10, for searches without a judged row."""
 
 
@@ -56,22 +59,7 @@ def with_judgements(
     judgements: Judgements, contents: Contents, executor: Executor
 ) -> tuple[Judgements, dict[str, HeldOut]]:
     """The judgements with regressions for this index; and their gain by query type, if there are enough to tell."""
-    texts = judgements.listed_texts()
-    has_text = np.array(list(map(bool, texts)))
-    sampled = contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), 1024)])
-    centre = judgements.vectors.sum(axis=0, dtype=np.float64) + _ROWS_IN_CENTRE * sampled.mean(axis=0)
-    centre = (centre / (len(judgements) + _ROWS_IN_CENTRE)).astype(np.float32)
-    lengths = np.linalg.norm(
-        judgements.vectors[evenly_spaced(len(judgements), 4096)] - centre.astype(float), axis=1
-    )
-    by_vector = QueryMap(
-        centre, float(np.median(lengths)) or 1.0, np.empty(0, np.uint64), np.empty(0, np.float32)
-    )
-    maps = {"vector": by_vector}
-    if contents.keywords is not None and judgements.has_texts():
-        postings = Postings.of(texts)
-        idf = inverse_frequencies(np.diff(postings.offsets), len(texts)).astype(np.float32)
-        maps["hybrid"] = by_vector._replace(terms=postings.terms, idf=idf)
+    maps = _maps(judgements, contents)
     regressions = {kind: _unweighted(judgements, map_, executor) for kind, map_ in maps.items()}
     unweighted = replace(contents, judgements=replace(judgements, regressions=dict(regressions)))
 
@@ -82,6 +70,7 @@ def with_judgements(
     # Once nearly every row is some query's answer, or has had its chance in a log, few queries lack a judged row.
     covered = len(np.unique(judgements.slots[is_relevant | (judgements.showings > 0)]))
     exposure = min(4 * (1 - covered / len(contents)), 1)
+    has_text = np.array(list(map(bool, judgements.listed_texts())))
     measured = {}
     for kind in maps:
         usable = np.flatnonzero(has_text[answered] | (kind == "vector"))
@@ -90,11 +79,33 @@ def with_judgements(
             executor.progress(f"held-out {kind} searches", 0, 1)
             with limited_blas(executor.threads):
                 searches = held_out_searches(unweighted, answered[usable], kind == "hybrid")
+                for each in searches:
+                    each.features[..., 0] /= _RANGES[kind]
                 weights, measured[kind] = _validated(*searches, groups[usable] % _FOLDS, exposure)
             executor.progress(f"held-out {kind} searches", 1, 1)
             if measured[kind].helps:
-                regressions[kind] = regressions[kind]._replace(weights=weights, gain=measured[kind].gain.mean)
+                regressions[kind] = regressions[kind]._replace(
+                    weights=_RANGES[kind] * weights, gain=measured[kind].gain.mean
+                )
     return replace(judgements, regressions=regressions), measured
+
+
+def _maps(judgements: Judgements, contents: Contents) -> dict[str, QueryMap]:
+    """One for each query type that the judgements can be measured for."""
+    vectors = judgements.vectors
+    rows = contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), 1024)])
+    total = vectors.sum(axis=0, dtype=np.float64) + _ROWS_IN_CENTRE * rows.mean(axis=0)
+    centre = total / (len(vectors) + _ROWS_IN_CENTRE)
+    usual_length = float(
+        np.median(np.linalg.norm(vectors[evenly_spaced(len(vectors), 4096)] - centre, axis=1))
+    )
+    no_terms = np.empty(0, np.uint64)
+    by_vector = QueryMap(centre.astype(np.float32), usual_length or 1.0, no_terms, np.empty(0, np.float32))
+    if contents.keywords is None or not judgements.has_texts():
+        return {"vector": by_vector}
+    postings = Postings.of(judgements.listed_texts())
+    idf = inverse_frequencies(np.diff(postings.offsets), len(vectors)).astype(np.float32)
+    return {"vector": by_vector, "hybrid": by_vector._replace(terms=postings.terms, idf=idf)}
 
 
 def _unweighted(judgements: Judgements, map_: QueryMap, executor: Executor) -> Regression:
@@ -134,7 +145,7 @@ def _validated(alone: Searches, by_group: Searches, folds: Array, exposure: floa
 def _safe_weights(alone: Searches, by_group: Searches, exposure: float) -> tuple[Array, float]:
     """The weights of the least caution at which searches without a judged row lose little, or zeros; and that caution.
 
-    They may lose a point, or a quarter of what the others gain if that is less. It is found by bisection.
+    They may lose ``_MOST_LOSS``, or a quarter of what the others gain if that is less. It is found by bisection.
     """
     best = np.zeros(len(FEATURES))
     low = 1 / 8

@@ -57,7 +57,7 @@ class UbiLog:
                         )
                 except InputError:
                     raise
-                except (AttributeError, TypeError, ValueError, OverflowError) as error:
+                except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
                     raise InputError(f"{place} is neither a UBI query nor a UBI event: {error}.") from error
 
     def click_log(self, by_query_id: bool) -> ClickLog:
@@ -101,7 +101,8 @@ class UbiLog:
         attributes = record.get("event_attributes") or {}
         id_ = (attributes.get("object") or {}).get("object_id")
         if id_ is not None and action in ("impression", *_CLICKS):
-            position = int((attributes.get("position") or {}).get("ordinal") or 0)
+            ordinal = (attributes.get("position") or {}).get("ordinal") or 0
+            position = int(ordinal["index"] if isinstance(ordinal, dict) else ordinal)
             events = self._clicks if action in _CLICKS else self._impressions
             events.extend((search, self._rows[id_text(id_, place)], position))
 

@@ -24,6 +24,9 @@ from lpmt_plugin.runtime.executor import Executor, Progress
 from lpmt_plugin.searcher import Searcher
 from lpmt_plugin.store import Store
 
+_SPOILED = 0.8
+"""New judgements are refused if the gain clearly falls below this share of what it was."""
+
 _log = logging.getLogger("lpmt_plugin")
 
 
@@ -167,7 +170,7 @@ def _objection(held_out: Mapping[str, HeldOut], before: Judgements | None, after
     for kind, each in held_out.items():
         if before and kind in before.regressions:
             earlier = before.regressions[kind].gain
-            if earlier and each.gain.high * len(after) < earlier * len(before):
+            if earlier and each.gain.high * len(after) < _SPOILED * earlier * len(before):
                 return (
                     f"the new judgements spoil the earlier ones. The gain in {kind} search would fall from "
                     f"{100 * earlier:.1f} to {100 * each.gain.mean:.1f} points of nDCG@10"

@@ -1,4 +1,5 @@
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -84,7 +85,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             with pytest.raises(IndexFileError, match=f"{file.name} was altered"):
                 Index.load(path)
         resign(path, file, array)
-        index = Index.load(path)
+        opened = cache(lambda: Index.load(path))  # opening may be refused too
         for call in (
             lambda index: index.rerank(QUERIES[0], IDS[:50], 500, expand=True, explain=True),
             lambda index: index.rerank(QUERIES[0], IDS[:50]),
@@ -92,7 +93,7 @@ def test_no_array_contents_can_crash_a_kernel(path, noise):
             lambda index: Searcher(store, index).search(QUERIES[0], 50),
         ):
             try:
-                hits = call(index)
+                hits = call(opened())
             except LPMTError:
                 refused.add(file.stem)
             else:

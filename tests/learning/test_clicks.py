@@ -108,7 +108,11 @@ def test_a_ubi_log_is_read_as_opensearch_and_the_server_write_it(tmp_path):
     )
     events = [
         *[event("click", "a", 2), event("purchase", "a", "2"), event("product_hover", "a", 1)],
-        *[event("impression", "c", 5, 1), event("impression", "c", 6, 2), event("add_to_cart", "c", 6, 2)],
+        *[
+            event("impression", "c", 5, {"index": 1}),
+            event("impression", "c", 6, 2),
+            event("add_to_cart", "c", 6, 2),
+        ],
         *[event("click", "unknown", 1, 1), event("click", "d", "not shown", 1), {"action_name": "login"}],
     ]
     write_lines(tmp_path / "events.jsonl", [{"index": {"_index": "ubi_events"}}, *events], end='{"action_na')

@@ -91,6 +91,15 @@ def test_bad_input_is_refused_and_changes_nothing(learned_path, arguments, messa
     assert manifest_of(learned_path) == manifest
 
 
+def test_queries_that_all_have_one_answer(path, before):
+    queries = around(np.zeros(12, int), 8)
+    assert learn(STORE, path, queries=queries, qrels={query: [0] for query in range(12)}).published
+    was, now = (
+        Searcher(STORE, index).search(NEW_QUERIES[0], 20).ids.tolist().index(0) for index in (before, path)
+    )
+    assert now < was
+
+
 def test_learning_again_adds_and_nothing_counts_twice(path, after):
     assert learn(STORE, path, queries=QUERIES[:30], qrels=QRELS).queries == 30
     report = learn(

@@ -106,6 +106,14 @@ def test_a_negative_judgement_lowers_a_row(path, before):
     assert ranks[1] > ranks[0] + 5
 
 
+def test_a_query_that_is_asked_again_follows_its_own_judgements(learned_path):
+    learn(STORE, learned_path, queries=VECTORS[:1], qrels={0: {0: -1, 1: 0, 333: 2, 7: 1}})
+    searcher = Searcher(STORE, learned_path)
+    found = searcher.search(VECTORS[0]).ids.tolist()
+    assert (set(found[:3]) >= {333, 7}, 0 in found) == (True, False)
+    assert searcher.search(NEW_QUERIES[1], 1).ids.tolist() == [20]
+
+
 def test_text_ids_codes_l2_and_a_graph_of_the_queries(tmp_path, monkeypatch):
     monkeypatch.setattr(regression, "is_scanned_quickly", lambda *_: False)
     store = ArrayStore(ROWS + 1000, [f"{row:03}" for row in range(600)], "l2")

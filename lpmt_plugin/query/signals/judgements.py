@@ -14,6 +14,7 @@ to its third neighbour in the graph. So a new version of a judged row stands jus
 
 The confidence c rises from 0 to 1 as the greatest s_j goes from 0.2 to 0.7. The "sure" features are c² times the
 estimate and the votes. The score is a weighted sum of them all, which fades out as c falls below 0.3.
+A judged query that is asked again also adds ten times its own labels, which no held-out query could give a weight to.
 """
 
 from collections.abc import Sequence
@@ -28,6 +29,9 @@ from lpmt_plugin.query.mixture import Mixture
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal, best_of
 
+COPY = 2e-4
+"""Two queries are copies if the squared distance between their points is less than this."""
+
 FAR = 0.2
 _SURE = 0.7
 _FADING = 0.3
@@ -35,6 +39,7 @@ _RIDGE = 0.2
 _SEEDS = 10
 _INHERITED = 0.9
 _STEEPNESS = 2.0
+_OWN_LABEL = 10.0
 
 
 class JudgementSignal(Signal):
@@ -60,7 +65,7 @@ class JudgementSignal(Signal):
         if self._confidence > 0:
             kernel = np.exp(2 * (products - gaps - gaps[:, None]))
             kernel.flat[:: len(kernel) + 1] += _RIDGE
-            self._tally(nearest, np.linalg.solve(kernel, np.exp(-2 * gaps)), 30 * np.exp(-8 * gaps))
+            self._tally(nearest, np.linalg.solve(kernel, np.exp(-2 * gaps)), gaps)
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
@@ -87,26 +92,26 @@ class JudgementSignal(Signal):
         return Ranking.joined(parts)
 
     def scores(self, pool: Ranking, depth: int, so_far: Array) -> Array:
-        return self._weights @ self.features(pool)
+        if self._confidence <= 0:
+            return np.zeros(len(pool.rows))
+        return self._weights @ self.features(pool) + _OWN_LABEL * self._own_labels[self._places(pool.rows)]
 
     def features(self, pool: Ranking) -> Array:
         """``FEATURES`` for each row of the pool, after fading: (features, rows)."""
         if self._confidence <= 0:
             return np.zeros((len(FEATURES), len(pool.rows)))
-        places = self._places(pool.rows)
-        tallies = self._tallies.take(places * (self._rows[places] == pool.rows), axis=1)
+        tallies = self._tallies.take(self._places(pool.rows), axis=1)
         estimates, votes, objections = self._with_inherited(tallies, pool.rows)
         sureness = self._confidence**2
         spread = self._mixture.overlaps(pool.rows)
         squares = np.square(pool.distances * self._unit, dtype=np.float64)
-        squares = np.fmin(
-            squares, np.fmax.reduce(squares, initial=0)
-        )  # an unknown distance counts as the greatest
+        # An unknown distance counts as the greatest.
+        squares = np.fmin(squares, np.fmax.reduce(squares, initial=0))
         distances = self._confidence * (squares.min(initial=np.inf) - squares)
         features = [estimates, sureness * estimates, votes, sureness * votes, spread, -objections, distances]
         return min(self._confidence / _FADING, 1) * np.array(features)
 
-    def _tally(self, nearest: Array, coefficients: Array, ballots: Array) -> None:
+    def _tally(self, nearest: Array, coefficients: Array, gaps: Array) -> None:
         """Add up the evidence for each live row that the queries have judged. Place 0 stands for every other row."""
         contents = self.scope.contents
         judgements = contents.judgements
@@ -116,18 +121,21 @@ class JudgementSignal(Signal):
         self._rows = np.unique(np.append(rows, -1))
         places = self._rows.searchsorted(rows)
         labels = judgements.labels.take(entries)
-        ballots = ballots[owners]
+        ballots = 30 * np.exp(-8 * gaps)[owners]
         parts = (
             coefficients[owners] * labels,
             ballots * np.maximum(labels, 0),
             ballots * (labels <= 0) * (1 - labels),
+            (gaps < COPY / 2)[owners] * labels,
         )
-        self._tallies = np.array([np.bincount(places, part, len(self._rows)) for part in parts])
-        self._tallies[:, 0] = 0
-        self._tallies[1:] = np.log1p(self._tallies[1:])
-        seeds = smallest(-self._tallies[0], _SEEDS)
-        self._seeds = seeds = seeds[self._tallies[0, seeds] > 0]
-        self._mixture = Mixture.of_rows(contents, self._rows[seeds], self._tallies[0, seeds] ** 2)
+        sums = np.array([np.bincount(places, part, len(self._rows)) for part in parts])
+        sums[:, 0] = 0
+        sums[1:3] = np.log1p(sums[1:3])
+        self._tallies = sums[:3]
+        self._own_labels = sums[3].clip(-1, 1)
+        seeds = smallest(-sums[0], _SEEDS)
+        self._seeds = seeds[sums[0, seeds] > 0]
+        self._mixture = Mixture.of_rows(contents, self._rows[self._seeds], sums[0, self._seeds] ** 2)
 
     @reports_damage
     def _with_inherited(self, tallies: Array, rows: Array) -> Array:
@@ -149,8 +157,9 @@ class JudgementSignal(Signal):
         return np.where((share > 0) & (inherited[0] > tallies[0]), inherited, tallies)
 
     def _places(self, rows: Array) -> Array:
-        """Where the tallies hold each row, if they do."""
-        return self._rows.searchsorted(rows, "right") - 1
+        """Where the tallies hold each row."""
+        places = self._rows.searchsorted(rows, "right") - 1
+        return places * (self._rows[places] == rows)
 
 
 def _spans(offsets: Array, lists: Array) -> tuple[Array, Array]:

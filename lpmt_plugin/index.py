@@ -14,9 +14,10 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.inputs.ids import ids_for
-from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
+from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector, listed_texts
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.batch import for_each_query
+from lpmt_plugin.query.examples import checked_examples
 from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Source, excluded_ids, rerank_request
 from lpmt_plugin.query.walker import Walker
@@ -211,7 +212,10 @@ class Index:
         threads: int | None = None,
         **options: Any,
     ) -> list[Hits]:
-        """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default."""
+        """``rerank`` for each of ``queries`` (m, d) and its list of candidates, on every core by default.
+
+        ``text`` may be a list, with a text for each query.
+        """
         prepared = self.walker.prepare(as_queries(queries, self.dimension))
         count = len(prepared)
         id_lists = list(islice(candidate_ids, count + 1))
@@ -224,11 +228,15 @@ class Index:
             )
         if options.get("exclude") is not None:
             options["exclude"] = excluded_ids(options["exclude"])  # it may be an iterator
+        for name in {"like", "unlike"} & options.keys():
+            options[name] = checked_examples(name, options[name])  # likewise
+        texts = listed_texts(options.get("text")) or [options.get("text")] * count
+        if len(texts) != count:
+            raise InputError(f"There are {len(texts):,} texts for {count:,} queries. Give one for each.")
 
         def one(i: int) -> Hits:
-            request = rerank_request(
-                self.contents, None, id_lists[i], k, candidate_vectors=vector_lists[i], **options
-            )
+            own = options | {"candidate_vectors": vector_lists[i], "text": texts[i]}
+            request = rerank_request(self.contents, None, id_lists[i], k, **own)
             return answer(request, Source(self.walker), prepared[i])
 
         return for_each_query(one, count, threads)

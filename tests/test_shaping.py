@@ -13,7 +13,17 @@ from benchmarks.stores import lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.hnswlib import RerankedIndex
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
-from lpmt_plugin import Boost, Condition, Decay, Index, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin import (
+    Boost,
+    BuildSettings,
+    Condition,
+    Decay,
+    Index,
+    InputError,
+    QuerySettings,
+    Searcher,
+    reindex,
+)
 from tests.support import Recorded, clusters, cosine_order, hnsw_index
 
 VECTORS, CLASSES, QUERIES, QUERY_CLASSES = clusters()
@@ -330,6 +340,36 @@ def test_an_option_means_the_same_at_every_entry_point(lance, name):
     hook = LPMTReranker(searcher.index, k=10, explain=True, **options)
     found = table.search(QUERY).distance_type("cosine").limit(600).rerank(*hook.bind(QUERY)).to_arrow()
     assert found["id"].to_pylist() == expected
+
+
+def test_a_batch_of_reranks_shares_its_examples_and_has_a_text_for_each_query(index):
+    def scorer(query, texts):
+        return [text == query for text in texts]
+
+    wanted = index.rerank(QUERY, NEAREST, like=[3]).ids[[7, 8]].tolist()
+    options = {"like": iter([3]), "scorer": scorer, "scorer_text": str, "text": list(map(str, wanted))}
+    assert [hits.ids[0] for hits in index.rerank_batch([QUERY] * 2, [NEAREST] * 2, **options)] == wanted
+
+
+@pytest.mark.parametrize("kind", ["no index", "two rows", "int8", "walk", "l2", "tags", "plain"])
+def test_the_options_work_on_every_kind_of_index(kind):
+    count = 2 if kind == "two rows" else 200
+    metric = "l2" if kind == "l2" else "cosine"
+    vectors = VECTORS[:count] + 1000 * (kind == "l2")
+    ids = [f"row {row}" for row in range(count)]
+    arguments = {
+        "int8": {"settings": BuildSettings(codec="int8")},
+        "walk": {"settings": BuildSettings(ranking="walk")},
+        "tags": {"labels": CLASSES[:count]},
+        "plain": {"query_settings": QuerySettings(plain_weight=1)},
+    }.get(kind, {})
+    index = None if kind == "no index" else Index.build(vectors, ids, metric, **arguments)
+    searcher = Searcher(ArrayStore(vectors, ids, metric), index, missing_ok=True)
+    distances = cdist(vectors[:1], vectors, "sqeuclidean" if kind == "l2" else "cosine")[0]
+    limit = np.sort(distances)[-2 if count == 2 else 11 :][:2].mean() * (3 if count == 2 else 1)
+    options = {"scorer": by_stars, "scorer_text": str, "text": "words", "boost": Boost(len), "diversity": 0.3}
+    hits = searcher.search(None, 200, like=ids[:1], unlike=vectors[1:2] * 1.01, max_distance=limit, **options)
+    assert sorted(rows_in(hits.ids)) == np.flatnonzero(distances <= limit)[1:].tolist() != []
 
 
 def test_the_hnswlib_hook_takes_the_options(index, searcher):

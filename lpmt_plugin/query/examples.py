@@ -7,7 +7,7 @@ from uuid import UUID
 import numpy as np
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.inputs.ids import as_ids, uuid_spellings
 from lpmt_plugin.inputs.lengths import at_most
 from lpmt_plugin.inputs.vectors import as_vector, from_tensor, is_arrow
 from lpmt_plugin.kernels.arrays import Array
@@ -61,10 +61,13 @@ def found_examples(
         assert stored.vectors is not None
         places = np.arange(len(stored.ids)) if stored.nulls is None else np.flatnonzero(~stored.nulls)
         by_id = {stored.ids.item(place): _example(stored.vectors[place], walker) for place in places}
-    if unknown := [id_ for id_ in ids.tolist() if id_ not in by_id]:
-        raise InputError(f"The example {unknown[0]!r} is not the id of a row that has a vector.")
-    named = iter(ids.tolist())
-    return [by_id[next(named)] if _is_id(each) else _example(each, walker) for each in examples]
+    named = []
+    # A store of UUIDs answers in its own spelling.
+    for spellings in zip(*(each.tolist() for each in uuid_spellings(ids)), strict=True):
+        if not (held_as := by_id.keys() & spellings):
+            raise InputError(f"The example {spellings[0]!r} is not the id of a row that has a vector.")
+        named.append(by_id[spellings[0] if spellings[0] in held_as else held_as.pop()])
+    return [named.pop(0) if _is_id(each) else _example(each, walker) for each in examples]
 
 
 def _example(vector: Any, walker: Walker) -> Example:

@@ -8,6 +8,8 @@ A query is far if its nearest row, at d₁, is little nearer than an unrelated o
 The second is for models that put all queries at some distance from all rows.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from lpmt_plugin.ann.distances import distances_to
@@ -23,27 +25,33 @@ _SHARE = 0.6
 class FarTest:
     """It is measured on a sample of an index's base. With too few rows to tell, no query is far."""
 
-    @reports_damage
     def __init__(self, contents: Contents) -> None:
         self._stored = contents.collection.vectors
+        self._codec = contents.collection.codec
+        self._neighbors = contents.graph.neighbors
         self._nodes = evenly_spaced(len(self._stored), _SAMPLED_NODES)
-        self._limit = np.inf
-        if len(self._nodes) >= _FEWEST_NODES:
-            others = [contents.graph.neighbors[self._nodes, 0], np.roll(self._nodes, len(self._nodes) // 3)]
-            own, *compared = (
-                contents.collection.codec.decode(self._stored[each]) for each in [self._nodes, *others]
-            )
-            near, unrelated = np.median(
-                np.square(np.array(compared, np.float64) - own).sum(axis=2), axis=1
-            ).tolist()
-            self._margin = _SHARE * (unrelated - near)
-            self._limit = near + self._margin
 
     def is_far(self, query: Array, distances: Array) -> bool:
         """``query`` is stored as the rows are, and ``distances`` are those of its best rows."""
+        limit, margin = self._thresholds
         # The first row settles it for the usual query, at almost no cost.
-        if len(distances) == 0 or not distances.item(0) ** 2 > self._limit:
+        if len(distances) == 0 or not distances.item(0) ** 2 > limit:
             return False
-        nearest = float(np.nanmin(distances)) ** 2
+        nearest = float(np.fmin.reduce(distances)) ** 2
         usual = float(np.sort(distances_to(self._stored, query, self._nodes))[len(self._nodes) // 2]) ** 2
-        return nearest > self._limit and usual - nearest < self._margin
+        return nearest > limit and usual - nearest < margin
+
+    @cached_property
+    @reports_damage
+    def _thresholds(self) -> tuple[float, float]:
+        """The right-hand sides of the two tests."""
+        if len(self._nodes) < _FEWEST_NODES:
+            return np.inf, 0
+        near = self._median_square(self._neighbors[self._nodes, 0])
+        margin = _SHARE * (self._median_square(np.roll(self._nodes, len(self._nodes) // 3)) - near)
+        return near + margin, margin
+
+    def _median_square(self, others: Array) -> float:
+        """Of the distances between the sampled nodes and ``others``, pair by pair."""
+        gaps = self._codec.decode(self._stored[self._nodes]) - self._codec.decode(self._stored[others])
+        return float(np.median(np.einsum("ij,ij->i", gaps, gaps)))

@@ -63,7 +63,9 @@ class RerankedIndex:
             threads = num_threads if num_threads > 0 else self.store.index.num_threads
             results = self.searcher.search_batch(data, k, threads=threads, **options)
         if (fewest := min(map(len, results), default=k)) < k:
-            raise RefusedError(f"k is {k}, but only {fewest} rows exist and pass the filter. Lower k.")
+            raise RefusedError(
+                f"k is {k}, but only {fewest} rows exist and pass the filter and cut-off. Lower k."
+            )
         labels = np.array([hits.ids for hits in results], np.uint64)
         distances = np.array(
             [hits.distances if self._scores else hits.plain_distances for hits in results], np.float32

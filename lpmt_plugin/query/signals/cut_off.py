@@ -14,13 +14,16 @@ from lpmt_plugin.query.signals.graph import GraphSignal
 
 
 class CutOffSignal(GraphSignal):
+    def __init__(self, scope: Scope, earlier: Sequence[Signal]) -> None:
+        super().__init__(scope, earlier)
+        self._plain = GraphSignal(scope, earlier, walks=False)
+
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:
         return scope.request.max_distance is not None
 
     def first(self, depth: int) -> Ranking:
         scope = self.scope
-        plain = GraphSignal(scope, (), walks=False)
         read = FIRST_DEPTH // GROWTH
         while True:
             ranking = super().first(read)
@@ -28,7 +31,7 @@ class CutOffSignal(GraphSignal):
             found = len(near.ids)
             if found >= depth or len(ranking.ids) < read or read - found > MAX_GROUPED_ROWS:
                 break
-            if len(within_cut_off(scope, plain.first(found + 1)).ids) <= found:
+            if len(within_cut_off(scope, self._plain.first(found + 1)).ids) <= found:
                 break
             read *= GROWTH
         return near.pick(slice(depth))

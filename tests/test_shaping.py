@@ -7,6 +7,8 @@ from inspect import signature
 import numpy as np
 import pandas as pd
 import pytest
+from fastembed.common.model_description import ModelSource
+from fastembed.rerank.cross_encoder import TextCrossEncoder
 from scipy.spatial.distance import cdist, pdist
 
 from benchmarks.stores import lance_table
@@ -24,6 +26,7 @@ from lpmt_plugin import (
     Searcher,
     reindex,
 )
+from tests.onnx_models import write_model
 from tests.support import Recorded, clusters, cosine_order, hnsw_index
 
 VECTORS, CLASSES, QUERIES, QUERY_CLASSES = clusters()
@@ -132,7 +135,7 @@ def test_a_scorers_texts_come_from_the_index_columns_or_from_the_id(searcher, la
         assert hits.ids.tolist() == expected
 
 
-def test_a_cross_encoder_is_called_in_its_own_way(searcher):
+def test_a_cross_encoder_is_called_in_its_own_way(searcher, tmp_path):
     class Predicts:
         def __call__(self, features):
             raise AssertionError("this is the model's forward pass")
@@ -141,11 +144,13 @@ def test_a_cross_encoder_is_called_in_its_own_way(searcher):
             assert {query for query, _ in pairs} == {"words"}
             return by_stars("", [text for _, text in pairs])
 
-    class Reranks:
-        def rerank(self, query, documents):
-            yield from by_stars(query, documents)
-
-    assert scored(searcher, Predicts()) == scored(searcher, Reranks()) == scored(searcher, by_stars)
+    folder = write_model(
+        tmp_path / "model", {str(row): [COLUMNS["stars"][row]] for row in range(600)}, sums=True
+    )
+    TextCrossEncoder.add_custom_model(folder, ModelSource(hf="local/stars"), "model.onnx")
+    expected = scored(searcher, by_stars).ids.tolist()
+    for model in (Predicts(), TextCrossEncoder(folder, str(tmp_path), specific_model_path=folder)):
+        assert scored(searcher, model).ids.tolist() == expected
 
 
 @pytest.mark.parametrize(

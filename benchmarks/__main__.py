@@ -24,6 +24,7 @@ NAMES = (
     "hybrid_speed",
     "hybrid_million",
     "learning_speed",
+    "learning_scale",
     "shaping_speed",
     "live",
     "frameworks",

@@ -230,12 +230,12 @@ class Index:
             options["exclude"] = excluded_ids(options["exclude"])  # it may be an iterator
         for name in {"like", "unlike"} & options.keys():
             options[name] = checked_examples(name, options[name])  # likewise
-        texts = listed_texts(options.get("text")) or [options.get("text")] * count
+        texts: list[Any] = listed_texts(options.get("text")) or [options.get("text")] * count
         if len(texts) != count:
             raise InputError(f"There are {len(texts):,} texts for {count:,} queries. Give one for each.")
 
         def one(i: int) -> Hits:
-            own = options | {"candidate_vectors": vector_lists[i], "text": texts[i]}
+            own: dict[str, Any] = options | {"candidate_vectors": vector_lists[i], "text": texts[i]}
             request = rerank_request(self.contents, None, id_lists[i], k, **own)
             return answer(request, Source(self.walker), prepared[i])
 

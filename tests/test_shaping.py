@@ -3,18 +3,21 @@
 import pickle
 from datetime import UTC, date, datetime, timedelta, timezone
 from inspect import signature
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pytest
 from fastembed.common.model_description import ModelSource
 from fastembed.rerank.cross_encoder import TextCrossEncoder
+from qdrant_client import QdrantClient, models
 from scipy.spatial.distance import cdist, pdist
 
 from benchmarks.stores import lance_table
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_adapters.hnswlib import RerankedIndex
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
+from lpmt_adapters.qdrant import QdrantStore
 from lpmt_plugin import (
     Boost,
     BuildSettings,
@@ -69,6 +72,10 @@ def by_stars(query, texts):
     return COLUMNS["stars"][rows_in(texts)]
 
 
+def four_stars(query, texts):
+    return by_stars(query, texts) >= 4
+
+
 def scored(searcher, scorer, query=QUERY, **options):
     return searcher.search(query, text="words", scorer=scorer, scorer_text="body", **options)
 
@@ -93,8 +100,8 @@ def test_a_row_that_the_scorer_singles_out_comes_first(searcher):
 
 
 def test_the_scale_of_a_scorer_does_not_matter_and_equal_scores_change_nothing(searcher, usual):
-    rescaled = scored(searcher, lambda query, texts: 1e200 * by_stars(query, texts) - 1e201)
-    assert rescaled.ids.tolist() == scored(searcher, by_stars).ids.tolist() != usual[:10].tolist()
+    rescaled = scored(searcher, lambda query, texts: 1e200 * four_stars(query, texts) - 1e201)
+    assert rescaled.ids.tolist() == scored(searcher, four_stars).ids.tolist() != usual[:10].tolist()
     assert scored(searcher, lambda _, texts: [0.1] * len(texts)).ids.tolist() == usual[:10].tolist()
 
 
@@ -128,10 +135,10 @@ def test_noise_as_the_scorer_seldom_displaces_the_best_row(searcher):
 
 
 def test_a_scorers_texts_come_from_the_index_columns_or_from_the_id(searcher, lance):
-    expected = scored(searcher, by_stars).ids.tolist()
-    assert lance[1].search(QUERY, text="words", scorer=by_stars).ids.tolist() == expected
+    expected = scored(searcher, four_stars).ids.tolist()
+    assert lance[1].search(QUERY, text="words", scorer=four_stars).ids.tolist() == expected
     for source in (dict(enumerate(COLUMNS["body"])), COLUMNS["body"].__getitem__):
-        hits = searcher.index.rerank(QUERY, NEAREST, 10, text="words", scorer=by_stars, scorer_text=source)
+        hits = searcher.index.rerank(QUERY, NEAREST, 10, text="words", scorer=four_stars, scorer_text=source)
         assert hits.ids.tolist() == expected
 
 
@@ -148,9 +155,9 @@ def test_a_cross_encoder_is_called_in_its_own_way(searcher, tmp_path):
         tmp_path / "model", {str(row): [COLUMNS["stars"][row]] for row in range(600)}, sums=True
     )
     TextCrossEncoder.add_custom_model(folder, ModelSource(hf="local/stars"), "model.onnx")
-    expected = scored(searcher, by_stars).ids.tolist()
+    expected = scored(searcher, by_stars, scorer_weight=1).ids.tolist()
     for model in (Predicts(), TextCrossEncoder(folder, str(tmp_path), specific_model_path=folder)):
-        assert scored(searcher, model).ids.tolist() == expected
+        assert scored(searcher, model, scorer_weight=1).ids.tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -271,11 +278,18 @@ def test_a_cut_off_keeps_exactly_the_near_rows_in_their_order(searcher, within):
             assert searcher.search(query, k, max_distance=limit).ids.tolist() == expected[:k]
 
 
-def test_a_cut_off_on_similarities_keeps_the_higher_ones(index):
-    store = ArrayStore(VECTORS)
-    store.convention = "dot"
-    hits = Searcher(store, index).search(QUERY, 600, max_distance=0.7)
-    assert sorted(hits.ids) == np.flatnonzero(1 - DISTANCES[0] >= 0.7).tolist() != []
+def test_the_options_on_a_store_of_similarities_with_uuids_and_no_schema(searcher):
+    ids = [str(UUID(int=0xABC000 + row)) for row in range(600)]
+    payloads = [{"stars": stars} for stars in COLUMNS["stars"]]
+    client = QdrantClient(":memory:")
+    client.create_collection("rows", models.VectorParams(size=16, distance="Cosine"))
+    client.upsert("rows", models.Batch(ids=ids, vectors=VECTORS.tolist(), payloads=payloads))
+    own = Searcher(QdrantStore(client, "rows"), Index.build(VECTORS, ids))
+    hits = own.search(QUERY, 600, like=[ids[NEAREST[0]].upper()], boost=Boost("stars"), max_distance=0.7)
+    expected = searcher.search(QUERY, 600, like=[NEAREST[0]], boost=Boost("stars"), max_distance=0.3).ids
+    assert hits.ids.tolist() == [ids[row] for row in expected] != []
+    with pytest.raises(InputError, match="No row has a value for 'starts'"):
+        own.search(QUERY, boost=Boost("starts"))
 
 
 def test_hits_say_when_the_query_is_far_from_every_row():
@@ -322,7 +336,7 @@ def test_explain_knows_a_row_that_is_far_down_or_has_no_vector():
 
 
 OPTIONS = {
-    "scorer": {"scorer": by_stars, "text": "words"},
+    "scorer": {"scorer": four_stars, "text": "words"},
     "examples": {"like": [NEAREST[30]], "unlike": [NEAREST[0]]},
     "boost": {"boost": Boost("stars"), "settings": QuerySettings(candidates=600)},
     "diversity": {"diversity": 0.5},

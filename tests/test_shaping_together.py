@@ -29,7 +29,7 @@ FILTERS = {None: IDS >= 0, "shelf < 5": IDS % 10 < 5, "shelf = 3": IDS % 10 == 3
 
 
 def scorer(query, texts):
-    return [zlib.crc32(f"{query} {text}".encode()) for text in texts]
+    return [zlib.crc32(f"{query} {text}".encode()) % 3 for text in texts]
 
 
 OPTIONS = {

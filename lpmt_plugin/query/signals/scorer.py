@@ -3,10 +3,11 @@
 The scorer first reads the best rows so far. The rest of the budget goes to the rows with the highest total plus
 overlap with a walk from those that scored well. With z a row's standardised score, it then gets
 
-    score(i) = σ·(a·max(z, 0)² + b·ρ·z), less the lowest such value
+    score(i) = σ·(a·Σ max(gap − g, 0) + b·ρ²·z), less the lowest such value
 
-σ is the spread of the earlier totals, and ρ their correlation with z, or 0 if that is negative. So a row that the
-scorer singles out rises to the top, while noise, which has no outliers and no correlation, moves little.
+The sum is over the gaps between the sorted z below the row's own. σ is the spread of the earlier totals, and ρ their
+correlation with z, or 0 if that is negative. So rows that the scorer sets clearly apart rise, while noise, which has
+neither wide gaps nor a correlation, moves little.
 A weight w that the caller gives replaces the bracket by w/(1 − w)·z.
 """
 
@@ -23,8 +24,15 @@ from lpmt_plugin.query.order import Pool, first_depth
 from lpmt_plugin.query.scope import Scope
 from lpmt_plugin.query.signal import Ranking, Signal, spread_of
 
-_OUTLIER_WEIGHT = 0.22
-_AGREEMENT_WEIGHT = 0.3
+_USUAL_GAP = 0.7
+"""g. It is about the widest gap among 20 random scores."""
+
+_GAP_WEIGHT = 1.2
+"""a. One row that is singled out among 20 has a gap of 4.6, and so gains the 4σ that lie between first and last."""
+
+_AGREEMENT_WEIGHT = 0.8
+"""b. A higher value gains where a cross-encoder knows the subject, and loses where it does not."""
+
 _OVERLAP_WEIGHT = 3.0
 _PROPOSED_NODES = 10
 _HIGHEST_ODDS = 1e6
@@ -64,7 +72,11 @@ class ScorerSignal(Signal):
         z = _standardised(self._scores)
         if (weight := self._scorer.weight) is None:
             agreement = max(np.mean(z * _standardised(totals)), 0)
-            lifts = _OUTLIER_WEIGHT * z.clip(0) ** 2 + _AGREEMENT_WEIGHT * agreement * z
+            ascending = np.sort(z)
+            wide_gaps = (np.diff(ascending, prepend=ascending[0]) - _USUAL_GAP).clip(0).cumsum()
+            lifts = (
+                _GAP_WEIGHT * wide_gaps[np.searchsorted(ascending, z)] + _AGREEMENT_WEIGHT * agreement**2 * z
+            )
         else:
             lifts = weight / max(1 - weight, 1 / _HIGHEST_ODDS) * z
         return lifts - lifts.min()

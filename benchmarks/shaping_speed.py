@@ -65,7 +65,7 @@ def tables() -> Tables:
         columns = []
         for ours, theirs in cases.values():
             calls: list[Any] = [theirs, ours, *(partial(ours, **options) for options in OPTIONS.values())]
-            baseline, without, *times = median_microseconds(calls, data.queries[:100], rounds=3)
+            baseline, without, *times = median_microseconds(calls, data.queries[:100], rounds=2)
             added = [f"{(time - without) / baseline:+.0%}" for time in times]
             columns.append([f"{baseline / 1000:.2f} ms", f"{without / 1000:.2f} ms", *added])
     names = ["LanceDB's own query", "ours, with no option", *OPTIONS]

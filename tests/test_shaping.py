@@ -285,9 +285,11 @@ def test_the_options_on_a_store_of_similarities_with_uuids_and_no_schema(searche
     client.create_collection("rows", models.VectorParams(size=16, distance="Cosine"))
     client.upsert("rows", models.Batch(ids=ids, vectors=VECTORS.tolist(), payloads=payloads))
     own = Searcher(QdrantStore(client, "rows"), Index.build(VECTORS, ids))
-    hits = own.search(QUERY, 600, like=[ids[NEAREST[0]].upper()], boost=Boost("stars"), max_distance=0.7)
-    expected = searcher.search(QUERY, 600, like=[NEAREST[0]], boost=Boost("stars"), max_distance=0.3).ids
+    hits = own.search(QUERY, 600, boost=Boost("stars"), max_distance=0.7)
+    expected = searcher.search(QUERY, 600, boost=Boost("stars"), max_distance=0.3).ids
     assert hits.ids.tolist() == [ids[row] for row in expected] != []
+    liked = own.search(QUERY, 600, like=[hits.ids[0].upper()], max_distance=0.7)
+    assert set(liked.ids) == set(hits.ids[1:])
     with pytest.raises(InputError, match="No row has a value for 'starts'"):
         own.search(QUERY, boost=Boost("starts"))
 

@@ -90,11 +90,12 @@ class Walker:
 
     def query_for(self, vector: Any) -> Query | None:
         """Check and prepare one query as a caller gives it. None is passed on, since examples may take its place."""
-        return (
-            None
-            if vector is None
-            else self.prepare(as_vector(vector, self.contents.collection.space.dimension))[0]
-        )
+        if vector is None:
+            return None
+        space = self.contents.collection.space
+        given = as_vector(vector, space.dimension)
+        self.contents.integrity.check()
+        return self._query(given[0], space.prepare_queries(given)[0])
 
     def _query(self, given: Array, exact: Array) -> Query:
         """The query for a prepared vector ``exact`` (d,)."""

@@ -36,7 +36,7 @@ _RANGES = {"vector": 1, "hybrid": 2}
 """The other signals span more in a hybrid search. With that divided out, one start suits both kinds."""
 
 _PENALTY = 0.1
-_MOST_LOSS = 0.008
+_MOST_LOSS = 0.01
 """Of nDCG@10, for searches without a judged row."""
 
 
@@ -81,7 +81,7 @@ def with_judgements(
                 searches = held_out_searches(unweighted, answered[usable], kind == "hybrid")
                 for each in searches:
                     each.features[..., 0] /= _RANGES[kind]
-                weights, measured[kind] = _validated(*searches, groups[usable] % _FOLDS, exposure)
+                weights, measured[kind] = _validated(*searches, groups[usable] % _FOLDS, exposure, kind)
             executor.progress(f"held-out {kind} searches", 1, 1)
             if measured[kind].helps:
                 regressions[kind] = regressions[kind]._replace(
@@ -124,9 +124,11 @@ def _unweighted(judgements: Judgements, map_: QueryMap, executor: Executor) -> R
     return Regression(map_, points, graph, zoom, np.zeros(len(FEATURES)))
 
 
-def _validated(alone: Searches, by_group: Searches, folds: Array, exposure: float) -> tuple[Array, HeldOut]:
+def _validated(
+    alone: Searches, by_group: Searches, folds: Array, exposure: float, kind: str
+) -> tuple[Array, HeldOut]:
     """The weights; and their gain, for which each fold is searched with weights that were fitted to the others."""
-    weights, caution = _safe_weights(alone, by_group, exposure)
+    weights, caution = _safe_weights(alone, by_group, exposure, kind)
     gains = np.zeros((2, len(folds)))
     for fold in np.unique(folds):
         others = folds != fold
@@ -142,13 +144,14 @@ def _validated(alone: Searches, by_group: Searches, folds: Array, exposure: floa
     )
 
 
-def _safe_weights(alone: Searches, by_group: Searches, exposure: float) -> tuple[Array, float]:
+def _safe_weights(alone: Searches, by_group: Searches, exposure: float, kind: str) -> tuple[Array, float]:
     """The weights of the least caution at which searches without a judged row lose little, or zeros; and that caution.
 
     They may lose ``_MOST_LOSS``, or a quarter of what the others gain if that is less. It is found by bisection.
     """
     best = np.zeros(len(FEATURES))
-    low = 1 / 8
+    # A sample's loss is noisy, so a search with no keywords to hold up its unjudged rows always has some caution.
+    low = max(2 * exposure * (kind == "vector"), 1 / 8)
     high = 32.0
     for _ in range(5):
         middle = (low * high) ** 0.5

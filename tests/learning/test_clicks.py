@@ -152,7 +152,7 @@ def test_a_ubi_log_is_learned_with_its_own_vectors_or_embedded_texts(path, tmp_p
         STORE, path, clicks=(tmp_path / "q.jsonl", tmp_path / "e.jsonl"), embed=embed, check_embed=False
     )
     assert (report.queries, report.judgements, list(report.held_out)) == (40, 400, ["vector", "hybrid"])
-    assert answered(STORE, path) >= 9
+    assert answered(STORE, path) >= 8
 
 
 def test_the_example_goes_from_clicks_to_better_results(tmp_path):

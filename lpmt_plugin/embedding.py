@@ -86,6 +86,10 @@ def _stored_texts(contents: Contents, view: StoreView) -> tuple[Rows, list[list[
         return Rows(contents.delta.ids[:0]), []
     if not keywords.columns:
         samples = contents.text_samples()
+        if not samples and contents.text_statistics[0]:
+            _log.warning(
+                "The query model is not checked, since the index's sample texts are gone. Reindex with text=."
+            )
         rows = np.array(list(samples), np.int64)
         return Rows(contents.ids_of(rows), contents.vectors_of(rows)), [list(samples.values())]
     live = contents.live_rows()

@@ -14,7 +14,8 @@ from lpmt_plugin.hits import Hits
 from lpmt_plugin.index_files import format as index_format
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.inputs.ids import ids_for
-from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector, listed_texts
+from lpmt_plugin.inputs.texts import query_texts
+from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.batch import for_each_query
 from lpmt_plugin.query.examples import checked_examples
@@ -230,7 +231,7 @@ class Index:
             options["exclude"] = excluded_ids(options["exclude"])  # it may be an iterator
         for name in {"like", "unlike"} & options.keys():
             options[name] = checked_examples(name, options[name])  # likewise
-        texts: list[Any] = listed_texts(options.get("text")) or [options.get("text")] * count
+        texts: list[Any] = query_texts(options.get("text")) or [options.get("text")] * count
         if len(texts) != count:
             raise InputError(f"There are {len(texts):,} texts for {count:,} queries. Give one for each.")
 

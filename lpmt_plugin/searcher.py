@@ -12,6 +12,7 @@ import numpy as np
 from lpmt_plugin.build.catching_up import LiveIndex, warm_up
 from lpmt_plugin.build.delta import delta_bytes
 from lpmt_plugin.build.identity import check_same_space, check_sample
+from lpmt_plugin.build.texts import check_text_columns
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.embedding import Embed, check_model, embedded
@@ -21,6 +22,7 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import as_ids
+from lpmt_plugin.inputs.texts import query_texts
 from lpmt_plugin.inputs.vectors import as_queries, listed_texts
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import check_query_text
@@ -171,11 +173,13 @@ class Searcher:
     def check_health(self) -> None:
         """Read one row, and raise ``StoreUnavailableError`` unless it is of the kind that the index holds."""
         bound = self._current()
-        collection = bound.live.state.walker.contents.collection
-        first = collection.ids.take(np.arange(min(len(collection), 1)))
+        contents = bound.live.state.walker.contents
+        first = contents.collection.ids.take(np.arange(min(len(contents.collection), 1)))
         try:
             with DELAY_FORKS:
-                bound.store.view().fetch(first, vectors=True)
+                view = bound.store.view()
+                view.fetch(first, vectors=True)
+                check_text_columns(contents, view)
         except InputError as error:
             raise StoreUnavailableError(f"The store no longer fits the index. {error}") from error
 
@@ -251,7 +255,7 @@ class Searcher:
         """
         bound = self._current()
         texts = listed_texts(queries)
-        own_texts = texts if options.get("text") is None else listed_texts(options["text"])
+        own_texts = texts if options.get("text") is None else query_texts(options["text"])
         if own_texts and options.get("text") is not None:
             options["text"] = own_texts[0]
         request = search_request(bound.opened.contents, texts[0] if texts else None, k, where, **options)
@@ -298,6 +302,12 @@ def _answer(request: Request, source: Source, query: Query | None) -> Hits:
     except MissingRowsError:
         # A row was written after the view's version was read, which a store without snapshots allows.
         return answer(request, source._replace(is_current=False), query)
+    except InputError:
+        if request.is_hybrid and source.view is not None and not source.is_current:
+            check_text_columns(
+                source.walker.contents, source.view
+            )  # it names the remedy, if that was the cause
+        raise
 
 
 def _bind(
@@ -312,6 +322,7 @@ def _bind(
         if version is None or version != view.version:
             check_sample(contents, view)
     if checked_embed is not None:
+        check_text_columns(contents, view)
         check_model(checked_embed, contents, store, view)
     if not contents.finds_neighbors:
         # Imported here, since a process that only searches seldom needs the code that builds.

@@ -17,6 +17,7 @@ from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.errors import LPMTError
 from lpmt_plugin.inputs.ids import NO_IDS
 from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.limits import MAX_DELTA_ROWS
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.forking import DELAY_FORKS, ForkSafeLock
 from lpmt_plugin.store import Changes, Rows, Store, StoreView
@@ -139,14 +140,14 @@ class LiveIndex:
                 # A store in memory may count the slots of deleted rows, and is quick to read anyway.
                 skipped = sum(contents.collection.skipped)
                 if changes is not None and view.durable and view.count() - skipped - len(contents) > room:
-                    self._give_up()  # the count shows it, so the rows need not be read
+                    self._outgrow_delta(view)  # the count shows it, so the rows need not be read
                     return
                 difference = _difference(contents, view, changes, room)
                 saved = 0 if view.version is None else _SAVED_SECONDS
                 spent = (time.monotonic() - started) / (share or 1)
                 self._allowed_from = max(self._allowed_from, started - saved) + spent
                 if difference.ids is None:
-                    self._give_up()
+                    self._outgrow_delta(view)
                     return
                 updated = apply_difference(contents, difference, lambda *_: _between_steps())
             except _StoppedError:
@@ -158,14 +159,26 @@ class LiveIndex:
                 _log.warning("%s Until then, queries are slower and reindex fails.", duplicate_ids(repeated))
             self.state = LiveState(walker, view.version, repeated)
 
-    def _give_up(self) -> None:
+    def _outgrow_delta(self, view: StoreView) -> None:
+        """Stop following the writes, which the delta cannot hold, unless a new base is needed and is quick to build."""
+        contents = self.state.walker.contents
+        limit = delta_limit(contents)
+        reads_texts = contents.keywords is not None and bool(contents.keywords.columns)
+        if reads_texts and limit == 0 and contents.learned is None and view.count() <= MAX_DELTA_ROWS:
+            # Imported here, since a process that only searches seldom needs the code that builds.
+            from lpmt_plugin.build.regrowing import regrown
+
+            walker = Walker(regrown(contents, self._store, view, lambda *_: _between_steps()))
+            self.state = LiveState(walker, view.version)
+            return
         self.follows_writes = False
-        limit = delta_limit(self.state.walker.contents)
         _log.warning(
-            "%s Results stay right, but queries are slower and new rows are not reranked. Run reindex.",
+            "%s New rows are still found by their vectors%s, but they are not reranked, and queries are slower. "
+            "Run reindex.",
             f"The rows written since the index was built pass the delta's limit of {limit:,}."
             if limit
             else "The index has too few rows to take up new ones.",
+            "" if contents.keywords is None else ", though not by their words alone",
         )
 
 

@@ -10,6 +10,9 @@ from lpmt_plugin.contents.collection import content_hashes
 from lpmt_plugin.contents.comparison import are_same
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.delta import Delta
+from lpmt_plugin.contents.keywords import Keywords
+from lpmt_plugin.contents.postings import Postings
+from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.graph.insertion import insert_nodes
 from lpmt_plugin.graph.live_graph import ANCHORS
@@ -49,6 +52,7 @@ def apply_difference(contents: Contents, difference: Difference, progress: Progr
     assert difference.ids is not None
     if len(difference.ids) == len(difference.outdated) == 0:
         return contents
+    keywords = _with_texts(contents, difference)
     row_nodes = [contents.delta.row_nodes]
     for start, stop in row_blocks(len(difference.ids), _ROWS_AT_ONCE):
         contents, nodes = _with_nodes_for(contents, difference.vectors[start:stop])
@@ -64,8 +68,22 @@ def apply_difference(contents: Contents, difference: Difference, progress: Progr
         frozen(np.sort(np.concatenate([before.deleted, difference.outdated.astype(np.uint32)]))),
         before.positions | dict(zip(difference.ids.tolist(), range(len(before.ids), len(ids)), strict=True)),
     )
-    keywords = contents.keywords and contents.keywords.with_texts(difference.texts)
     return replace(contents, delta=delta, keywords=keywords)
+
+
+def _with_texts(contents: Contents, difference: Difference) -> Keywords | None:
+    """Where the new rows' texts are not known, only a deleted row that returns with its vector has one."""
+    keywords = contents.keywords
+    ids = difference.ids
+    assert ids is not None
+    if keywords is None or len(ids) == 0:
+        return keywords
+    if difference.texts is not None:
+        return keywords.with_rows(Postings.of(difference.texts))
+    earlier = contents.last_rows_of(ids)
+    returns = contents.unchanged(earlier, difference.vectors, np.full(len(ids), USABLE))
+    held = Postings.joined(keywords.segments if returns.any() else [])
+    return keywords.with_rows(held.take(np.where(returns, earlier, -1)))
 
 
 def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array]:

@@ -33,7 +33,7 @@ class Difference(NamedTuple):
     counts: ChangeCounts
     ids: Array | None  # of the added and changed rows; None if the delta cannot hold them
     vectors: Array  # theirs, prepared
-    texts: list[str]  # theirs; empty where they are not known
+    texts: list[str] | None  # theirs, if they are known
     outdated: Array  # the index's rows that were changed or deleted
     skipped: Skipped
     shares_vectors: bool  # whether the index knows any vector that was read, apart from rounding
@@ -86,7 +86,7 @@ def find_difference(
         if written <= room:
             ids.append(batch.ids[fresh])
             vectors.append(prepared[fresh])
-            texts += [own_texts[place] if own_texts else "" for place in np.flatnonzero(fresh)]
+            texts += [own_texts[place] for place in np.flatnonzero(fresh)] if own_texts else []
         shares_vectors = shares_vectors or bool(same.any())
         if not shares_vectors and not isinstance(changes, Changes):
             # Rows may have kept their vectors under new ids, as after FAISS renumbers them.
@@ -106,7 +106,7 @@ def find_difference(
         counts,
         _fitting(contents, all_ids[kept]) if written <= room else None,
         np.concatenate(vectors)[kept],
-        [texts[place] for place in kept],
+        [texts[place] for place in kept] if texts else None,
         np.flatnonzero(gone | changed),
         Skipped(nulls, unusable - nulls),
         shares_vectors,

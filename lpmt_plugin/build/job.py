@@ -393,5 +393,6 @@ class _Job:
         ):
             return None, difference.counts
         contents = apply_difference(previous, difference, executor.progress)
+        contents = contents if texts is None else texts.refreshed(contents)
         collection = replace(contents.collection, skipped=difference.skipped)
         return replace(contents, collection=collection), difference.counts

@@ -121,7 +121,7 @@ def read_store(
     store: Store,
     batches: Iterable[Rows],
     space: Space | None,
-    folder: Path,
+    folder: Path | None,
     texts: TextSource | None = None,
     kept_columns: Sequence[str] | None = None,
 ) -> Snapshot:

@@ -1,7 +1,7 @@
 """Where the rows' texts come from, and how a scan turns them into a keyword index."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from lpmt_plugin.store import Rows, StoreView
 
 _MOST_COLUMNS = 64
 _LONGEST_SAMPLE = 8000
-"""In characters. The samples lie in the manifest, whose size is limited."""
+"""In characters. The samples lie in the manifest, whose size is limited, and few models read further."""
 
 
 class TextSource(ABC):
@@ -44,6 +44,10 @@ class TextSource(ABC):
     def read(self, batch: Rows) -> None:
         """Index the texts of a scan's next batch, so that they need not be kept."""
         self._parts.append(Postings.of(self.texts_of(batch) or (), self._analysed))
+
+    def refreshed(self, contents: Contents) -> Contents:
+        """The last step of a refresh that has put this source's changes into the delta."""
+        return contents
 
     def keywords(self, scan_positions: Array) -> Keywords:
         """The keyword index of the rows at these positions of the scan that was read."""
@@ -70,6 +74,8 @@ class ColumnTexts(TextSource):
         for name in self.columns:
             if self._strict and not view.has_column(name) and view.count():
                 raise InputError(f"No row has a value for the text column {name!r}. Check the name.")
+        if previous is not None and not self._strict:
+            check_text_columns(previous, view)
 
 
 class GivenTexts(TextSource):
@@ -96,10 +102,18 @@ class GivenTexts(TextSource):
                 f"collection's begin {ids[:3].tolist()!a}."
             )
         keywords = super().keywords(scan_positions)
-        texts = {row: self._by_id[str(ids[row])] for row in sample_rows(keywords.lengths).tolist()}
+        return self._with_samples(keywords, np.arange(len(ids)), ids.take)
+
+    def refreshed(self, contents: Contents) -> Contents:
+        assert contents.keywords is not None
         return replace(
-            keywords, samples={row: text for row, text in texts.items() if len(text) <= _LONGEST_SAMPLE}
+            contents, keywords=self._with_samples(contents.keywords, contents.live_rows(), contents.ids_of)
         )
+
+    def _with_samples(self, keywords: Keywords, live: Array, ids_of: Callable[[Array], Array]) -> Keywords:
+        rows = live[sample_rows(keywords.lengths[live])]
+        texts = [self._by_id[str(id_)][:_LONGEST_SAMPLE] for id_ in ids_of(rows).tolist()]
+        return replace(keywords, samples=dict(zip(rows.tolist(), texts, strict=True)))
 
     def check(self, view: StoreView, previous: Contents | None) -> None:
         """Refuse to take the text from most of the rows that have one, as only the new rows' texts would."""
@@ -177,6 +191,18 @@ def indexed_source(contents: Contents) -> TextSource | None:
         return None
     columns = contents.keywords.columns
     return ColumnTexts(columns, strict=False) if columns else IndexedTexts(contents)
+
+
+def check_text_columns(contents: Contents, view: StoreView) -> None:
+    """Refuse a store that has lost a column from which the index's keywords come."""
+    if contents.keywords is not None and contents.keywords.columns:
+        try:
+            view.fetch(contents.ids_of(contents.live_rows()[:1]), None, contents.keywords.columns)
+        except InputError as error:
+            raise InputError(
+                f"The index's keywords can no longer be read from the store. {error} Reindex with the new column "
+                "as text= (--text-column), or with drop_text=True (--drop-text)."
+            ) from error
 
 
 def with_columns(view: StoreView, batches: Iterable[Rows], columns: Sequence[str]) -> Iterator[Rows]:

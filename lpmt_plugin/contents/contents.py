@@ -220,6 +220,11 @@ class Contents:
                 rows[deleted[rows]] = -1
         return rows
 
+    def last_rows_of(self, ids: Array) -> Array:
+        """The newest row of each id, even if it is deleted; or −1 if the index has never had that id."""
+        positions = np.array([self.delta.positions.get(id_, -1) for id_ in ids.tolist()], np.int64)
+        return np.where(positions < 0, self.collection.ids.rows_of(ids), positions + len(self.collection))
+
     def ids_of(self, rows: Array) -> Array:
         return self._take(self.collection.ids, self.delta.ids, rows)
 

@@ -1,6 +1,6 @@
 """The keyword index: the terms of every row of the base and the delta."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -24,16 +24,14 @@ class Keywords:
     samples: Mapping[int, str] = field(default_factory=dict)
     """If the texts were given by id: those of a few rows, by row, with which a query model is checked."""
 
-    def with_texts(self, texts: Sequence[str]) -> "Keywords":
-        """The same rows, and one more for each text.
+    def with_rows(self, added: Postings) -> "Keywords":
+        """The same rows, and then the added ones.
 
         A segment of the delta is joined to the next unless it is more than twice as large. So a query reads few
         segments, and a row is copied only a logarithmic number of times.
         """
-        if not texts:
-            return self
         base, *delta = self.segments
-        last = Postings.of(texts)
+        last = added
         while delta and len(delta[-1].lengths) <= 2 * len(last.lengths):
             last = Postings.joined([delta.pop(), last])
         return replace(self, segments=(base, *delta, last))

@@ -32,14 +32,19 @@ _stem = (
     .analyze
 )
 
-_ACCENTS = re.compile("[\u0300-\u036f]")
+# The vowel marks of Hebrew and Arabic are as optional as accents.
+_ACCENTS = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0640\u064b-\u065f\u0670]"
+)
 _SEPARATORS = re.compile("[-_./:+#]+")
 _PATH_SEPARATORS = re.compile("[/:]+")
 # Between two digits a separator stays, or 10.1.11 and 10.11.1 would be one term.
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)[-_./:]+(?=\d)")
 _OTHER_SEPARATORS = re.compile(r"[_./:]|(?<!\d)-|-(?!\d)")
 _DIGIT = re.compile(r"\d")
-_HYPHENS = str.maketrans("‐‑‒–−", "-----")
+_LONG_NUMBER = re.compile(r"(?=.{8})\d+(-\d+)+")
+_HYPHENS = str.maketrans("‐‑‒–−", "-----", "\u00ad\u200d\u2060\ufeff")
+"""It also removes the characters that can lie unseen within a word, such as a soft hyphen."""
 
 _LONGEST_REMEMBERED = 32
 _MOST_REMEMBERED = 2**19
@@ -102,7 +107,9 @@ def _forms(word: str) -> list[str]:
     if word.isalnum():
         return [word]
     compounds = filter(_SEPARATORS.search, dict.fromkeys([*_PATH_SEPARATORS.split(word), word]))
-    return [*filter(None, _SEPARATORS.split(word)), *map(_joined, compounds)]
+    # A telephone number or an ISBN is written with its hyphens or without.
+    digits = [word.replace("-", "")] if _LONG_NUMBER.fullmatch(word) else []
+    return [*filter(None, _SEPARATORS.split(word)), *map(_joined, compounds), *digits]
 
 
 def _joined(compound: str) -> str:

@@ -1,4 +1,4 @@
-"""Rows' texts, as users hold them."""
+"""The texts of rows and queries, as users hold them."""
 
 from collections.abc import Sequence
 from numbers import Number
@@ -8,6 +8,7 @@ import numpy as np
 
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.nulls import is_null
+from lpmt_plugin.limits import check_query_text
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,6 +33,22 @@ def as_texts(cells: Sequence[Any], holder: str, strict: bool) -> list[str]:
                     "Keywords are taken from strings, or from lists of strings."
                 )
     return [cell if type(cell) is str else _text_of(cell) for cell in cells]
+
+
+def query_texts(given: Any) -> list[str]:
+    """The ``text`` of a batch, if it lists one for each query. A null is an empty text."""
+    is_listed = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
+    return as_texts(list(given), "text=", strict=True) if is_listed else []
+
+
+def checked_query_text(text: Any) -> Any:
+    """A null, as a data frame has for a missing text, is an empty text. Any other object may be a store's own query."""
+    if is_null(text):
+        return ""
+    if isinstance(text, Number | bytes) or _is_list(text):
+        raise InputError(f"text must be a string; got {type(text).__name__}.")
+    check_query_text(text)
+    return text
 
 
 def _is_list(cell: Any) -> bool:

@@ -39,7 +39,7 @@ class ExpandedScope(Scope):
         candidates = match(contents, query, given.rows, given.strict)
         unindexed = candidates.ids[candidates.rows < 0]
         if view is None and given.strict and given.rows.vectors is None:
-            _refuse_unknown(unindexed)
+            _refuse_unknown(unindexed, "Give the candidates' vectors (candidate_vectors), or reindex.")
         candidates = in_plain_order(contents, query, given.rows, candidates)
         rows = candidates.rows[candidates.rows >= 0] if len(unindexed) else candidates.rows
         nodes = contents.nodes_of(rows)
@@ -111,25 +111,20 @@ def _without_deleted_rows(given: Given, view: StoreView, contents: Contents) -> 
     rows = given.rows
     stored = view.fetch(rows.ids, vectors=rows.vectors is None)
     is_absent = positions_in(stored.ids, rows.ids) < 0
-    is_deleted = is_absent & _was_ever_indexed(contents, rows.ids)
+    is_deleted = is_absent & (contents.last_rows_of(rows.ids) >= 0)
     if rows.vectors is not None:
         return given._replace(rows=rows.take(np.flatnonzero(~is_deleted)))
-    _refuse_unknown(rows.ids[is_absent & ~is_deleted])
+    remedy = "Nor does the store have it. If it was deleted before the index's last build, leave it out."
+    _refuse_unknown(rows.ids[is_absent & ~is_deleted], remedy)
     if len(repeated := repeated_in(stored.ids)):
         raise duplicate_ids(repeated)
     return given._replace(rows=stored, strict=False)
 
 
-def _was_ever_indexed(contents: Contents, ids: Array) -> Array:
-    """Whether each id has a row in the index, even one that is marked as deleted."""
-    in_delta = np.array([id_ in contents.delta.positions for id_ in ids.tolist()], np.bool_)
-    return in_delta | (contents.collection.ids.rows_of(ids) >= 0)
-
-
-def _refuse_unknown(unknown: Array) -> None:
+def _refuse_unknown(unknown: Array, remedy: str) -> None:
     """A candidate that has no vector, given or stored, cannot be placed."""
     if len(unknown):
         raise InputError(
             f"The index does not know the id {unknown[:1].tolist()[0]!r} ({len(set(unknown)):,} unknown in all). "
-            "Give the candidates' vectors (candidate_vectors), or reindex."
+            + remedy
         )

@@ -9,9 +9,10 @@ from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.ids import NO_IDS, as_ids, join_ids
 from lpmt_plugin.inputs.lengths import at_most
+from lpmt_plugin.inputs.texts import checked_query_text
 from lpmt_plugin.inputs.vectors import as_matrix
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, check_query_text, checked_count, checked_number
+from lpmt_plugin.limits import MAX_CANDIDATES, MAX_K, checked_count, checked_number
 from lpmt_plugin.query.boosts import Boost, Decay, checked_boosts
 from lpmt_plugin.query.examples import Examples, checked_examples, example_ids
 from lpmt_plugin.query.grouping import GroupBy, Grouping
@@ -165,7 +166,7 @@ def search_request(
     if text is not None or query_type is not None or isinstance(query, str):
         is_hybrid = _is_hybrid(contents, query, query_type, text, scorer) and settings.keyword_weight != 0
         text = query if text is None and isinstance(query, str) else text
-        check_query_text(text)
+        text = None if text is None else checked_query_text(text)
     if (
         scorer is not None
         or scorer_budget is not None

@@ -134,6 +134,7 @@ def test_what_turns_keywords_on_and_off(searcher):
     both = [hybrid, searcher.search(QUERY, text="ZX4007")]
     assert with_model.search_batch([TEXT, "ZX4007"]) == both
     assert searcher.search_batch([QUERY, QUERY], text=[TEXT, "ZX4007"]) == both
+    assert searcher.search_batch([QUERY, QUERY], text=[TEXT, None])[1].ids.tolist() == by_vectors.ids.tolist()
     with pytest.raises(InputError, match="2 texts for 1 queries"):
         searcher.search_batch([QUERY], text=[TEXT, TEXT])
     without = Searcher(searcher.store, Index.build(VECTORS))

@@ -39,6 +39,11 @@ FOUND = [
     ("raises ERR_NO_ROUTE", "err_no_route"),
     ("written in C++", "c++"),
     ("written in C#", "C#"),
+    ("call 555-123-4567", "5551234567"),
+    ("ISBN 9780306406157", "978-0-306-40615-7"),
+    ("كِتَاب שָׁלוֹם", "كتاب"),
+    ("סֵפֶר", "ספר"),
+    ("hy\u00adphen\u00adation", "hyphenation"),
     ("send an e-mail", "email"),
     ("cut \ud83d emoji", "emoji \ud83d"),
     ("x" * 2**20 + " needle " + "hay " * 2**18, "needle"),
@@ -58,9 +63,10 @@ def test_a_text_is_found_whatever_its_script_case_and_accents(searcher, row):
     assert hits.ids[0] == row
 
 
-@pytest.mark.parametrize("text", ["", " ", "the of and", "?!", "unknown", 'text:"a" AND (b OR -c*) \\ {'])
+@pytest.mark.parametrize(
+    "text", ["", " ", "the of and", "?!", "unknown", 'text:"a" AND (b OR -z*) \\ {', np.nan]
+)
 def test_a_text_that_matches_nothing_leaves_the_order_by_vectors(searcher, text):
-    text = text.replace("-c", "-z")
     assert (
         searcher.search(QUERIES[0], 60, text=text).ids.tolist()
         == searcher.search(QUERIES[0], 60).ids.tolist()

@@ -5,11 +5,12 @@ import pytest
 
 from benchmarks.stores import arrow_rows, lance_table
 from lpmt_adapters.arrays import ArrayStore
+from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Index, IndexFileError, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin import Index, IndexFileError, InputError, LPMTError, QuerySettings, Searcher, reindex
 from lpmt_plugin.build.catching_up import LiveIndex
 from tests.keywords.corpus import QUERIES, TEXTS, VECTORS
-from tests.support import cosine_order
+from tests.support import cosine_order, hnsw_index
 
 QUERY = QUERIES[0]
 BY_ID = dict(enumerate(TEXTS))
@@ -90,6 +91,54 @@ def test_a_deleted_rows_sample_text_leaves_the_index(tmp_path):
     ids = np.delete(np.arange(600), row)
     reindex(ArrayStore(VECTORS[ids], ids), tmp_path)
     assert text not in (tmp_path / "manifest.json").read_text()
+
+
+def test_long_texts_and_new_texts_give_samples_too(tmp_path):
+    texts = {row: f"{text} " * 900 for row, text in enumerate(TEXTS[:100])}
+    reindex(ArrayStore(VECTORS[:100]), tmp_path, text=texts)
+    first = Index.load(tmp_path).contents.text_samples()
+    assert (len(first), max(map(len, first.values()))) == (8, 8000)
+    ids = np.delete(np.arange(100), list(first))
+    assert reindex(ArrayStore(VECTORS[ids], ids), tmp_path, text=texts).delta_rows == 8
+    assert len(Index.load(tmp_path).contents.text_samples()) == 8
+
+
+def test_a_row_that_is_restored_has_its_text_again(tmp_path):
+    index = hnsw_index(VECTORS)
+    reindex(store := HnswlibStore(index), tmp_path, text=BY_ID)
+    searcher = Searcher(store, tmp_path)
+    for write, expected in ((index.mark_deleted, set()), (index.unmark_deleted, {7})) * 2:
+        write(7)
+        searcher.catch_up()
+        assert holders(searcher, "ZX4007") == expected
+
+
+@pytest.mark.parametrize("rows", [0, 5])
+def test_an_index_that_starts_with_a_few_rows_finds_later_ones_by_their_words(tmp_path, rows):
+    table = lance_table(tmp_path, VECTORS[:5], text=TEXTS[:5])
+    table.delete(f"id >= {rows}")
+    reindex(store := LanceDBStore(table), tmp_path / "index", text="text")
+    searcher = Searcher(store, tmp_path / "index")
+    for start, stop in ((5, 8), (8, 300), (300, 600)):
+        table.add(arrow_rows(VECTORS[start:stop], np.arange(start, stop), text=TEXTS[start:stop]))
+        searcher.catch_up()
+        assert holders(searcher, f"ZX4006 ZX{3999 + stop}") == {6, stop - 1}
+
+
+def test_a_renamed_text_column_is_named_with_the_remedy(table, tmp_path):
+    store = LanceDBStore(table)
+    searcher = Searcher(store, tmp_path / "index")
+    table.alter_columns({"path": "text", "rename": "body"})
+    assert len(searcher.search(QUERY)) == 10
+    for call in (
+        searcher.check_health,
+        lambda: holders(searcher, "a"),
+        lambda: reindex(store, tmp_path / "index"),
+    ):
+        with pytest.raises(LPMTError, match="Reindex with the new column"):
+            call()
+    reindex(store, tmp_path / "index", text="body")
+    assert holders(searcher, "ZX4007") == {7}
 
 
 def test_keywords_are_not_lost_by_mistake(tmp_path):

@@ -176,7 +176,10 @@ class StoreView(ABC):
         return False
 
     def lists_quickly(self, where: Any) -> bool:
-        """Whether ``passing_ids`` costs less than fetching a few hundred rows. A hybrid search then asks only that."""
+        """Whether this view is a snapshot whose ``passing_ids`` costs less than fetching a few hundred rows.
+
+        A search with several signals then asks only that.
+        """
         return False
 
     def has_column(self, name: str) -> bool:

@@ -149,7 +149,12 @@ def test_the_format_page_names_every_file():
     rows = table_rows("docs/format.md", "The arrays") + table_rows("docs/format.md", "The delta")
     listed = {name for cells in rows for name in names_in(cells[0])}
     files = (ROOT / "tests/index_files/fixtures").glob("*/*/*/*.npy")
-    stored = {file.stem.removeprefix("delta_") for file in files}
+    listed |= {
+        f"judged_{name}"
+        for cells in table_rows("docs/format.md", "The judged queries")
+        for name in names_in(cells[0])
+    }
+    stored = {file.stem.removeprefix("delta_").replace("hybrid_", "vector_") for file in files}
     assert stored
     assert stored <= listed
 

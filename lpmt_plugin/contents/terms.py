@@ -47,7 +47,6 @@ _HYPHENS = str.maketrans("‐‑‒–−", "-----", "\u00ad\u200d\u2060\ufeff")
 """It also removes the characters that can lie unseen within a word, such as a soft hyphen."""
 
 _LONGEST_REMEMBERED = 32
-_MOST_REMEMBERED = 2**19
 
 
 def terms_of(text: str) -> list[str]:
@@ -77,9 +76,12 @@ def term_hashes(terms: list[str]) -> Array:
 class HashedTerms(dict[str, bytes]):
     """The hashes of the terms in a piece of text between spaces. Most pieces recur, so each is analysed once."""
 
+    def __init__(self, most_remembered: int = 2**19) -> None:
+        self._most_remembered = most_remembered
+
     def __missing__(self, piece: str) -> bytes:
         hashes = term_hashes(terms_of(piece)).tobytes()
-        if len(piece) <= _LONGEST_REMEMBERED and len(self) < _MOST_REMEMBERED:
+        if len(piece) <= _LONGEST_REMEMBERED and len(self) < self._most_remembered:
             self[piece] = hashes
         return hashes
 

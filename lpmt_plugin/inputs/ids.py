@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 
@@ -132,7 +133,13 @@ def whole_number(text: str) -> int | None:
 def positions_in(ids: Array, wanted: Array) -> Array:
     """The first position of each of ``wanted`` in a short list of ``ids``, or −1."""
     position = dict(zip(ids.tolist()[::-1], range(len(ids) - 1, -1, -1), strict=True))
-    return np.array([position.get(id_, -1) for id_ in wanted.tolist()], np.int64)
+    return np.fromiter(map(position.get, wanted.tolist(), repeat(-1)), np.int64, len(wanted))
+
+
+def first_positions(ids: Array) -> Array:
+    """Where each distinct id of a short list first occurs, in ascending order."""
+    position = dict(zip(ids.tolist()[::-1], range(len(ids) - 1, -1, -1), strict=True))
+    return np.array(sorted(position.values()), np.int64)
 
 
 def canonical_uuids(texts: Iterable[str]) -> list[str]:

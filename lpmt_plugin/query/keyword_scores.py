@@ -6,10 +6,12 @@ import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.keywords import Keywords
-from lpmt_plugin.contents.terms import term_hashes, terms_of
+from lpmt_plugin.contents.terms import HashedTerms, term_hashes
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.ranking.bm25 import add_term, inverse_frequencies
+
+_QUERY_TERMS = HashedTerms(most_remembered=2**14)
 
 
 class QueryTerms:
@@ -18,8 +20,8 @@ class QueryTerms:
     @reports_damage
     def __init__(self, contents: Contents, text: str) -> None:
         assert contents.keywords is not None
-        repeats = Counter(terms_of(text))
-        self._hashes = term_hashes(list(repeats))
+        repeats = Counter(np.frombuffer(_QUERY_TERMS.of(text), np.uint64).tolist())
+        self._hashes = np.array(list(repeats), np.uint64)
         self._repeats = list(repeats.values())
         rows, self.mean_length = contents.text_statistics
         deleted = contents.eligible.deleted

@@ -28,6 +28,8 @@ class ListedScope(Scope):
         super().__init__(request, source, query)
         self.checks = RowChecks(request, source)
         passing = self.checks.listed_rows()
+        # The view is a snapshot, so the fetch of the page's columns need not test the filter again.
+        self.checks.where = None
         self._fails = np.ones(self.contents.numbered_rows, np.bool_)
         self._fails[passing] = False
         self.eligible = self.eligible._replace(deleted=frozen(self._fails))
@@ -38,11 +40,13 @@ class ListedScope(Scope):
     @staticmethod
     def suits(request: Request, source: Source) -> bool:
         """Whether a filtered search takes rows from several lists, all the index's own, and the store lists quickly."""
+        contents = source.walker.contents
+        is_judged = contents.judgements is not None
         return (
-            (request.is_hybrid or bool(request.like) or request.max_distance is not None)
+            (request.is_hybrid or is_judged or bool(request.like) or request.max_distance is not None)
             and source.is_current
             and (not request.is_hybrid or source.has_keywords_for(request))
-            and source.walker.contents.learned is None
+            and contents.learned is None
             and source.view is not None
             and source.view.lists_quickly(request.where)
         )

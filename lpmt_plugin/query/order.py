@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.errors import InputError
-from lpmt_plugin.inputs.ids import positions_in
+from lpmt_plugin.inputs.ids import first_positions, positions_in
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.diversity import diversified
@@ -51,8 +51,7 @@ class Pool(NamedTuple):
     def of(signals: Sequence[Signal], depth: int = FIRST_DEPTH, others: Ranking = NO_ROWS) -> "Pool":
         proposed = Ranking.joined([*(signal.first(depth) for signal in signals), others])
         proposed = within_cut_off(signals[0].scope, proposed)
-        firsts = positions_in(proposed.ids, proposed.ids)
-        ranking = proposed.pick(np.flatnonzero(firsts == np.arange(len(firsts))))
+        ranking = proposed.pick(first_positions(proposed.ids))
         parts = np.zeros((len(signals), len(ranking.ids)))
         totals = np.zeros(len(ranking.ids))
         for part, signal in zip(parts, signals, strict=True):
@@ -100,15 +99,17 @@ class Order:
         self._depth = GROWTH * self._depth or first_depth(self.signals[0].scope.request)
         pool = Pool.of(self.signals, self._depth)
         placed = self._placed
-        new = np.flatnonzero(positions_in(placed.ids, pool.ranking.ids) < 0)[: self._depth - len(placed.ids)]
-        if len(new) == 0:
-            return
-        if len(placed.ids) == 0:
+        new: slice | Array = slice(self._depth)
+        if len(placed.ids):
+            new = np.flatnonzero(positions_in(placed.ids, pool.ranking.ids) < 0)[
+                : self._depth - len(placed.ids)
+            ]
+        else:
             self._log_total = np.logaddexp.reduce(pool.totals)
         # Only a copy of the query may score 0.
         scores = (self._log_total - pool.totals[new]).clip(placed.scores.max(initial=1e-6))
         added = pool.ranking.pick(new)._replace(scores=scores.astype(np.float32))
-        self._placed = Ranking.joined([placed, added])
+        self._placed = Ranking.joined([placed, added]) if len(placed.ids) else added
         self._parts.append(pool.parts[:, new])
 
 

@@ -27,7 +27,8 @@ class Ranking(NamedTuple):
         return Ranking(join_ids(ids), *map(np.concatenate, others))
 
     def pick(self, which: slice | Array) -> "Ranking":
-        return Ranking(*(field[which] for field in self))
+        ids, rows, scores, distances, plain_distances = self
+        return Ranking(ids[which], rows[which], scores[which], distances[which], plain_distances[which])
 
 
 NO_ROWS = Ranking(NO_IDS, NO_IDS, np.empty(0, np.float32), np.empty(0, np.float32), np.empty(0))

@@ -16,7 +16,7 @@ from benchmarks.stores import add_indexes, lance_table
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import compared, median_microseconds
 from lpmt_adapters.lancedb import LanceDBStore
-from lpmt_plugin import Searcher, reindex
+from lpmt_plugin import Index, Searcher, reindex
 from lpmt_plugin.kernels.arrays import Array
 
 SET = "scifact_chunks"
@@ -64,6 +64,7 @@ def tables() -> Tables:
         add_indexes(table)
         table.create_index("text", config=lancedb.index.FTS())
         store = LanceDBStore(table)
+        Index.build(vectors[:9000])  # so that neither build pays for loading the kernels
         without = reindex(store, Path(folder, "vectors")).seconds
         with_text = reindex(store, Path(folder, "text"), text="text").seconds
         searcher = Searcher(store, Path(folder, "text"))

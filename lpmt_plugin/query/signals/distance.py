@@ -30,9 +30,10 @@ class DistanceSignal(Signal):
         nearest = np.square(earlier[0].first(FIRST_DEPTH).distances, dtype=np.float64)
         nearest = nearest[~np.isnan(nearest)]
         self._unknown = nearest.max(initial=0)
+        """What a row with no vector counts as."""
         # With no index there is nothing to sample, and the store's nearest rows have to do.
         squares = np.sort(
-            self._sampled_squares() if len(scope.contents) else nearest if len(nearest) else [0]
+            self._sampled_squares() if len(scope.contents) else np.append(nearest, self._unknown)
         )
         decile = len(squares) // 10
         self._median = squares[len(squares) // 2]

@@ -10,9 +10,9 @@ from lpmt_plugin.ann.hnsw import EF_CONSTRUCTION, build_hnsw_graph
 from lpmt_plugin.ann.search_graph import is_scanned_quickly
 from lpmt_plugin.build.held_out import Searches, held_out_searches
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.contents.judgements import FEATURES, NEIGHBORS, Judgements, QueryMap, Regression
+from lpmt_plugin.contents.judgements import FEATURES, NEIGHBORS, Judgements, QueryMap, Regression, Signatures
 from lpmt_plugin.contents.postings import Postings
-from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks
 from lpmt_plugin.query.signals.judgements import COPY, FAR
 from lpmt_plugin.ranking.bm25 import inverse_frequencies
 from lpmt_plugin.runtime.executor import Executor, limited_blas
@@ -59,6 +59,7 @@ def with_judgements(
     judgements: Judgements, contents: Contents, executor: Executor
 ) -> tuple[Judgements, dict[str, HeldOut]]:
     """The judgements with regressions for this index; and their gain by query type, if there are enough to tell."""
+    judgements = replace(judgements, signatures=_signatures(judgements, contents))
     maps = _maps(judgements, contents)
     regressions = {kind: _unweighted(judgements, map_, executor) for kind, map_ in maps.items()}
     unweighted = replace(contents, judgements=replace(judgements, regressions=dict(regressions)))
@@ -88,6 +89,15 @@ def with_judgements(
                     weights=_RANGES[kind] * weights, gain=measured[kind].gain.mean
                 )
     return replace(judgements, regressions=regressions), measured
+
+
+def _signatures(judgements: Judgements, contents: Contents) -> Signatures:
+    """An id that has no row takes the first row's signature, so a later row with that id will seldom match."""
+    sampled = contents.live_rows()[evenly_spaced(len(contents), 1024)]
+    centre = contents.vectors_of(sampled).mean(axis=0).astype(np.float32)
+    rows = contents.rows_of(judgements.listed_ids()).clip(0)
+    blocks = (contents.vectors_of(rows[start:stop]) for start, stop in row_blocks(len(rows)))
+    return Signatures(centre, np.concatenate([Signatures.of(block, centre).signs for block in blocks]))
 
 
 def _maps(judgements: Judgements, contents: Contents) -> dict[str, QueryMap]:

@@ -23,7 +23,7 @@ from lpmt_plugin.graph.live_graph import LiveGraph, added_links
 from lpmt_plugin.graph.members import NONE_DELETED, Eligible
 from lpmt_plugin.graph.whitening import Whitening
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.kernels.arrays import Array, frozen
+from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks
 from lpmt_plugin.kernels.tables import Table, table, take
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
@@ -191,11 +191,19 @@ class Contents:
         return are_among(queries, self.judgements.vectors, self.collection.space)
 
     def judged_rows(self, slots: Array) -> Array:
-        """The row, or −1, of each of these places in the judgements' ids. Each is looked up when it is first needed."""
+        """The row of each of these places in the judgements' ids, or −1 if it is gone or another has taken its id.
+
+        Each is looked up when it is first needed.
+        """
         assert self.judgements is not None
+        assert self.judgements.signatures is not None
         rows = self._judged_rows.take(slots)
         if len(new := (rows == _NOT_LOOKED_UP).nonzero()[0]):
             rows[new] = self.rows_of(self.judgements.ids.take(slots[new]))
+            for start, stop in row_blocks(len(found := new[rows[new] >= 0])):
+                places = found[start:stop]
+                is_same = self.judgements.signatures.match(slots[places], self.vectors_of(rows[places]))
+                rows[places[~is_same]] = -1
             self._judged_rows[slots[new]] = rows[new]
         return rows
 

@@ -21,6 +21,9 @@ _TEXT_SHARE = 0.25
 _UNSEEN_IDF = 6.0
 """That of a term which one query in 400 has."""
 
+_EDITED_SIGNS = 0.15
+"""Two vectors differ in this share of their signs if their cosine is about 0.9."""
+
 _ROUNDING = 0.01
 """Two vectors are one query if they differ by less than this share of their length, as after a text file."""
 
@@ -71,6 +74,25 @@ class Regression(NamedTuple):
         return found[found != MISSING]
 
 
+class Signatures(NamedTuple):
+    """What the judged rows' vectors were, so that another row which later has one of their ids is not taken for it.
+
+    That happens when a store renumbers its rows, as FAISS does after a removal, or when an id is used again.
+    """
+
+    centre: Array  # (d,) float32, in the store's coordinates
+    signs: Array  # (ids, ⌈d/8⌉) uint8: a bit for whether each coordinate lies above the centre's
+
+    @staticmethod
+    def of(vectors: Array, centre: Array) -> "Signatures":
+        return Signatures(centre, np.packbits(vectors > centre, axis=1))
+
+    def match(self, slots: Array, vectors: Array) -> Array:
+        """Whether each vector is that of its slot, but for a small edit."""
+        differences = self.signs[slots] ^ Signatures.of(vectors, self.centre).signs
+        return np.bitwise_count(differences).sum(axis=1) <= _EDITED_SIGNS * len(self.centre)
+
+
 @dataclass(frozen=True, eq=False)
 class Judgements:
     """m distinct queries, each with at least one judgement. It is immutable."""
@@ -84,6 +106,8 @@ class Judgements:
     showings: Array  # uint32: how often a click log showed the row; 0 for a label from qrels
     regressions: Mapping[str, Regression] = field(default_factory=dict)
     """By query type. There is one for "hybrid" if the rows and most queries had texts."""
+    signatures: Signatures | None = None
+    """None only until the regressions are fitted."""
 
     def __len__(self) -> int:
         return len(self.vectors)

@@ -7,7 +7,14 @@ import numpy as np
 
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH, SearchGraph
 from lpmt_plugin.contents.id_table import TextIds, open_ids
-from lpmt_plugin.contents.judgements import FEATURES, SKETCH_WIDTH, Judgements, QueryMap, Regression
+from lpmt_plugin.contents.judgements import (
+    FEATURES,
+    SKETCH_WIDTH,
+    Judgements,
+    QueryMap,
+    Regression,
+    Signatures,
+)
 from lpmt_plugin.index_files.manifest import Layout, check_layout
 from lpmt_plugin.kernels.arrays import Array
 
@@ -33,6 +40,8 @@ def describe(judgements: Judgements) -> dict[str, Any]:
 def flatten(judgements: Judgements) -> dict[str, Array]:
     arrays = {name: getattr(judgements, name) for name in _PLAIN} | judgements.ids.arrays()
     arrays["texts"], arrays["text_offsets"] = judgements.texts.arrays().values()
+    assert judgements.signatures is not None
+    arrays["row_centre"], arrays["row_signs"] = judgements.signatures
     for kind, each in judgements.regressions.items():
         own = {"centre": each.map.centre, "terms": each.map.terms, "idf": each.map.idf, "points": each.points}
         own |= {"route_offsets": each.graph.offsets, "route_targets": each.graph.targets}
@@ -44,7 +53,10 @@ def restore(described: Mapping[str, Any], arrays: Mapping[str, Array], dimension
     """``arrays`` are named without the prefix."""
     queries = described["queries"]
     labels = (described["labels"],)
+    ids = open_ids(described["id_type"], arrays)
     layout: Layout = {
+        "row_centre": ((dimension,), np.float32),
+        "row_signs": ((len(ids), (dimension + 7) // 8), np.uint8),
         "vectors": ((queries, dimension), np.float32),
         "offsets": ((queries + 1,), np.int64),
         "text_offsets": ((queries + 1,), np.int64),
@@ -70,7 +82,8 @@ def restore(described: Mapping[str, Any], arrays: Mapping[str, Array], dimension
     check_layout(arrays, layout, PREFIX)
     return Judgements(
         texts=TextIds(arrays["texts"], arrays["text_offsets"]),
-        ids=open_ids(described["id_type"], arrays),
+        ids=ids,
+        signatures=Signatures(arrays["row_centre"], arrays["row_signs"]),
         regressions=regressions,
         **{name: arrays[name] for name in _PLAIN},
     )

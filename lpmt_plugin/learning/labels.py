@@ -24,10 +24,10 @@ class Labels(NamedTuple):
 
     @staticmethod
     def held_by(contents: Contents) -> "Labels":
-        """Those of an index, without its deleted rows."""
+        """Those of an index, without the rows that have been deleted or replaced."""
         held = contents.judgements
         assert held is not None
-        rows = contents.rows_of(held.listed_ids())[held.slots]
+        rows = contents.judged_rows(np.arange(len(held.ids)))[held.slots]
         whole = Labels(held.vectors, held.listed_texts(), held.owners(), rows, held.labels, held.showings)
         return whole.pick(rows >= 0)
 

@@ -172,3 +172,19 @@ def test_damaged_judgements_are_not_dropped_unasked(learned_path):
     with pytest.raises(InputError, match="their files are damaged"):
         reindex(STORE, learned_path, rebuild=True)
     assert reindex(STORE, learned_path, drop_judgements=True).rows == 600
+
+
+def test_judgements_survive_a_small_edit_but_do_not_pass_to_other_rows(learned_path):
+    edited = ROWS + np.float32(0.05) * (np.arange(600) % 20 == 0)[:, None]
+    assert answered(*_after_job(learned_path, edited)) >= 9
+    # As after a removal from a store whose ids are positions, each judged id now names a row of the next topic.
+    store, index = _after_job(learned_path, edited[20:])
+    for hits in Searcher(store, index).search_batch(NEW_QUERIES[1:], 40, explain=True, threads=1):
+        assert [each.id for each in hits.explanations if each.reason == "judgements"] == []
+    assert set(index.contents.judged_rows(np.arange(20))) == {-1}
+
+
+def _after_job(path, vectors):
+    store = ArrayStore(vectors, columns={"text": ROW_TEXTS[: len(vectors)]})
+    reindex(store, path, threads=1)
+    return store, Index.load(path)

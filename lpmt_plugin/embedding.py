@@ -7,12 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.contents.keywords import sample_rows
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.texts import column_texts
 from lpmt_plugin.inputs.vectors import as_matrix
-from lpmt_plugin.kernels.arrays import Array, evenly_spaced
+from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.store import Rows, Store, StoreView
 
 Embed: TypeAlias = Callable[[list[str]], Any]
@@ -26,6 +25,13 @@ family gives 0.2 to 0.5, and any other about 1."""
 _COMPARED_ROWS = 128
 
 _log = logging.getLogger("lpmt_plugin")
+
+
+def check_is_function(embed: object) -> None:
+    if embed is not None and not callable(embed):
+        raise InputError(
+            f"embed must be a function of a list of texts, such as model.encode; got {embed!r:.60}."
+        )
 
 
 def embedded(texts: Sequence[str], embed: Embed | None, store: Store) -> Array:
@@ -56,9 +62,7 @@ def check_texts(embed: Embed, rows: Rows, choices: list[list[str]], contents: Co
         return
     space = contents.collection.space
     own, verdicts = space.prepare_rows(rows, strict=False)
-    others, _ = space.prepare(
-        contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), _COMPARED_ROWS)])
-    )
+    others, _ = space.prepare(contents.vectors_of(contents.spread_rows(_COMPARED_ROWS)))
     gap = np.inf
     for texts in choices:
         kept = np.flatnonzero((verdicts == USABLE) & np.array([bool(text.strip()) for text in texts]))
@@ -92,8 +96,7 @@ def _stored_texts(contents: Contents, view: StoreView) -> tuple[Rows, list[list[
             )
         rows = np.array(list(samples), np.int64)
         return Rows(contents.ids_of(rows), contents.vectors_of(rows)), [list(samples.values())]
-    live = contents.live_rows()
-    ids = contents.ids_of(live[sample_rows(keywords.lengths[live])])
+    ids = contents.ids_of(keywords.sample_rows(contents.live_rows()))
     found = view.fetch(ids, None, keywords.columns, vectors=True)
     if found.columns is None:
         return Rows(ids[:0]), []

@@ -15,7 +15,7 @@ from lpmt_plugin.build.identity import check_same_space, check_sample
 from lpmt_plugin.build.texts import check_text_columns
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
-from lpmt_plugin.embedding import Embed, check_model, embedded
+from lpmt_plugin.embedding import Embed, check_is_function, check_model, embedded
 from lpmt_plugin.errors import InputError, StoreUnavailableError
 from lpmt_plugin.hits import Hits
 from lpmt_plugin.index import Index
@@ -119,10 +119,7 @@ class Searcher:
     ) -> None:
         check_store(store)
         check_kinds(None, settings)
-        if embed is not None and not callable(embed):
-            raise InputError(
-                f"embed must be a function of a list of texts, such as model.encode; got {embed!r:.60}."
-            )
+        check_is_function(embed)
         self.store = store
         self._embed = embed
         self._options: dict[str, Any] = {

@@ -9,7 +9,6 @@ from lpmt_plugin.build.texts import TextSource
 from lpmt_plugin.contents.collection import Skipped, content_hashes
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
-from lpmt_plugin.contents.postings import text_hashes
 from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.inputs.ids import ids_of_type, join_ids
 from lpmt_plugin.kernels.arrays import Array
@@ -74,7 +73,10 @@ def find_difference(
         usable = verdicts == USABLE
         same = contents.unchanged(rows, prepared, verdicts)
         own_texts = None if text_source is None else text_source.texts_of(batch)
-        fresh = usable & ~(same if own_texts is None else _with_same_texts(contents, rows, same, own_texts))
+        fresh = usable & ~same
+        if own_texts is not None:
+            assert contents.keywords is not None
+            fresh |= usable & ~contents.keywords.unchanged(rows, own_texts)
         known = usable & (rows >= 0)
         gone[rows[~usable & (rows >= 0)]] = True
         gone[rows[known]] = False
@@ -111,14 +113,6 @@ def find_difference(
         Skipped(nulls, unusable - nulls),
         shares_vectors,
     )
-
-
-def _with_same_texts(contents: Contents, rows: Array, among: Array, texts: list[str]) -> Array:
-    """The mask of the rows, ``among`` some indexed ones, that have their indexed texts."""
-    assert contents.keywords is not None
-    same = among.copy()
-    same[among] = contents.keywords.text_hashes[rows[among]] == text_hashes(texts)[among]
-    return same
 
 
 def _are_rounded(contents: Contents, rows: Array, prepared: Array) -> bool:

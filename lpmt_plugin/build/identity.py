@@ -58,7 +58,7 @@ def check_sample(contents: Contents, view: StoreView) -> None:
     """``check_overlap`` on a sample from each side, with no scan."""
     if len(contents) == 0:
         return
-    rows = contents.live_rows()[evenly_spaced(len(contents), _SAMPLE)]
+    rows = contents.spread_rows(_SAMPLE)
     vector = contents.vectors_of(rows[:1])[0]
     try:
         if _compared(contents, view.fetch(contents.ids_of(rows), vectors=True)).shares_vectors:
@@ -82,7 +82,7 @@ def check_judged_vectors(
     if len(relevant) < _FEWEST_TO_JUDGE:
         return
     relevant = relevant[evenly_spaced(len(relevant), 512)]
-    others = contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), 512)])
+    others = contents.vectors_of(contents.spread_rows(512))
     centre = others.mean(axis=0)
     others -= centre
     asked = vectors[queries[relevant]] - centre

@@ -93,7 +93,7 @@ def with_judgements(
 
 def _signatures(judgements: Judgements, contents: Contents) -> Signatures:
     """An id that has no row takes the first row's signature, so a later row with that id will seldom match."""
-    sampled = contents.live_rows()[evenly_spaced(len(contents), 1024)]
+    sampled = contents.spread_rows(1024)
     centre = contents.vectors_of(sampled).mean(axis=0).astype(np.float32)
     rows = contents.rows_of(judgements.listed_ids()).clip(0)
     blocks = (contents.vectors_of(rows[start:stop]) for start, stop in row_blocks(len(rows)))
@@ -103,7 +103,7 @@ def _signatures(judgements: Judgements, contents: Contents) -> Signatures:
 def _maps(judgements: Judgements, contents: Contents) -> dict[str, QueryMap]:
     """One for each query type that the judgements can be measured for."""
     vectors = judgements.vectors
-    rows = contents.vectors_of(contents.live_rows()[evenly_spaced(len(contents), 1024)])
+    rows = contents.vectors_of(contents.spread_rows(1024))
     total = vectors.sum(axis=0, dtype=np.float64) + _ROWS_IN_CENTRE * rows.mean(axis=0)
     centre = total / (len(vectors) + _ROWS_IN_CENTRE)
     usual_length = float(

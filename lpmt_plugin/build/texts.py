@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin.contents.contents import Contents
-from lpmt_plugin.contents.keywords import Keywords, sample_rows
+from lpmt_plugin.contents.keywords import Keywords
 from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.terms import HashedTerms
 from lpmt_plugin.errors import InputError
@@ -111,7 +111,7 @@ class GivenTexts(TextSource):
         )
 
     def _with_samples(self, keywords: Keywords, live: Array, ids_of: Callable[[Array], Array]) -> Keywords:
-        rows = live[sample_rows(keywords.lengths[live])]
+        rows = keywords.sample_rows(live)
         texts = [self._by_id[str(id_)][:_LONGEST_SAMPLE] for id_ in ids_of(rows).tolist()]
         return replace(keywords, samples=dict(zip(rows.tolist(), texts, strict=True)))
 

@@ -23,7 +23,7 @@ from lpmt_plugin.graph.live_graph import LiveGraph, added_links
 from lpmt_plugin.graph.members import NONE_DELETED, Eligible
 from lpmt_plugin.graph.whitening import Whitening
 from lpmt_plugin.ilia.encoder import SearchEncoder
-from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks
 from lpmt_plugin.kernels.tables import Table, table, take
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 
@@ -215,6 +215,10 @@ class Contents:
     def live_rows(self) -> Array:
         deleted = self.eligible.deleted
         return np.flatnonzero(~deleted) if len(deleted) else np.arange(self.numbered_rows)
+
+    def spread_rows(self, most: int) -> Array:
+        """At most this many live rows, evenly spaced."""
+        return self.live_rows()[evenly_spaced(len(self), most)]
 
     def rows_of(self, ids: Array) -> Array:
         """The row of each id, or −1 if there is none or it is deleted."""

@@ -1,13 +1,13 @@
 """The keyword index: the terms of every row of the base and the delta."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
-from lpmt_plugin.contents.postings import Postings
+from lpmt_plugin.contents.postings import Postings, text_hashes
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced
 
 _SAMPLES = 8
@@ -49,12 +49,17 @@ class Keywords:
     def text_hashes(self) -> Array:
         return _end_to_end([segment.text_hashes for segment in self.segments])
 
+    def sample_rows(self, among: Array) -> Array:
+        """A few of the given rows that have a text. They are among the shorter ones, which no model cuts off."""
+        rows = among[self.lengths[among] > 0]
+        rows = rows[evenly_spaced(len(rows), 4 * _SAMPLES)]
+        return rows[np.argsort(self.lengths[rows], kind="stable")[:_SAMPLES]]
 
-def sample_rows(lengths: Array) -> Array:
-    """A few rows that have a text. They are among the shorter ones, which no model cuts off."""
-    rows = np.flatnonzero(lengths)
-    rows = rows[evenly_spaced(len(rows), 4 * _SAMPLES)]
-    return rows[np.argsort(lengths[rows], kind="stable")[:_SAMPLES]]
+    def unchanged(self, rows: Array, texts: Sequence[str]) -> Array:
+        """Whether each of ``rows``, which may be −1, is indexed with the given text."""
+        same = rows >= 0
+        same[same] = self.text_hashes[rows[same]] == text_hashes(texts)[same]
+        return same
 
 
 def _end_to_end(arrays: list[Array]) -> Array:

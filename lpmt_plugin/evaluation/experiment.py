@@ -16,7 +16,7 @@ from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.contents.contents import Contents, Source
 from lpmt_plugin.contents.judgements import Judgements
 from lpmt_plugin.contents.keywords import Keywords
-from lpmt_plugin.embedding import check_model
+from lpmt_plugin.embedding import check_is_function, check_model
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.evaluation.alignment import chance_warning, rows_named
 from lpmt_plugin.evaluation.gallery_store import GalleryStore
@@ -124,7 +124,7 @@ def prepare(
         check_same_space(indexed, store)
         check_sample(indexed, store.view())
     if (embed := arguments.get("embed")) is not None:
-        Searcher(store, None, embed=embed, missing_ok=True)  # it refuses what is no function
+        check_is_function(embed)
         if indexed is not None and arguments.get("check_embed", True):
             check_model(embed, indexed, store, store.view())
     relevance, given = Relevance.split(store, {**arguments, "check_embed": None})

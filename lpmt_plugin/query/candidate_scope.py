@@ -74,6 +74,7 @@ class CandidateScope(ExpandedScope):
     """The candidates alone. The walk has a budget for each, and those that it does not reach follow in plain order."""
 
     searches_index = False
+    knows_allowed_rows = True
 
     def __init__(self, request: Request, source: Source, query: Query) -> None:
         super().__init__(request, source, query)
@@ -88,10 +89,6 @@ class CandidateScope(ExpandedScope):
 
     def allows(self, rows: Array) -> Array:
         return np.isin(rows, self._indexed)
-
-    def best(self, rows: Array, scores: Array, depth: int) -> Array:
-        places = np.flatnonzero(self.allows(rows))
-        return places[smallest(-scores[places], depth)]
 
     def search_text(self, text: Any, depth: int) -> tuple[Rows, Array]:
         """The matches among the candidates, which are known only for the query's whole text."""

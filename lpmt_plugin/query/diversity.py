@@ -12,9 +12,7 @@ import numpy as np
 
 from lpmt_plugin.kernels.arrays import Array, row_blocks
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking
-
-_LEAST_SCORE = 1e-6
+from lpmt_plugin.query.signal import LEAST_SCORE, Ranking
 
 
 def diversified(ranking: Ranking, scope: Scope, block: int) -> Ranking:
@@ -28,7 +26,7 @@ def diversified(ranking: Ranking, scope: Scope, block: int) -> Ranking:
     picked = ranking.pick(np.array(order, np.int64))
     # A row takes the score of its new place, so that scores still ascend. Only a copy of the query may score 0.
     return picked._replace(
-        scores=np.maximum(ranking.scores[: len(order)], picked.scores.clip(max=_LEAST_SCORE))
+        scores=np.maximum(ranking.scores[: len(order)], picked.scores.clip(max=LEAST_SCORE))
     )
 
 

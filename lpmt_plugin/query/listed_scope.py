@@ -23,6 +23,7 @@ class ListedScope(Scope):
     """The walk passes through the rows that fail, as through deleted ones. Those that it misses follow by distance."""
 
     searches_index = False
+    knows_allowed_rows = True
 
     def __init__(self, request: Request, source: Source, query: Query) -> None:
         super().__init__(request, source, query)
@@ -64,7 +65,3 @@ class ListedScope(Scope):
 
     def is_visible(self, rows: Array) -> Array:
         return ~self._fails[rows]
-
-    def best(self, rows: Array, scores: Array, depth: int) -> Array:
-        places = np.flatnonzero(self.allows(rows))
-        return places[smallest(-scores[places], depth)]

@@ -22,7 +22,7 @@ from lpmt_plugin.limits import MAX_GROUPED_ROWS
 from lpmt_plugin.query.diversity import diversified
 from lpmt_plugin.query.request import Request
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import NO_ROWS, Ranking, Signal, within_cut_off
+from lpmt_plugin.query.signal import LEAST_SCORE, NO_ROWS, Ranking, Signal, within_cut_off
 
 FIRST_DEPTH = 40
 """As many rows as a store's first search is asked for."""
@@ -106,8 +106,7 @@ class Order:
             ]
         else:
             self._log_total = np.logaddexp.reduce(pool.totals)
-        # Only a copy of the query may score 0.
-        scores = (self._log_total - pool.totals[new]).clip(placed.scores.max(initial=1e-6))
+        scores = (self._log_total - pool.totals[new]).clip(placed.scores.max(initial=LEAST_SCORE))
         added = pool.ranking.pick(new)._replace(scores=scores.astype(np.float32))
         self._placed = Ranking.joined([placed, added]) if len(placed.ids) else added
         self._parts.append(pool.parts[:, new])

@@ -29,6 +29,8 @@ class Scope:
     """The most nodes that the walk may settle."""
     searches_index = True
     """Whether rows that the walk does not reach are found by the index's own search. If not, they are proposed."""
+    knows_allowed_rows = False
+    """Whether ``allows`` is quick for any number of rows, since it asks neither the store nor a filter."""
     follows_store = False
     """Whether the store's own order is the answer."""
     proposed: Candidates | None = None
@@ -85,6 +87,9 @@ class Scope:
 
         The store is asked about the best rows first. If too many of them fail, it lists the rows that pass.
         """
+        if self.knows_allowed_rows:
+            places = np.flatnonzero(self.allows(rows))
+            return places[smallest(-scores[places], depth)]
         places = np.arange(len(rows))
         can_list = self.checks is not None and self.checks.need_calls and self.request.where is not None
         count = (3 if can_list else 1) * (depth + len(self.excluded_rows))

@@ -11,6 +11,11 @@ from lpmt_plugin.inputs.ids import NO_IDS, join_ids
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.scope import Scope
 
+LEAST_SCORE = 1e-6
+"""Only a copy of the query may score 0."""
+
+_HIGHEST_ODDS = 1e6
+
 
 class Ranking(NamedTuple):
     """Rows in order, best first. All fields are aligned."""
@@ -82,6 +87,11 @@ def ranking_of(scope: Scope, rows: Array, scores: Array, distances: Array | None
             raise altered_array()
     plain_distances = contents.collection.space.plain_distances(distances)
     return Ranking(contents.ids_of(rows), rows, scores, distances, plain_distances)
+
+
+def odds_of(weight: float) -> float:
+    """w/(1 − w), but finite. At a weight of 1, the other signals only order the rows that tie in the weighted one."""
+    return weight / max(1 - weight, 1 / _HIGHEST_ODDS)
 
 
 def spread_of(totals: Array) -> float:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from lpmt_plugin.contents.keywords import Keywords
-from lpmt_plugin.contents.postings import Postings, text_hashes
+from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.terms import terms_of, whole_term, words_of
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.inputs.ids import positions_in
@@ -121,9 +121,7 @@ class IndexMatches(TextMatches):
         texts = self.scope.stored_texts(pool.ids) if len(pool.ids) else None
         if texts is None:
             return pool.rows[:0], None
-        is_held = pool.rows >= 0
-        is_held[is_held] = self._keywords.text_hashes[pool.rows[is_held]] == text_hashes(texts)[is_held]
-        places = np.flatnonzero(~is_held)
+        places = np.flatnonzero(~self._keywords.unchanged(pool.rows, texts))
         if len(places) == 0:
             return places, None
         return places, Keywords((), (Postings.of([texts[place] for place in places]),))

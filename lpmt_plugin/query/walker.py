@@ -176,9 +176,7 @@ class Walker:
     @reports_damage
     def vectors_of(self, rows: Array) -> Array:
         """The rows' prepared vectors, as nearly as the codec has kept them."""
-        collection = self.contents.collection
-        of_nodes = take(self.contents.vectors, self.contents.nodes_of(rows))
-        return collection.codec.decode(collection.near_copies.own_vectors(rows, of_nodes))
+        return self.contents.collection.codec.decode(self.contents.stored_vectors(rows))
 
     def next_rows(
         self,

@@ -9,7 +9,6 @@ from lpmt_adapters.frameworks.backend import Backend, Restrictions
 from lpmt_adapters.frameworks.similarity import Similarity, max_distance_for, rising_with_nearness
 from lpmt_adapters.support.options import EXPLANATION, with_alias
 from lpmt_plugin import BusyError, Hit, Index, InputError, QuerySettings, Searcher, reindex
-from lpmt_plugin.contents.keywords import sample_rows
 from lpmt_plugin.embedding import Embed, check_texts
 from lpmt_plugin.errors import ForeignIndexError, NoIndexError
 from lpmt_plugin.extension import ForkSafeLock, ReindexReport, StrPath
@@ -132,8 +131,7 @@ class Retrieval(Generic[T]):
         backend = self._backend
         contents = searcher.index.contents
         assert contents.keywords is not None
-        live = contents.live_rows()
-        ids = contents.ids_of(live[sample_rows(contents.keywords.lengths[live])])
+        ids = contents.ids_of(contents.keywords.sample_rows(contents.live_rows()))
         rows = searcher.store.fetch(ids, None, [backend.text_column, *backend.columns], vectors=True)
         cells = [] if rows.columns is None else rows.columns.to_pylist()
         hits = [Hit(id_, 0, 0, own) for id_, own in zip(rows.ids.tolist(), cells, strict=True)]

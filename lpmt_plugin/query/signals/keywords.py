@@ -16,16 +16,13 @@ import numpy as np
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.order import FIRST_DEPTH
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal
+from lpmt_plugin.query.signal import Ranking, Signal, odds_of
 from lpmt_plugin.query.signals.weights import WEIGHTS
 from lpmt_plugin.query.text_matches import IndexMatches, StoreMatches, TextMatches
 
 _USUAL_BEST_SCORE = 8.0
 _USUAL_TENTH_SHARE = 2 / 3
 _USUAL_LENGTH = 30.0
-
-_HIGHEST_ODDS = 1e6
-"""At a weight of 1, the other signals only order rows whose BM25 scores are equal."""
 
 
 class KeywordSignal(Signal):
@@ -43,7 +40,7 @@ class KeywordSignal(Signal):
             factors = [WEIGHTS.by_best_score, WEIGHTS.by_lead, WEIGHTS.by_length]
             self._odds = float(np.exp(self.predictors @ factors))
         else:
-            self._odds = weight / max(1 - weight, 1 / _HIGHEST_ODDS)
+            self._odds = odds_of(weight)
 
     @staticmethod
     def applies_to(scope: Scope, earlier: Sequence[Signal]) -> bool:

@@ -22,7 +22,7 @@ from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.query.mixture import Mixture
 from lpmt_plugin.query.order import Pool, first_depth
 from lpmt_plugin.query.scope import Scope
-from lpmt_plugin.query.signal import Ranking, Signal, spread_of
+from lpmt_plugin.query.signal import Ranking, Signal, odds_of, spread_of
 
 _USUAL_GAP = 0.7
 """g. It is about the widest gap among 20 random scores."""
@@ -35,7 +35,6 @@ _AGREEMENT_WEIGHT = 0.8
 
 _OVERLAP_WEIGHT = 3.0
 _PROPOSED_NODES = 10
-_HIGHEST_ODDS = 1e6
 
 
 class ScorerSignal(Signal):
@@ -78,7 +77,7 @@ class ScorerSignal(Signal):
                 _GAP_WEIGHT * wide_gaps[np.searchsorted(ascending, z)] + _AGREEMENT_WEIGHT * agreement**2 * z
             )
         else:
-            lifts = weight / max(1 - weight, 1 / _HIGHEST_ODDS) * z
+            lifts = odds_of(weight) * z
         return lifts - lifts.min()
 
     def _most_promising(self, pool: Pool) -> Ranking:

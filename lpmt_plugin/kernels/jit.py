@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numba
 
 from lpmt_plugin.kernels.kernel_cache import KernelCache
+from lpmt_plugin.kernels.subroutines import KernelDispatcher
 
 Kernel: TypeAlias = Callable[..., Any]
 """Numba converts scalars itself, so a kernel's annotations describe its arguments without binding callers."""
@@ -17,7 +18,9 @@ Kernel: TypeAlias = Callable[..., Any]
 
 def _compiled(function: Kernel, **options: Any) -> Kernel:
     shared: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    dispatcher: Any = numba.njit(**{"boundscheck": False, "fastmath": False, **shared, **options})(function)
+    dispatcher: Any = KernelDispatcher(
+        function, {"boundscheck": False, "fastmath": False, **shared, **options}
+    )
     dispatcher._cache = KernelCache(function)
     return dispatcher
 

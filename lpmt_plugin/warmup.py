@@ -59,7 +59,7 @@ def _run_everything(codec: str) -> None:
     cases: list[tuple[Array, Array, dict[str, Any], dict[str, Any]]] = [
         (vectors, numbers, {}, {"parts": 4}),
         (few, numbers.astype(np.uint64), {"ranking": "walk", "transport": "exact"}, {}),
-        (few, numbers.astype(str), {}, {"labels": (few[:-5, 0] > 0).tolist(), "text": {"0": "word"}}),
+        (few, numbers.astype(str), {}, {"labels": (few[:-5, 0] > 0).tolist(), "text": "words"}),
     ]
     for rows, ids, settings, options in cases:
         with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +72,8 @@ def _run_one(
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    table, file = pa.table({"id": ids, "vector": list(vectors)}), folder / "rows.parquet"
+    table = pa.table({"id": ids, "vector": list(vectors), "words": ["word"] * len(ids)})
+    file = folder / "rows.parquet"
     pq.write_table(table[:-5], file)
     with opened(str(file), StoreOptions()) as store:
         reindex(store, folder / "index", settings=settings, threads=1, **options)

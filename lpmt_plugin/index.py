@@ -17,12 +17,13 @@ from lpmt_plugin.inputs.ids import ids_for
 from lpmt_plugin.inputs.texts import query_texts
 from lpmt_plugin.inputs.vectors import as_matrix, as_queries, as_vector
 from lpmt_plugin.kernels.arrays import Array
-from lpmt_plugin.query.batch import for_each_query
+from lpmt_plugin.query.batch import in_blocks
 from lpmt_plugin.query.examples import checked_examples
 from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Source, excluded_ids, rerank_request
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds
 from lpmt_plugin.store import Metric, checked_metric
 
@@ -98,7 +99,7 @@ class Index:
             tags = None
         learned, query_settings = plan.model_for(snapshot.collection, tags, executor)
         settings = settings or BuildSettings()
-        contents = build_contents(snapshot.collection, settings, query_settings, executor, learned)
+        contents = build_contents(snapshot.collection, settings, query_settings, Workspace(executor), learned)
         return cls(replace(contents, keywords=snapshot.keywords))
 
     @classmethod
@@ -218,7 +219,7 @@ class Index:
         ``text`` may be a list, with a text for each query.
         """
         prepared = self.walker.prepare(as_queries(queries, self.dimension))
-        count = len(prepared)
+        count = len(prepared.given)
         id_lists = list(islice(candidate_ids, count + 1))
         vector_lists = (
             [None] * count if candidate_vectors is None else list(islice(candidate_vectors, count + 1))
@@ -238,9 +239,9 @@ class Index:
         def one(i: int) -> Hits:
             own: dict[str, Any] = options | {"candidate_vectors": vector_lists[i], "text": texts[i]}
             request = rerank_request(self.contents, None, id_lists[i], k, **own)
-            return answer(request, Source(self.walker), prepared[i])
+            return answer(request, Source(self.walker), prepared.at(i))
 
-        return for_each_query(one, count, threads)
+        return in_blocks(lambda start, stop: list(map(one, range(start, stop))), count, threads)
 
 
 def _unpickled(description: dict[str, Any], arrays: dict[str, Array]) -> Index:

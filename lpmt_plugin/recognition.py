@@ -61,7 +61,7 @@ def _id_with_vector(index: Index, vector: Any) -> int | str | None:
     vectors = as_matrix([vector], index.dimension, "candidate vectors")[0]
     if contents.collection.space.prepare(vectors)[1][0] != USABLE:
         return None
-    query = index.walker.prepare(vectors)[0]
+    query = index.walker.prepare(vectors).at(0)
     ids = answer(Request(_COMPARED, index.query_settings), Source(index.walker), query).ids
     distances = contents.distances_of(contents.rows_of(ids), query.source)
     return ids.tolist()[distances.argmin()] if distances.min() <= _ROUNDING * np.median(distances) else None
@@ -78,7 +78,9 @@ def _unchanged(index: Index, query: Any, ids: Array, vectors: list[Any]) -> Arra
     prepared[~is_usable] = 0
     as_indexed = space.restore(codec.decode(codec.encode(prepared)))
     gaps = np.linalg.norm(as_indexed - contents.vectors_of(rows), axis=1) / space.scale
-    distances = contents.distances_of(rows, index.walker.prepare(as_vector(query, index.dimension))[0].source)
+    distances = contents.distances_of(
+        rows, index.walker.prepare(as_vector(query, index.dimension)).at(0).source
+    )
     matches = is_usable & (gaps <= _ROUNDING * np.median(distances))
     if 2 * matches.sum() >= len(matches):
         return matches

@@ -23,15 +23,16 @@ from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.watching import GenerationWatcher
 from lpmt_plugin.inputs.ids import as_ids
 from lpmt_plugin.inputs.texts import query_texts
-from lpmt_plugin.inputs.vectors import as_queries, listed_texts
+from lpmt_plugin.inputs.vectors import as_queries, as_vector, listed_texts
 from lpmt_plugin.kernels.arrays import Array
 from lpmt_plugin.limits import check_query_text
-from lpmt_plugin.query.batch import for_each_query
-from lpmt_plugin.query.pipeline import answer
+from lpmt_plugin.query.batch import in_blocks
+from lpmt_plugin.query.pipeline import answer, is_walk_alone
 from lpmt_plugin.query.placement import Placement, placement_of
 from lpmt_plugin.query.request import Request, Source, excluded_ids, rerank_request, search_request
 from lpmt_plugin.query.row_checks import MissingRowsError
-from lpmt_plugin.query.walker import Query
+from lpmt_plugin.query.walked_pages import walked_pages
+from lpmt_plugin.query.walker import Queries, Query
 from lpmt_plugin.runtime.forking import DELAY_FORKS
 from lpmt_plugin.settings import QuerySettings, check_kinds
 from lpmt_plugin.store import Store, check_store, own_filter
@@ -68,13 +69,21 @@ class _Bound(NamedTuple):
             request = request._replace(where=own_filter(view, request.where))
         if request.store_options:
             view = view.with_options(request.store_options)
-        walker, is_current = self.live.at(view, request.settings.scan_share)
-        return request, Source(walker, self.store, view, is_current, self.live.notice_unindexed_rows)
+        state = self.live.at(view, request.settings.scan_share)
+        version = state.exact_version
+        is_current = version is not None and version == view.version
+        return request, Source(
+            state.walker, self.store, view, is_current, self.live.notice_unindexed_rows, version
+        )
 
     def answer(self, request: Request, vector: Any) -> Hits:
         with DELAY_FORKS:
             request, source = self.begin(request)
-            return _answer(request, source, source.walker.query_for(vector))
+            if vector is None:
+                return _answer(request, source, None)
+            return _answer_all(
+                request, source, source.walker.prepare(as_vector(vector, self.store.dimension))
+            )[0]
 
 
 def _takes_options_of(
@@ -105,6 +114,8 @@ class Searcher:
         settings: replaces the index's own query settings.
         missing_ok: while no index has been built, log a warning and return the store's own order. With None
             for the index, the searcher always returns that order, and logs nothing.
+        expect_writes: load the kernels that take up writes now, so that the first write need not wait for them.
+            A process that asks a few queries and ends starts sooner without.
     """
 
     def __init__(
@@ -116,6 +127,7 @@ class Searcher:
         check_embed: bool = True,
         settings: QuerySettings | None = None,
         missing_ok: bool = False,
+        expect_writes: bool = True,
     ) -> None:
         check_store(store)
         check_kinds(None, settings)
@@ -127,6 +139,7 @@ class Searcher:
             "check_embed": check_embed,
             "settings": settings,
             "missing_ok": missing_ok,
+            "expect_writes": expect_writes,
         }
         if index is None and not missing_ok:
             raise InputError("The index is None. Give its folder or address, or an Index.")
@@ -144,7 +157,7 @@ class Searcher:
         opened, own, live = self._current()
         with DELAY_FORKS:
             view = own.view()
-            warm_up(opened.walker, view)
+            warm_up(opened.walker, view, expect_writes)
         live.at(view, opened.query_settings.scan_share, opening=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -266,8 +279,11 @@ class Searcher:
         with DELAY_FORKS:
             request, source = bound.begin(request)
             prepared = source.walker.prepare(vectors)
-        requests = [request._replace(text=text) for text in own_texts] or [request] * len(vectors)
-        return for_each_query(lambda i: _answer(requests[i], source, prepared[i]), len(vectors), threads)
+
+        def block(start: int, stop: int) -> list[Hits]:
+            return _answer_all(request, source, prepared.part(start, stop), own_texts[start:stop])
+
+        return in_blocks(block, len(vectors), threads)
 
     def search_by_id(
         self, id: int | str, k: int = 10, where: Any = None, *, exclude: Any = None, **options: Any
@@ -293,12 +309,24 @@ class Searcher:
         return bound.answer(request, self._vector_of(query))
 
 
+def _answer_all(request: Request, source: Source, queries: Queries, texts: Sequence[str] = ()) -> list[Hits]:
+    """A page for each query. ``texts`` are their own words, if they have any."""
+    pages: list[Any] = [None] * len(queries.given)
+    if is_walk_alone(request, source, queries.at(0)):
+        pages = walked_pages(request, source, queries)
+    for position, page in enumerate(pages):
+        if page is None:
+            own = request._replace(text=texts[position]) if texts else request
+            pages[position] = _answer(own, source, queries.at(position))
+    return pages
+
+
 def _answer(request: Request, source: Source, query: Query | None) -> Hits:
     try:
         return answer(request, source, query)
     except MissingRowsError:
         # A row was written after the view's version was read, which a store without snapshots allows.
-        return answer(request, source._replace(is_current=False), query)
+        return answer(request, source._replace(is_current=False, version=None), query)
     except InputError:
         if request.is_hybrid and source.view is not None and not source.is_current:
             check_text_columns(

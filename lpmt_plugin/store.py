@@ -72,13 +72,16 @@ class Rows(NamedTuple):
     nulls: Array | None = None
     """Which vectors are null; None if none is."""
     columns: "pa.Table | None" = None
+    unwritten: Array | None = None
+    """From a view that is ``vouching``: the rows whose vectors are left out, as nulls, since they are as they were."""
 
     def take(self, positions: Array) -> "Rows":
         """The rows at the given positions, in that order."""
         vectors = None if self.vectors is None else self.vectors[positions]
         nulls = None if self.nulls is None else self.nulls[positions]
         columns = None if self.columns is None else self.columns.take(positions)
-        return Rows(self.ids[positions], vectors, nulls, columns)
+        unwritten = None if self.unwritten is None else self.unwritten[positions]
+        return Rows(self.ids[positions], vectors, nulls, columns, unwritten)
 
 
 class Matches(NamedTuple):
@@ -174,6 +177,14 @@ class StoreView(ABC):
         A query then starts with a search. Otherwise it first fetches the index's best rows, to see whether they pass.
         """
         return False
+
+    def few_passing(self, where: Any, columns: Sequence[str] = (), vectors: bool = False) -> Rows | None:
+        """Every row that passes ``where``, if one cheap call shows that there are few. A query then needs no other."""
+        return None
+
+    def vouching(self, since: str) -> "StoreView | None":
+        """A like view that leaves out the vectors of the rows that were not written after the version ``since``."""
+        return None
 
     def lists_quickly(self, where: Any) -> bool:
         """Whether this view is a snapshot whose ``passing_ids`` costs less than fetching a few hundred rows.

@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.linalg import sqrtm
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from lpmt_adapters.arrays import ArrayStore
+from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_plugin import BuildSettings, Index, QuerySettings, Searcher, reindex
 from tests.reference import lpmt as dense
 from tests.reference import merged
-from tests.support import LPMT, clusters, large, run
+from tests.support import LPMT, clusters, hnsw_index, large, run
 
 
 def size_of(folder):
@@ -110,3 +112,21 @@ def test_rows_with_a_known_vector_share_its_node(tmp_path):
         reindex(store, tmp_path)
     assert len(Index.load(tmp_path).contents.delta.vectors) == 10
     assert Searcher(store, tmp_path).search(vectors[595], 5).ids.tolist() == [595, 601, 602, 604, 605]
+
+
+def test_a_bulk_write_finds_its_neighbours_with_no_comparison_of_all_pairs(tmp_path):
+    vectors = large(9000).vectors
+    by_topic = vectors[np.argsort(vectors[:, 0])]  # the base then knows one corner of the rows
+    reindex(store := HnswlibStore(hnsw_index(by_topic[:500], spare=9000)), tmp_path)
+    searcher = Searcher(store, tmp_path)
+    for written in (np.arange(500, 9000, 2), np.arange(501, 9000, 2)):
+        store.add_items(by_topic[written], written)
+        searcher.catch_up()
+    assert searcher.status().delta_rows == 8500
+    graph = searcher._current().live.state.walker.graph
+    points, axes = np.vstack(graph.vectors), graph.whitening.axes
+    damping = sqrtm(np.eye(24) - axes.T @ axes).real
+    z = merged.unit(np.insert((points - graph.whitening.mean) @ damping, 0, graph.whitening.lift, axis=1))
+    true = cdist(z[500::17], z).argsort(axis=1)[:, 1:11]
+    assert (true[:, :, None] == graph.neighbors[1][::17, None]).any(axis=2).mean() > 0.98
+    assert [hits.ids[0] for hits in searcher.search_batch(by_topic, 1)] == list(range(9000))

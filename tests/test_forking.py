@@ -10,9 +10,9 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks.servers import chroma_server
 from tests import forked
 from tests.adapters.qdrant_server import serving
-from tests.adapters.test_chroma import chroma_server
 from tests.forked import INDEXED, VECTORS, fork_under_load
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

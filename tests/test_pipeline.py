@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from lpmt_adapters.arrays import ArrayStore
-from lpmt_plugin import Condition, Index, InputError, QuerySettings, Searcher
+from lpmt_plugin import BuildSettings, Condition, Index, InputError, QuerySettings, Searcher
 from lpmt_plugin.ann.beam import NO_SEARCH_GRAPH
 from lpmt_plugin.query import pipeline
 from lpmt_plugin.query.signal import Signal, best_of
 from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.ranking.batch import UNPLACED
 from tests.support import Recorded, clusters, cosine_order, large
 
 VECTORS, _, QUERIES, _ = clusters()
@@ -79,12 +80,12 @@ def test_an_index_alone_says_which_options_need_a_store(searcher, options):
 
 def test_a_grouped_search_walks_once_and_fetches_no_row_twice(searcher, monkeypatch):
     placed, fetched = [], []
-    place, view = Walker.place, type(searcher.store.view())
+    rank, view = Walker.rank, type(searcher.store.view())
     fetch = view.fetch
-    monkeypatch.setattr(Walker, "place", lambda *arguments: placed.append(place(*arguments)))
+    monkeypatch.setattr(Walker, "rank", lambda *arguments: placed.append(arguments[-2]) or rank(*arguments))
     monkeypatch.setattr(view, "fetch", lambda own, ids, *rest: fetched.extend(ids) or fetch(own, ids, *rest))
     assert len(searcher.search(QUERY, 8, group_by="shelf")) == 7
-    assert len(placed) == 1
+    assert placed.count(UNPLACED) == 1 < len(placed)
     assert sorted(fetched) == list(range(600))
 
 
@@ -126,3 +127,29 @@ def test_a_large_index_with_no_search_graph_gets_one_when_a_searcher_opens_it():
         expected = index.rerank(query, cosine_order(vectors, query)[:24], 10, expand=True)
         assert searcher.search(query).ids.tolist() == expected.ids.tolist()
     assert store.calls == []
+
+
+@pytest.mark.parametrize(
+    "settings", [BuildSettings(), BuildSettings(ranking="walk"), BuildSettings(codec="int8")]
+)
+def test_a_batch_is_ranked_in_one_call_and_gives_the_pages_of_the_five_steps(settings, monkeypatch):
+    vectors, _, queries, _ = clusters(spread=0.3)  # the walk ends within a cluster of about 100 rows
+    searcher = Searcher(ArrayStore(vectors), Index.build(vectors, settings=settings))
+    searcher.catch_up()
+    rank, calls = Walker.rank, []
+    monkeypatch.setattr(Walker, "rank", lambda *arguments: calls.append(rank(*arguments)))
+    searcher.search_batch(queries, threads=1)
+    assert len(calls) == 1
+    queries = np.vstack([queries, vectors[:3], 5 * queries[:3] - 9])
+    for options in (
+        {"k": 10},
+        {"k": 7, "offset": 20},
+        {"k": 100},
+        {"k": 700},
+        {"settings": QuerySettings(guard=False)},
+    ):
+        pages = searcher.search_batch(queries, **options)
+        # An id that no row has excludes nothing, but is no bare request.
+        expected = searcher.search_batch(queries, exclude=[-1], **options)
+        assert pages == expected == [searcher.search(query, **options) for query in queries]
+        assert [hits.is_far for hits in pages] == [hits.is_far for hits in expected]

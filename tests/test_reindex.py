@@ -176,4 +176,6 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
 def test_a_build_that_cannot_fit_is_refused_before_it_starts(tmp_path):
     huge = ArrayStore(np.broadcast_to(np.ones(16_000, np.float32), (30_000_000, 16_000)), metric="l2")
     with pytest.raises(InputError, match=r"needs about .* of memory"):
+        reindex(huge, tmp_path / "index", parts=1)
+    with pytest.raises(InputError, match=r"needs about .* of disk space"):
         reindex(huge, tmp_path / "index")

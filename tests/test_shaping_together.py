@@ -62,7 +62,7 @@ def written(request, tmp_path_factory):
     vectors[30:50] = VECTORS[30:50, ::-1]
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "behind":
-            patch.setattr(LiveIndex, "at", lambda live, *_, **__: (live.state.walker, False))
+            patch.setattr(LiveIndex, "at", lambda live, *_, **__: live.state._replace(version=None))
         table.delete("id % 7 = 0 OR (id >= 30 AND id < 50)")
         table.add(rows(vectors, np.r_[30:50, 260:300]))
         if request.param == "caught up":

@@ -10,14 +10,14 @@ Two checks differ by no more than their vectors do, so they tell apart rows whos
 Kernels take a vector in either form, and see a code as the point scale·u. Queries are encoded as rows are.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks, stack_rows
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen
 from lpmt_plugin.kernels.intrinsics import is_integer_array, read_word, write_word
 from lpmt_plugin.kernels.jit import inlined_kernel, kernel, vector_kernel, view_kernel
+from lpmt_plugin.runtime.workspace import Workspace
 
 HEADER = 12
 _SCALE, _SQUARES, _CHECK = range(3)
@@ -50,12 +50,9 @@ class Codec(NamedTuple):
         _encode(frozen(vectors), self.centre, codes)
         return codes
 
-    def encode_all(self, vectors: Array, folder: Path | None = None) -> Array:
-        """``encode`` for a whole collection. With ``folder``, the codes are kept in a file there."""
-        if self.centre is None:
-            return vectors
-        blocks = (self.encode(vectors[start:stop]) for start, stop in row_blocks(len(vectors)))
-        return stack_rows(blocks, HEADER + len(self.centre), folder, np.int8)
+    def encode_all(self, vectors: Array, workspace: Workspace) -> Array:
+        """``encode`` for a whole collection."""
+        return workspace.convert("codes", self.encode, vectors) if self.lossy else frozen(vectors)
 
     def decode(self, stored: Array) -> Array:
         """The float32 vectors (m, d) that stored ones stand for."""

@@ -84,13 +84,20 @@ def _matrix(owners: Array, counts: Array, lists: Array, total: int) -> csr_array
     return csr_array((np.ones(len(targets), np.bool_), targets, offsets), shape=(total, total))
 
 
+def insertion_order(rows: int) -> Array:
+    """The order in which to add rows to a graph, if they are numbered so that neighbours lie close together.
+
+    It is a series of sweeps in their order, each of which stays in the cache. Each sweep takes a random sample twice
+    the size of the last, which spans the space early as a shuffle would.
+    """
+    return np.argsort(-np.random.default_rng(0).geometric(0.5, rows), kind="stable")
+
+
 def build_hnsw_graph(vectors: Array, threads: int, ef_construction: int) -> ProximityGraph:
     """The graph of a new index of ``vectors`` (n ≥ 1, d), with M = 16."""
     index = hnswlib.Index("l2", vectors.shape[1])
     index.init_index(len(vectors), M=16, ef_construction=ef_construction)
-    # Rows are stored near their neighbours, so a sweep in their order stays in the cache. Each sweep takes a random
-    # sample twice the size of the last, which spans the space early as a shuffle would.
-    order = np.argsort(-np.random.default_rng(0).geometric(0.5, len(vectors)), kind="stable")
+    order = insertion_order(len(vectors))
     for start, stop in row_blocks(len(order), 16_384):
         index.add_items(vectors[order[start:stop]], order[start:stop], num_threads=threads)
     copy = HnswCopy(index)

@@ -24,9 +24,7 @@ class Neighbors(NamedTuple):
     distances: Array  # (n, k) float32
 
     def first(self, count: int) -> "Neighbors":
-        return Neighbors(
-            np.ascontiguousarray(self.nodes[:, :count]), np.ascontiguousarray(self.distances[:, :count])
-        )
+        return Neighbors(frozen(self.nodes[:, :count]), frozen(self.distances[:, :count]))
 
 
 def find_neighbors(vectors: Array, count: int, executor: Executor) -> Neighbors:
@@ -53,11 +51,14 @@ def exact_neighbors(vectors: Array, rows: Array, count: int, executor: Executor)
     return nearest_of(vectors, rows, found, count, executor)
 
 
-def completed(vectors: Array, lists: Neighbors, executor: Executor) -> Neighbors:
-    """Search exactly for any list that is short, as when a small group of rows links only to itself."""
+def completed(vectors: Array, lists: Neighbors, executor: Executor, first: int = 0) -> Neighbors:
+    """Search exactly for any list that is short, as when a small group of rows links only to itself.
+
+    The lists are those of the rows from ``first`` on.
+    """
     if len(short := np.flatnonzero(lists.nodes[:, -1] == MISSING)):
         lists.nodes[short], lists.distances[short] = exact_neighbors(
-            vectors, short, lists.nodes.shape[1], executor
+            vectors, first + short, lists.nodes.shape[1], executor
         )
     return lists
 
@@ -127,16 +128,12 @@ def _measure(vectors: Array, rows: Array, sorted_candidates: Array, nodes: Array
 
 @kernel
 def merge_lists(rows: Array, nodes: Array, distances: Array, out: Neighbors) -> None:
-    """Offer the lists of a part, whose row i is ``rows[i]``, to the lists of the whole."""
+    """Offer row i of some lists to row ``rows[i]`` of ``out``, which names none of their nodes yet."""
     for i in range(len(rows)):
         listed, lengths = out.nodes[rows[i]], out.distances[rows[i]]
         for j in range(nodes.shape[1]):
-            if nodes[i, j] != MISSING and distances[i, j] < lengths[-1]:
-                node, known = np.uint32(rows[nodes[i, j]]), False
-                for other in listed:
-                    known |= other == node
-                if not known:
-                    offer(listed, lengths, len(listed), node, distances[i, j])
+            if distances[i, j] < lengths[-1]:
+                offer(listed, lengths, len(listed), nodes[i, j], distances[i, j])
 
 
 def recall(true: Array, found: Array) -> float:

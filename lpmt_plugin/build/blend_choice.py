@@ -16,6 +16,7 @@ from lpmt_plugin.query.pipeline import answer
 from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.walker import Walker
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.trials.labelled import hold_out, subset
 from lpmt_plugin.trials.measures import Gain, Objective, merit, paired_gains
@@ -67,14 +68,16 @@ def choose_plain_weight(
         encoder = fit_encoder(trial.gallery, trial.tags, parameters, quiet)
     except InputError:
         return 1.0  # too few labels are left over to show a gain
-    contents = build_contents(trial.gallery, settings, query_settings, quiet, learned=Learned(encoder, ""))
+    contents = build_contents(
+        trial.gallery, settings, query_settings, Workspace(quiet), learned=Learned(encoder, "")
+    )
     walker = Walker(contents)
     prepared = walker.prepare(collection.space.restore(trial.queries))
 
     def ranker(weight: float) -> Ranker:
         blended = replace(query_settings, plain_weight=weight)
         return lambda query, k: contents.rows_of(
-            answer(Request(k, blended), Source(walker), prepared[query]).ids
+            answer(Request(k, blended), Source(walker), prepared.at(query)).ids
         )
 
     options = {weight: ranker(weight) for weight in PLAIN_WEIGHTS}

@@ -49,8 +49,10 @@ class LiveState(NamedTuple):
     repeated_ids: Array = NO_IDS
     """Ids that several of the store's rows have. While there are any, only its vector shows which row matched."""
 
-    def holds_exactly(self, view: StoreView) -> bool:
-        return self.version is not None and self.version == view.version and len(self.repeated_ids) == 0
+    @property
+    def exact_version(self) -> str | None:
+        """The version, unless the index lacks some of its rows."""
+        return None if len(self.repeated_ids) else self.version
 
 
 class _StoppedError(Exception):
@@ -72,11 +74,11 @@ class LiveIndex:
         """Called by a query that met such a row. For a store with no versions, that is the only sign of a write."""
         self._has_unindexed_rows = True
 
-    def at(self, view: StoreView, scan_share: float, opening: bool = False) -> tuple[Walker, bool]:
-        """The newest state's walker, and whether it holds exactly the rows of ``view``."""
+    def at(self, view: StoreView, scan_share: float, opening: bool = False) -> LiveState:
+        """The newest state, once it has had a moment to catch up with ``view``."""
         state = self.state
         if state.version is not None and state.version == view.version:
-            return state.walker, len(state.repeated_ids) == 0
+            return state
         # With ILIA the store's search cannot reveal new rows, because it does not search the learned space.
         # Nor does it reveal edited texts. A hybrid query asks for a scan itself, but the first should not need to.
         contents = state.walker.contents
@@ -92,7 +94,7 @@ class LiveIndex:
                 state = self.state
                 if state.version == view.version or thread is None or thread.is_alive():
                     break
-        return state.walker, state.holds_exactly(view)
+        return state
 
     def _start_if_allowed(self, view: StoreView, scan_share: float) -> threading.Thread | None:
         if scan_share == 0 and (view.version is None or self._needs_scan):
@@ -208,11 +210,11 @@ def _in_steps(batches: Iterable[Rows]) -> Iterator[Rows]:
         yield batch
 
 
-def warm_up(walker: Walker, view: StoreView) -> None:
+def warm_up(walker: Walker, view: StoreView, expect_writes: bool) -> None:
     """Pay the costs of a first use now, so that no query waits for them.
 
-    One search makes the store load its own index, and shows at once if it cannot search. Once a process, one row is
-    also added to a copy of the delta, which compiles the kernels for that.
+    One search makes the store load its own index, and shows at once if it cannot search. If writes are expected, one
+    row is also added to a copy of the delta, once a process, which compiles the kernels for that.
     """
     contents = walker.contents
     if len(contents) == 0:
@@ -221,7 +223,7 @@ def warm_up(walker: Walker, view: StoreView) -> None:
     vectors = collection.codec.decode(collection.vectors[:2])
     view.search(collection.space.restore(vectors[0]), 1)
     kind = collection.ids.kind, contents.settings.codec
-    if delta_limit(contents) and kind not in _warmed:
+    if expect_writes and delta_limit(contents) and kind not in _warmed:
         moved = vectors.mean(axis=0, keepdims=True) + np.float32(1e-3)
         row = Rows(
             contents.ids_of(contents.live_rows()[:1]), collection.space.restore(moved / np.linalg.norm(moved))

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from lpmt_plugin.ann.beam import MISSING, NO_SEARCH_GRAPH, search_all
+from lpmt_plugin.ann.hnsw import insertion_order
 from lpmt_plugin.build.difference import Difference
+from lpmt_plugin.build.keyword_index import merged
 from lpmt_plugin.contents.collection import content_hashes
 from lpmt_plugin.contents.comparison import are_same
 from lpmt_plugin.contents.contents import Contents
@@ -16,9 +18,9 @@ from lpmt_plugin.contents.space import USABLE
 from lpmt_plugin.errors import reports_damage
 from lpmt_plugin.graph.insertion import insert_nodes
 from lpmt_plugin.graph.live_graph import ANCHORS
-from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks
+from lpmt_plugin.kernels.arrays import Array, frozen, join_each, row_blocks
 from lpmt_plugin.limits import MAX_DELTA_BYTES, MAX_DELTA_ROWS
-from lpmt_plugin.runtime.executor import Progress
+from lpmt_plugin.runtime.executor import Executor, Progress
 
 _ROWS_AT_ONCE = 1024
 
@@ -54,10 +56,9 @@ def apply_difference(contents: Contents, difference: Difference, progress: Progr
         return contents
     keywords = _with_texts(contents, difference)
     row_nodes = [contents.delta.row_nodes]
-    for start, stop in row_blocks(len(difference.ids), _ROWS_AT_ONCE):
-        contents, nodes = _with_nodes_for(contents, difference.vectors[start:stop])
+    if len(difference.ids):
+        contents, nodes = _with_nodes_for(contents, difference.vectors, Executor(1, progress))
         row_nodes.append(nodes)
-        progress("delta", stop, len(difference.ids))
     before = contents.delta
     ids = np.concatenate([before.ids, difference.ids])
     delta = Delta(
@@ -82,23 +83,19 @@ def _with_texts(contents: Contents, difference: Difference) -> Keywords | None:
         return keywords.with_rows(Postings.of(difference.texts))
     earlier = contents.last_rows_of(ids)
     returns = contents.unchanged(earlier, difference.vectors, np.full(len(ids), USABLE))
-    held = Postings.joined(keywords.segments if returns.any() else [])
-    return keywords.with_rows(held.take(np.where(returns, earlier, -1)))
+    held = keywords.segments if returns.any() else []
+    return keywords.with_rows(merged(held, np.where(returns, earlier, -1)))
 
 
-def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array]:
+def _with_nodes_for(contents: Contents, vectors: Array, executor: Executor) -> tuple[Contents, Array]:
     """The node of each prepared vector: the one that already has that vector, or else a new one."""
     base = contents.graph
     delta = contents.delta
     _, first, groups = np.unique(content_hashes(vectors), return_index=True, return_inverse=True)
     vectors = vectors[first]
-    indexed = vectors if contents.learned is None else contents.learned.encoder.encode(vectors)
-    vectors = contents.collection.codec.encode(vectors)
-    indexed = contents.graph_codec.encode(indexed)
-    count = min(max(contents.settings.searched_neighbors, ANCHORS), len(base.vectors))
-    nearest = search_all(base.vectors, contents.search_graph, indexed, count)
-    if len(short := np.flatnonzero(nearest[:, -1] == MISSING)):
-        nearest[short] = search_all(base.vectors, NO_SEARCH_GRAPH, indexed[short], count)
+    steps = row_blocks(len(vectors), _ROWS_AT_ONCE)
+    indexed, nearest = join_each(executor.map("delta", _search_base, steps, contents, vectors), len(vectors))
+    vectors = indexed if contents.learned is None else contents.collection.codec.encode(vectors)
 
     nodes = nearest[:, 0].astype(np.int64)
     nodes[~are_same(contents.collection.vectors[nodes], vectors)] = -1
@@ -107,16 +104,32 @@ def _with_nodes_for(contents: Contents, vectors: Array) -> tuple[Contents, Array
     node_of = dict(zip(content_hashes(delta.vectors[twins]).tolist(), twins + len(base.vectors), strict=True))
     nodes[nodes < 0] = [node_of.get(digest, -1) for digest in content_hashes(vectors[nodes < 0]).tolist()]
     if len(new := np.flatnonzero(nodes < 0)):
+        new = new[np.argsort(nearest[new, 0], kind="stable")][insertion_order(len(new))]
         nodes[new] = len(base.vectors) + len(delta.vectors) + np.arange(len(new))
         graph = insert_nodes(
             base,
+            contents.live_graph,
             delta.graph,
             indexed[new],
             nearest[new],
             contents.settings,
             contents.measurements,
-            contents.whitening,
+            executor,
         )
         own = frozen(np.concatenate([delta.vectors, vectors[new]])) if contents.learned else graph.vectors
         contents = replace(contents, delta=replace(delta, graph=graph, vectors=own))
     return contents, nodes[groups].astype(np.uint32)
+
+
+def _search_base(start: int, stop: int, contents: Contents, vectors: Array) -> tuple[Array, Array]:
+    """Some prepared vectors as the graph stores them, and their nearest nodes of the base."""
+    base = contents.graph.vectors
+    own = vectors[start:stop]
+    indexed = contents.graph_codec.encode(
+        own if contents.learned is None else contents.learned.encoder.encode(own)
+    )
+    count = min(max(contents.settings.searched_neighbors, ANCHORS), len(base))
+    nearest = search_all(base, contents.search_graph, indexed, count)
+    if len(short := np.flatnonzero(nearest[:, -1] == MISSING)):
+        nearest[short] = search_all(base, NO_SEARCH_GRAPH, indexed[short], count)
+    return indexed, nearest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpmt_plugin.build.texts import TextSource
-from lpmt_plugin.contents.collection import Skipped, content_hashes
+from lpmt_plugin.contents.collection import Skipped
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.id_table import duplicate_ids
 from lpmt_plugin.contents.space import USABLE
@@ -66,7 +66,6 @@ def find_difference(
     written = nulls = unusable = 0
     batches: Iterable[Rows] = changes.written if isinstance(changes, Changes) else changes
     shares_vectors = False
-    known_hashes = None
     for batch in batches:
         prepared, verdicts = contents.collection.space.prepare_rows(batch, strict)
         rows = contents.rows_of(batch.ids)
@@ -92,8 +91,7 @@ def find_difference(
         shares_vectors = shares_vectors or bool(same.any())
         if not shares_vectors and not isinstance(changes, Changes):
             # Rows may have kept their vectors under new ids, as after FAISS renumbers them.
-            known_hashes = known_hashes or set(contents.collection.row_hashes.tolist())
-            shares_vectors = not known_hashes.isdisjoint(content_hashes(prepared[fresh]).tolist())
+            shares_vectors = bool((contents.collection.rows_with_vectors(prepared[fresh]) >= 0).any())
             shares_vectors = shares_vectors or _are_rounded(contents, rows[known], prepared[known])
 
     gone[contents.delta.deleted] = False

@@ -82,7 +82,7 @@ def held_out_searches(contents: Contents, queries: Array, is_hybrid: bool) -> tu
         # A query whose best label is doubtful counts for less.
         gain_of = dict(zip(rows, labels * best[0] / (best @ DISCOUNTS[: len(best)]), strict=True))
         request = search_request(contents, texts[number] if is_hybrid else None, 10)
-        scope = scope_of(request, source, source.walker.prepare(judgements.vectors[query][None])[0])
+        scope = scope_of(request, source, source.walker.prepare(judgements.vectors[query][None]).at(0))
         earlier = signals_in(scope)
         for kind, nearest in enumerate(both):
             signal = JudgementSignal(scope, earlier, nearest)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Literal
 
 from lpmt_plugin.build.base import build_contents
@@ -14,6 +15,7 @@ from lpmt_plugin.build.identity import check_judged_vectors, check_overlap, chec
 from lpmt_plugin.build.learned_column import LearnedColumn
 from lpmt_plugin.build.plan import Kept, Plan
 from lpmt_plugin.build.rebuilding import kept_judgements, plan_rebuild
+from lpmt_plugin.build.recorded import recorded_difference
 from lpmt_plugin.build.resources import Estimate, estimate
 from lpmt_plugin.build.snapshot import read_store, reported_scan
 from lpmt_plugin.build.texts import text_source
@@ -27,8 +29,10 @@ from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.index_files.location import Location, Writer
 from lpmt_plugin.index_files.manifest import Manifest
 from lpmt_plugin.inputs.tags import Tags
+from lpmt_plugin.kernels.kernel_cache import cache_folder
 from lpmt_plugin.limits import MAX_PARTS, checked_count
 from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings, QuerySettings
 from lpmt_plugin.store import Store, StoreView, check_store
 
@@ -38,6 +42,9 @@ if TYPE_CHECKING:
 
 COMPACTION_SHARE = 0.2
 """The base is built anew once the delta has added, or deleted, more rows than this share of the base's."""
+
+_MOST_ROWS_IN_MEMORY = 8192
+"""A build of more rows writes each stage to files, from which it can resume."""
 
 _log = logging.getLogger("lpmt_plugin")
 
@@ -124,8 +131,8 @@ def reindex(
         write_column: also write the learned vectors to this new column of a LanceDB table.
         threads: every core by default.
         ray: the address of a Ray cluster to run the costly stages on.
-        parts: how many overlapping parts the neighbour search is divided into. By default it is one, unless there is
-            a cluster or the whole would not fit in memory.
+        parts: how many parts the build is divided into. By default it is one, unless there is a cluster or the
+            whole would need much memory.
         progress: called with a stage's name, the work done and the work in all.
     """
     started = time.perf_counter()
@@ -156,7 +163,7 @@ def reindex(
     stamp = location.stamp()
     job = prepare()
     if dry_run:
-        report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate())
+        report = ReindexReport(action="planned", rows=store.count(), estimate=job.estimate(Executor(threads)))
     elif (unchanged := job.report_if_current()) is not None:
         report = unchanged
     else:
@@ -164,6 +171,7 @@ def reindex(
             if location.stamp() != stamp:  # another job has published meanwhile
                 job = prepare()
             report = job.run(writer, executor)
+            writer.remove_stages()
         for note in report.notes:
             _log.warning("%s", note)
     return replace(report, seconds=time.perf_counter() - started)
@@ -177,6 +185,13 @@ def _executor(
     from lpmt_plugin.runtime.ray_executor import connect
 
     return connect(ray, threads, progress)
+
+
+def _workspace(writer: Writer, executor: Executor, needs: Estimate) -> Workspace:
+    folder = writer.stages_folder if needs.rows > _MOST_ROWS_IN_MEMORY else None
+    workspace = Workspace(executor.limited(needs.threads), folder)
+    workspace.depend_on(version("lpmt-plugin"), cache_folder().name)  # other code may give other results
+    return workspace
 
 
 def _report(action: Any, contents: Contents, generation: int, changes: ChangeCounts) -> ReindexReport:
@@ -241,13 +256,13 @@ class _Job:
             check_same_space(self.previous, self.store)
             self.plan = self.plan._replace(kept=Kept.of(self.previous))
 
-    def estimate(self, machines: int = 0) -> Estimate:
+    def estimate(self, executor: Executor) -> Estimate:
         settings, _ = self.plan.settings_after()
         learned = self.plan.labels is not None or self.plan.kept.learned is not None
         with store_errors():
             rows = self.store.view().count()
         return estimate(
-            rows, self.store.dimension, settings, learned, self.location.work_folder(), self.parts, machines
+            rows, self.store.dimension, settings, learned, self.location.stages_folder(), self.parts, executor
         )
 
     def report_if_current(self) -> ReindexReport | None:
@@ -283,11 +298,14 @@ class _Job:
         if self.previous is not None:
             contents, changes = self._refreshed(self.previous, view, settings, executor)
         if contents is None or plan.labels is not None:
-            (needs := self.estimate(executor.machines)).require()
+            (needs := self.estimate(executor)).require()
+            workspace = _workspace(writer, executor, needs)
             labelled = plan.labels.columns if plan.labels else []
             columns = list(dict.fromkeys([*labelled, *(texts.columns if texts else ())]))
             scan = reported_scan(view, columns, executor.progress)
-            snapshot = read_store(self.store, scan, plan.kept.space, writer.folder, texts, labelled)
+            snapshot = read_store(
+                self.store, scan, plan.kept.space, writer.folder, texts, labelled, workspace
+            )
             tags = plan.tags_for(snapshot)
             new_tags, objection = self._tags_to_fit(tags, snapshot.collection, changes, executor)
 
@@ -311,8 +329,13 @@ class _Job:
             self.column.approve(learned, plan.kept.learned)
             lent = store_errors()(view.proximity_graph)
             contents = build_contents(
-                collection, settings, query_settings, executor, learned, lent, writer.folder, needs.parts
+                collection, settings, query_settings, workspace, learned, lent, needs.parts
             )
+            if workspace.resumed_parts:
+                note = (
+                    f"The build took up {workspace.resumed_parts:,} steps that an earlier job had finished."
+                )
+                self.notes = [*self.notes, note]
             contents = replace(contents, source=source, keywords=keywords)
             contents = replace(contents, judgements=self._judgements_for(contents, executor))
             executor.progress("writing", 0, 1)
@@ -380,10 +403,12 @@ class _Job:
             most = 0
         keeps_texts = self.plan.keeps_text_source_of(previous)
         texts = self.plan.texts_after() if keeps_texts else None
-        scan = reported_scan(view, texts.columns if texts else (), executor.progress)
         room = max(most - len(delta.ids), 0)
-        difference = find_difference(previous, scan, room, strict=True, text_source=texts)
-        check_overlap(previous, difference)
+        difference = recorded_difference(previous, self.store, view, room, texts)
+        if difference is None:
+            scan = reported_scan(view, texts.columns if texts else (), executor.progress)
+            difference = find_difference(previous, scan, room, strict=True, text_source=texts)
+            check_overlap(previous, difference)
         too_large = difference.ids is None or len(delta.deleted) + len(difference.outdated) > most
         if (
             settings != previous.settings

@@ -17,6 +17,7 @@ from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.inputs.tags import Tags, check_learnable
 from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.trials.labelled import subset
 from lpmt_plugin.trials.measures import HEADLINE, MEASURES, Ideal, outcome, paired_gains, score_ranking
 from lpmt_plugin.trials.trial import FEWEST_QUERIES, TagPairs, sample
@@ -108,7 +109,7 @@ def _fold_scores(
         if not training.tells_rows_apart():
             continue
         encoder = fit_encoder(collection, training, parameters, executor, fewest=_FOLDS)
-        learned = learn_vectors(gallery, encoder, executor)
+        learned = learn_vectors(gallery, encoder, Workspace(executor))
         scores = []
         for query in held:
             gains = np.delete(pairs.overlap(query), query)

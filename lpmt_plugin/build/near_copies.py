@@ -14,8 +14,8 @@ B is t/(1/|A| + 1/|B|) for the difference of their means. Under noise alone it d
 a real difference makes it grow, so the test for noise gets sharper at each step.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +27,10 @@ from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.contents.collection import Collection
 from lpmt_plugin.graph.members import Members
 from lpmt_plugin.graph.near_copies import NearCopies
-from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks, stack_rows
-from lpmt_plugin.runtime.executor import Executor, single_threaded_blas
+from lpmt_plugin.graph.parts import Part, own_part
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, frozen, row_blocks
+from lpmt_plugin.runtime.executor import Block, Executor, Task, single_threaded_blas
+from lpmt_plugin.runtime.workspace import Arrays, Workspace
 
 _LEAST_SHARE = 0.2
 """Fewer near-copies than this share of the nodes do no harm, and merging them would cost a second neighbour search."""
@@ -52,37 +54,57 @@ class Pairs(NamedTuple):
         return Pairs(self.first[which], self.second[which], self.highest_cost[which])
 
 
-def find_families(vectors: Array, neighbors: Neighbors, executor: Executor) -> Array | None:
-    """The number of each node's family, from 0, or None if near-copies are too rare to matter."""
+def find_families(
+    vectors: Array, neighbors: Neighbors, bounds: Sequence[Block], workspace: Workspace
+) -> Array | None:
+    """The number of each node's family, from 0, or None if near-copies are too rare to matter.
+
+    A family lies within one of the parts whose nodes ``bounds`` gives.
+    """
     total, listed = neighbors.nodes.shape
     if total <= 4 * listed or listed < 2:
         return None
     sample = evenly_spaced(total, _SAMPLED_NODES)
-    axes = _leading_axes(vectors[sample], executor)
+    axes = _leading_axes(vectors[sample], workspace.executor)
     noisy = _has_noisy_copies(vectors, sample, neighbors, axes)
     if not noisy and (_tight_radii(neighbors.distances[sample]) > 0).mean() < _LEAST_SHARE:
         return None
 
-    blocks = row_blocks(total, _BLOCK)
+    def task_of(number: int) -> Task:
+        part = own_part(bounds[number])
+        return part, *part.select(vectors, *neighbors), axes, noisy
+
+    (leaders,) = workspace.run("near-copies", _find_leaders, task_of, len(bounds))
+    numbers = np.cumsum(leaders == np.arange(total, dtype=np.uint32), dtype=np.uint32)
+    return numbers[leaders] - 1 if numbers[-1] <= (1 - _LEAST_SHARE) * total else None
+
+
+def _find_leaders(
+    part: Part, vectors: Array, nodes: Array, distances: Array, axes: Array, noisy: bool, executor: Executor
+) -> Arrays:
+    """For each node of a part, the one node of its family that stands for it."""
+    neighbors = Neighbors(part.renumbered(nodes), distances)
+    blocks = row_blocks(len(vectors), _BLOCK)
     with single_threaded_blas():
         points = np.concatenate([vectors[start:stop] @ axes.T for start, stop in blocks])
-    radii = np.concatenate([_tight_radii(neighbors.distances[start:stop]) for start, stop in blocks])
+    radii = np.concatenate([_tight_radii(distances[start:stop]) for start, stop in blocks])
     found = [_pairs(np.arange(*block), points, neighbors, radii, axes.shape, noisy) for block in blocks]
     pairs = Pairs(*map(np.concatenate, zip(*found, strict=True)))
-    families = _agglomerate(points, pairs, listed)
-    return families if families.max() < (1 - _LEAST_SHARE) * total else None
+    return [part.members[_agglomerate(points, pairs, nodes.shape[1])]]
 
 
-def merge_families(collection: Collection, families: Array, folder: Path | None) -> Collection:
-    """A float32 collection with a node for each family. With ``folder``, the new vectors are kept in files there."""
+def merge_families(collection: Collection, families: Array, workspace: Workspace) -> Collection:
+    """A float32 collection with a node for each family."""
     vectors = collection.vectors
     sizes = np.bincount(families)
     averaging = csr_array((1 / sizes[families], (families, np.arange(len(families)))), dtype=np.float32)
-    means = (_means(averaging[start:stop], vectors) for start, stop in row_blocks(len(sizes), _BLOCK))
+    means = workspace.convert(
+        "near-copies", lambda some: _means(averaging[some], vectors), np.arange(len(sizes))
+    )
 
     merged = np.flatnonzero(sizes[families] > 1)
     merged = merged[np.argsort(families[merged], kind="stable")]
-    own = (vectors[merged[start:stop]] for start, stop in row_blocks(len(merged), _BLOCK))
+    own = workspace.convert("near-copies", vectors.__getitem__, merged)
     slots = np.full(len(families), MISSING, np.uint32)
     slots[merged] = np.arange(len(merged))
 
@@ -90,8 +112,8 @@ def merge_families(collection: Collection, families: Array, folder: Path | None)
     return replace(
         collection,
         members=Members.of(families[row_nodes], len(sizes)),
-        vectors=stack_rows(means, vectors.shape[1], folder),
-        near_copies=NearCopies(stack_rows(own, vectors.shape[1], folder), frozen(slots[row_nodes])),
+        vectors=means,
+        near_copies=NearCopies(own, frozen(slots[row_nodes])),
     )
 
 
@@ -153,14 +175,14 @@ def _pairs(
     bound = _noise_bound(along, distances**2, shape, _NOISE_DEVIATIONS) if noisy else 0
     tight = distances <= np.minimum(radii[nodes, None], radii[others])
     bound = np.where(tight, np.inf, bound)
-    rows, places = np.nonzero(along < bound)
+    rows, places = np.nonzero((along < bound) & (others != nodes[:, None]))
     return Pairs(
         nodes[rows].astype(np.uint32), others[rows, places], bound[rows, places].astype(np.float32) / 2
     )
 
 
 def _agglomerate(points: Array, pairs: Pairs, largest: int) -> Array:
-    """The family of each of ``points``, which become the families' means. No family exceeds ``largest`` nodes."""
+    """The leader of each of ``points``, which become the families' means. No family exceeds ``largest`` nodes."""
     sizes = np.ones(len(points), np.float32)
     families = np.arange(len(points), dtype=np.uint32)
     for _ in range(largest):
@@ -174,7 +196,7 @@ def _agglomerate(points: Array, pairs: Pairs, largest: int) -> Array:
         families = renamed[families]
         pairs = Pairs(renamed[pairs.first], renamed[pairs.second], pairs.highest_cost)
         pairs = pairs.pick(pairs.first != pairs.second)
-    return np.unique(families, return_inverse=True)[1]
+    return families
 
 
 def _cheapest_merges(means: Array, sizes: Array, pairs: Pairs, largest: int) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from lpmt_plugin.build.snapshot import read_store, reported_scan
 from lpmt_plugin.build.texts import indexed_source
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.store import Store, StoreView
 
 
@@ -20,7 +21,7 @@ def regrown(contents: Contents, store: Store, view: StoreView, progress: Progres
     assert texts is not None
     snapshot = read_store(store, reported_scan(view, texts.columns, progress), None, None, texts, ())
     built = build_contents(
-        snapshot.collection, contents.settings, contents.query_settings, Executor(1, progress)
+        snapshot.collection, contents.settings, contents.query_settings, Workspace(Executor(1, progress))
     )
     return replace(
         built, keywords=snapshot.keywords, judgements=contents.judgements, integrity=contents.integrity

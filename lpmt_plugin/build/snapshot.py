@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.ann.axes import locality_order
 from lpmt_plugin.build.texts import TextSource
 from lpmt_plugin.contents.collection import Collection, Skipped, content_hashes
 from lpmt_plugin.contents.id_table import sort_ids
@@ -18,12 +17,16 @@ from lpmt_plugin.graph.members import Members
 from lpmt_plugin.inputs.ids import join_ids
 from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks, stack_rows
 from lpmt_plugin.limits import MAX_ROWS
-from lpmt_plugin.runtime.executor import Progress
+from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.store import BATCH_ROWS, Convention, Metric, Rows, Store, StoreView, default_convention
 
 
 class Snapshot(NamedTuple):
-    """A collection, with what is needed to line up labels that came in the order of the scan."""
+    """A collection, with what is needed to line up labels that came in the order of the scan.
+
+    Its nodes are in the order of their first rows.
+    """
 
     collection: Collection
     scan_positions: Array  # (rows,)
@@ -63,6 +66,7 @@ def _read(
     folder: Path | None,
     texts: TextSource | None,
     kept_columns: Sequence[str] | None = None,
+    workspace: Workspace | None = None,
 ) -> Snapshot:
     """Read a scan. With ``folder``, vectors pass through files there and are never all in memory."""
     ids, masks, hashes = [], [np.empty(0, np.bool_)], [np.empty(0, np.uint64)]
@@ -80,7 +84,7 @@ def _read(
             hashes.append(content_hashes(prepared))
             nulls += 0 if batch.nulls is None else int(batch.nulls.sum())
             if texts is not None:
-                texts.read(batch)
+                texts.read(batch, folder)
             if batch.columns is not None:
                 for name in batch.columns.column_names if kept_columns is None else kept_columns:
                     columns.setdefault(name, []).extend(batch.columns[name].to_pylist())
@@ -89,22 +93,43 @@ def _read(
     staged = stack_rows(prepared_blocks(), space.dimension, folder)
     if len(staged) > MAX_ROWS:
         raise InputError(f"The collection has {len(staged):,} rows; the limit is {MAX_ROWS:,}.")
-    table, staged_at = sort_ids(join_ids(ids))
-    row_hashes, usable = np.concatenate(hashes)[staged_at], np.concatenate(masks)
+    usable = np.concatenate(masks)
+    # Each list is emptied once it is joined, since a job on a cluster holds little else.
+    ids[:] = [join_ids(ids)]
+    table, staged_at = sort_ids(ids.pop())
+    staged_at = staged_at.astype(np.uint32)
+    hashes[:] = [np.concatenate(hashes)]
+    row_hashes = hashes.pop()[staged_at]
 
-    _, first_rows, groups = np.unique(row_hashes, return_index=True, return_inverse=True)
-    node_sources = locality_order(staged, staged_at[np.sort(first_rows)])
-    node_at = np.empty(len(staged), np.uint32)
-    node_at[node_sources] = np.arange(len(node_sources))
-    members = Members.of(node_at[staged_at[first_rows]][groups], len(node_sources))
-    blocks = (staged[node_sources[start:stop]] for start, stop in row_blocks(len(node_sources), BATCH_ROWS))
-    vectors = stack_rows(blocks, space.dimension, folder)
+    is_first, row_nodes = _distinct(row_hashes)
+    sources = staged_at[is_first]
+    vectors = staged
+    if len(sources) < len(staged) or (sources[1:] < sources[:-1]).any():
+        blocks = (staged[sources[start:stop]] for start, stop in row_blocks(len(sources), BATCH_ROWS))
+        vectors = stack_rows(blocks, space.dimension, folder)
 
     skipped = Skipped(nulls, len(usable) - len(staged) - nulls)
+    members = Members.of(row_nodes, len(sources))
     collection = Collection(space, table, frozen(row_hashes), members, vectors, skipped)
     scan_positions = np.flatnonzero(usable)[staged_at]
-    keywords = None if texts is None else texts.keywords(scan_positions)
+    keywords = None if texts is None else texts.keywords(scan_positions, workspace or Workspace(Executor(1)))
     return Snapshot(collection, scan_positions, len(usable), columns, keywords)
+
+
+def _distinct(hashes: Array) -> tuple[Array, Array]:
+    """Which rows are the first with their hash; and for each row, the rank of that first row among those.
+
+    ``np.unique`` would take twice the memory.
+    """
+    by_hash = np.argsort(hashes, kind="stable").astype(np.uint32)
+    ordered = hashes[by_hash]
+    begins = np.ones(len(hashes), np.bool_)
+    begins[1:] = ordered[1:] != ordered[:-1]
+    del ordered
+    first_rows = np.empty_like(by_hash)
+    first_rows[by_hash] = by_hash[begins][np.cumsum(begins, dtype=np.int32) - 1]
+    is_first = first_rows == np.arange(len(hashes), dtype=np.uint32)
+    return is_first, np.cumsum(is_first, dtype=np.uint32)[first_rows] - np.uint32(1)
 
 
 def reported_scan(view: StoreView, columns: Sequence[str], progress: Progress) -> Iterator[Rows]:
@@ -124,11 +149,13 @@ def read_store(
     folder: Path | None,
     texts: TextSource | None = None,
     kept_columns: Sequence[str] | None = None,
+    workspace: Workspace | None = None,
 ) -> Snapshot:
     """Read a scan of ``store`` into ``space``, or into a space that is fitted to its first rows.
 
     The scan must have the columns of ``texts``. The snapshot holds the ``kept_columns``, or by default all.
+    The keywords are worked out in the ``workspace``.
     """
     if space is None:
         space, batches = _fitted_space(batches, store.metric, store.convention, store.dimension)
-    return _read(batches, space, folder, texts, kept_columns)
+    return _read(batches, space, folder, texts, kept_columns, workspace)

@@ -3,20 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lpmt_plugin.build.keyword_index import TextSpool, merged
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.contents.keywords import Keywords
-from lpmt_plugin.contents.postings import Postings
-from lpmt_plugin.contents.terms import HashedTerms
 from lpmt_plugin.errors import InputError
 from lpmt_plugin.inputs.columns import take_rows
 from lpmt_plugin.inputs.ids import join_ids, positions_in
 from lpmt_plugin.inputs.texts import as_texts, column_texts
 from lpmt_plugin.inputs.vectors import is_arrow
 from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.store import Rows, StoreView
 
 _MOST_COLUMNS = 64
@@ -31,8 +32,7 @@ class TextSource(ABC):
     """Those that a scan must read."""
 
     def __init__(self) -> None:
-        self._parts: list[Postings] = []
-        self._analysed = HashedTerms()
+        self._spool: TextSpool | None = None
 
     @abstractmethod
     def texts_of(self, rows: Rows) -> list[str] | None:
@@ -41,20 +41,20 @@ class TextSource(ABC):
     def check(self, view: StoreView, previous: Contents | None) -> None:  # noqa: B027 - not every source can be wrong
         """Refuse a source that does not fit the store, or the index that it would replace."""
 
-    def read(self, batch: Rows) -> None:
-        """Index the texts of a scan's next batch, so that they need not be kept."""
-        self._parts.append(Postings.of(self.texts_of(batch) or (), self._analysed))
+    def read(self, batch: Rows, folder: Path | None) -> None:
+        """Take the texts of a scan's next batch. With ``folder``, they wait in a file there."""
+        self._spool = self._spool or TextSpool(folder)
+        self._spool.add(self.texts_of(batch) or ())
 
     def refreshed(self, contents: Contents) -> Contents:
         """The last step of a refresh that has put this source's changes into the delta."""
         return contents
 
-    def keywords(self, scan_positions: Array) -> Keywords:
+    def keywords(self, scan_positions: Array, workspace: Workspace) -> Keywords:
         """The keyword index of the rows at these positions of the scan that was read."""
-        joined = Postings.joined(self._parts)
-        self._parts.clear()
-        self._analysed.clear()
-        return Keywords(self.columns, (joined.take(scan_positions),))
+        parts = (self._spool or TextSpool(None)).analysed(workspace)
+        self._spool = None
+        return Keywords(self.columns, (merged(parts, scan_positions, workspace),))
 
 
 class ColumnTexts(TextSource):
@@ -90,18 +90,18 @@ class GivenTexts(TextSource):
     def texts_of(self, rows: Rows) -> list[str]:
         return [self._by_id.get(str(id_), "") for id_ in rows.ids.tolist()]
 
-    def read(self, batch: Rows) -> None:
-        super().read(batch)
+    def read(self, batch: Rows, folder: Path | None) -> None:
+        super().read(batch, folder)
         self._read_ids.append(batch.ids)
 
-    def keywords(self, scan_positions: Array) -> Keywords:
+    def keywords(self, scan_positions: Array, workspace: Workspace) -> Keywords:
         ids = join_ids(self._read_ids)[scan_positions]
         if len(ids) and not any(str(id_) in self._by_id for id_ in ids):
             raise InputError(
                 f"None of the ids in text= matches a row. They begin {list(self._by_id)[:3]!a}, and the "
                 f"collection's begin {ids[:3].tolist()!a}."
             )
-        keywords = super().keywords(scan_positions)
+        keywords = super().keywords(scan_positions, workspace)
         return self._with_samples(keywords, np.arange(len(ids)), ids.take)
 
     def refreshed(self, contents: Contents) -> Contents:
@@ -142,16 +142,18 @@ class IndexedTexts(TextSource):
     def texts_of(self, rows: Rows) -> None:
         return None
 
-    def keywords(self, scan_positions: Array) -> Keywords:
+    def keywords(self, scan_positions: Array, workspace: Workspace) -> Keywords:
         assert self._contents.keywords is not None
         rows = np.concatenate(self._rows)[scan_positions]
         if 2 * np.count_nonzero(rows >= 0) < min(len(rows), len(self._contents)):
             raise text_lost("most of the store's rows have other vectors than those that the index knows")
         earlier = self._contents.keywords.samples
         samples = {row: earlier[rows[row]] for row in np.flatnonzero(np.isin(rows, list(earlier))).tolist()}
-        return Keywords((), (Postings.joined(self._contents.keywords.segments).take(rows),), samples)
+        segments = self._contents.keywords.segments
+        workspace.depend_on(self._contents.keywords.text_hashes)
+        return Keywords((), (merged(segments, rows, workspace),), samples)
 
-    def read(self, batch: Rows) -> None:
+    def read(self, batch: Rows, folder: Path | None) -> None:
         contents = self._contents
         rows = contents.rows_of(batch.ids)
         prepared, verdicts = contents.collection.space.prepare_rows(batch, strict=False)

@@ -69,7 +69,7 @@ def _searcher(ids: Array, vectors: Array, **texts: Any) -> Iterator["Searcher"]:
             index = Path(folder, "rows.lpmt")
             with progress_bars() as progress:
                 lpmt_plugin.reindex(store, index, text=list(texts) or None, progress=progress)
-            yield lpmt_plugin.Searcher(store, index)
+            yield lpmt_plugin.Searcher(store, index, expect_writes=False)
 
 
 def _search_articles() -> dict[str, Any]:

@@ -41,9 +41,9 @@ class JobFlags(options.LabelFlags):
     ] = False
     dry_run: Annotated[bool, Option("--dry-run", help="Only estimate memory and disk.")] = False
     ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run the costly stages on this Ray cluster.")
+        str | None, Option(metavar="ADDRESS", help="Run the build's parts on this Ray cluster.")
     ] = None
-    parts: Annotated[int | None, Option(help="Divide the neighbour search into this many parts.")] = None
+    parts: Annotated[int | None, Option(help="Divide the build into this many parts.")] = None
     threads: options.Threads = None
 
 
@@ -107,7 +107,7 @@ def _describe(report: "ReindexReport", index: str, metric: str) -> str:
             + ", and ".join(
                 f"{decimal(size)} with codec={name}" for name, size in needs.index_disk_by_codec.items()
             )
-            + (f". The neighbour search will run in {needs.parts} parts." if needs.parts > 1 else ".")
+            + (f". The build will run in {needs.parts} parts." if needs.parts > 1 else ".")
         )
     opening = f"{index} is up to date" if report.action == "unchanged" else f"{report.action.title()} {index}"
     lines = [

@@ -57,7 +57,7 @@ def search(
     shared = search_flags.arguments()
     with store_flags.open(store, index) as opened:
         model = model_flags.arguments()
-        searcher = lpmt_plugin.Searcher(opened, index, settings=settings, **model)
+        searcher = lpmt_plugin.Searcher(opened, index, settings=settings, expect_writes=False, **model)
 
         def stored(ids: list[str] | None) -> Any:
             return parse_ids(ids, searcher.index.id_type == "utf8").tolist() if ids else None

@@ -7,7 +7,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from lpmt_plugin.contents.terms import HashedTerms
-from lpmt_plugin.kernels.arrays import Array, frozen
+from lpmt_plugin.kernels.arrays import Array, frozen, offsets_of
 
 _MOST_COUNT = np.iinfo(np.uint16).max
 
@@ -43,12 +43,19 @@ class Postings(NamedTuple):
     def joined(parts: Sequence["Postings"]) -> "Postings":
         """The rows of all the parts, one part after another."""
         parts = parts or [Postings.of([])]
+        lengths = np.concatenate([part.lengths for part in parts])
+        hashes = np.concatenate([part.text_hashes for part in parts])
+        return _frozen(*Postings.joined_entries(parts), lengths, hashes)
+
+    @staticmethod
+    def joined_entries(parts: Sequence["Postings"]) -> tuple[Array, Array, Array, Array]:
+        """The terms, offsets, rows and counts of ``joined``."""
         terms = np.unique(np.concatenate([part.terms for part in parts]))
         places = [np.searchsorted(terms, part.terms) for part in parts]
         sizes = np.zeros(len(terms), np.int64)
         for part, place in zip(parts, places, strict=True):
             sizes[place] += np.diff(part.offsets)
-        offsets = np.append(0, np.cumsum(sizes))
+        offsets = offsets_of(sizes)
         rows = np.empty(offsets[-1], np.uint32)
         counts = np.empty(offsets[-1], np.uint16)
         next_free = offsets[:-1].copy()
@@ -60,8 +67,7 @@ class Postings(NamedTuple):
             counts[targets] = part.counts
             next_free[place] += own_sizes
             first_row += len(part.lengths)
-        lengths = np.concatenate([part.lengths for part in parts])
-        return _frozen(terms, offsets, rows, counts, lengths, np.concatenate([p.text_hashes for p in parts]))
+        return terms, offsets, rows, counts
 
     @staticmethod
     def layout(terms: int, entries: int, rows: int) -> dict[str, tuple[tuple[int, ...], type]]:
@@ -75,21 +81,13 @@ class Postings(NamedTuple):
             "text_hashes": ((rows,), np.uint64),
         }
 
-    def take(self, rows: Array) -> "Postings":
-        """The given distinct rows, in that order. A row of −1 has an empty text."""
-        missing = len(rows)
-        new_rows = np.full(len(self.lengths), missing, np.uint32)
-        new_rows[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
-        renumbered = new_rows[self.rows]
-        kept = renumbered != missing
-        sizes = np.diff(self.offsets - np.searchsorted(np.flatnonzero(~kept), self.offsets))
-        return _frozen(
-            self.terms[sizes > 0],
-            np.append(0, np.cumsum(sizes[sizes > 0])),
-            renumbered[kept],
-            self.counts[kept],
-            np.append(self.lengths, np.uint32(0))[rows],
-            np.append(self.text_hashes, text_hashes([""]))[rows],
+    def of_terms(self, start: int, stop: int) -> "Postings":
+        """The same rows, with only the terms at these places."""
+        offsets = self.offsets[start : stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        terms = self.terms[start:stop]
+        return self._replace(
+            terms=terms, offsets=offsets - offsets[0], rows=self.rows[entries], counts=self.counts[entries]
         )
 
     def spans(self, terms: Array) -> list[slice]:

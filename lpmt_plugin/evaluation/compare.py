@@ -116,7 +116,7 @@ def compare(
         if index is None:
             index = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             reindex(store, index, progress=progress)
-        searcher = Searcher(store, index, embed=embed, check_embed=check_embed)
+        searcher = Searcher(store, index, embed=embed, check_embed=check_embed, expect_writes=False)
         searcher.catch_up()
         sample = _in_random_order(searcher.index.contents, store, given, embed, _TRIES_PER_SHOWN * most, seed)
         differing, unchanged = _run(sample, searcher, k, checked, most)

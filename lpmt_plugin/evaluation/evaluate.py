@@ -22,6 +22,7 @@ from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath
 from lpmt_plugin.limits import MAX_K, checked_count
 from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_kinds, check_together
 from lpmt_plugin.store import Store, StoreView, check_store
 from lpmt_plugin.trials.running import Ranker, run
@@ -110,7 +111,7 @@ def evaluate(
         else:
             lent = store.view().proximity_graph
             contents = build_contents(
-                trial.gallery, settings, query_settings, executor, learned=model, lent_graph=lent
+                trial.gallery, settings, query_settings, Workspace(executor), learned=model, lent_graph=lent
             )
         if model is None:
             simpler = baseline_rankers(experiment, contents, query_settings)

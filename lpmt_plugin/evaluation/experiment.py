@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lpmt_plugin.build.identity import check_same_space, check_sample
+from lpmt_plugin.build.keyword_index import merged
 from lpmt_plugin.build.snapshot import Snapshot, read_store, reported_scan
 from lpmt_plugin.build.texts import indexed_source
 from lpmt_plugin.contents.collection import Collection
@@ -107,7 +108,7 @@ class Experiment:
             contents = replace(contents, keywords=self.keywords)
         if not self.is_page:  # the gallery never changes, so the searcher need not scan it
             contents = replace(contents, source=Source(self.store.view().version, dict(self.store.options)))
-        searcher = Searcher(self.store, Index(contents))
+        searcher = Searcher(self.store, Index(contents), expect_writes=False)
         searcher.catch_up()
         return searcher
 
@@ -199,7 +200,7 @@ def _keywords_of(gallery: Collection, snapshot: Snapshot) -> Keywords | None:
     if snapshot.keywords is None:
         return None
     rows = snapshot.collection.ids.rows_of(gallery.ids.take(np.arange(len(gallery))))
-    return Keywords(snapshot.keywords.columns, (snapshot.keywords.segments[0].take(rows),))
+    return Keywords(snapshot.keywords.columns, (merged(snapshot.keywords.segments, rows),))
 
 
 def _without_learned_queries(

@@ -18,6 +18,7 @@ from lpmt_plugin.graph.base_graph import build_graph
 from lpmt_plugin.index import Index
 from lpmt_plugin.index_files.addresses import StrPath, index_location
 from lpmt_plugin.runtime.executor import Executor, Progress
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings, QuerySettings, check_together
 from lpmt_plugin.store import Store
 from lpmt_plugin.trials.measures import Objective
@@ -153,15 +154,16 @@ def _builds(
         rank = 0 if settings.whitening_rank else BuildSettings.whitening_rank
         others.append(replace(settings, whitening_rank=rank))
     uncoded = replace(settings, codec="float32")
-    first = build_contents(trial.gallery, uncoded, query_settings, executor, learned=learned)
+    workspace = Workspace(executor)
+    first = build_contents(trial.gallery, uncoded, query_settings, workspace, learned=learned)
     vectors = first.graph.vectors
     neighbors = find_neighbors(vectors, max(each.searched_neighbors for each in others), executor)
     builds = {settings: replace(first, settings=settings)}
     for each in others:
         if each not in builds:
-            graph, measurements = build_graph(vectors, neighbors, each, executor)
+            graph, measurements = build_graph(vectors, neighbors, each, [(0, len(vectors))], workspace)
             builds[each] = replace(first, graph=graph, measurements=measurements, settings=each)
-    return {each: stored_by_codec(contents, executor) for each, contents in builds.items()}
+    return {each: stored_by_codec(contents, workspace) for each, contents in builds.items()}
 
 
 def _variations(settings: BuildSettings, usual: QuerySettings, only_goal: str | None) -> list[QuerySettings]:

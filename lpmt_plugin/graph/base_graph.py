@@ -1,5 +1,6 @@
 """Runs the index-time stages in order, and holds what a query needs from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,17 +14,17 @@ from lpmt_plugin.constants import (
     HOP_EXPONENT_SCALE,
     MOST_EXPANSION_WEIGHT,
 )
-from lpmt_plugin.graph.diffusion import LEAST_RADIUS, affinity_graphs, diffuse
-from lpmt_plugin.graph.hubness import fill_spreads
+from lpmt_plugin.graph.diffusion import LEAST_RADIUS
 from lpmt_plugin.graph.links import LinkCost, link_states
 from lpmt_plugin.graph.noise import noise_threshold
 from lpmt_plugin.graph.states import MASS_STEPS, embed_states, local_distributions
 from lpmt_plugin.graph.whitened_search import project_all
-from lpmt_plugin.graph.whitening import Whitening
+from lpmt_plugin.graph.whitening import Points, Whitening
 from lpmt_plugin.graph.whitening_fit import fit_whitening
 from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.kernels.tables import table
-from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.executor import Block
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings
 
 GRAPH_RADIUS, REGION_RADIUS, SMOOTHING_RADIUS, LINK_RADIUS = range(4)
@@ -77,68 +78,62 @@ class Measurements:
 
 
 def build_graph(
-    vectors: Array, plain: Neighbors, settings: BuildSettings, executor: Executor
+    vectors: Array, plain: Neighbors, settings: BuildSettings, bounds: Sequence[Block], workspace: Workspace
 ) -> tuple[Graph, Measurements]:
-    """Whitening, BCD, LSE and TMT, from distinct ``vectors`` (n, d) and their plain neighbour lists."""
-    if len(vectors) < 2:
-        return _unlinked(vectors, settings), Measurements(whitening_lift=float(settings.ranking == "merged"))
-    plain, merged = plain.first(settings.searched_neighbors), settings.ranking == "merged"
-    listed = min(settings.region_neighbors, plain.nodes.shape[1])
-    k, smoothing = min(settings.graph_neighbors, listed), min(settings.smoothing_size, listed + 1)
+    """Whitening, BCD, LSE and TMT, from distinct ``vectors`` (n, d) and their plain neighbour lists.
 
-    whitening, neighbors = fit_whitening(vectors, plain, settings, executor)
-    dimension = intrinsic_dimension((neighbors if merged else plain).distances)
+    Each stage runs in the parts whose nodes ``bounds`` gives.
+    """
+    is_merged = settings.ranking == "merged"
+    if len(vectors) < 2:
+        return _unlinked(vectors, settings), Measurements(whitening_lift=float(is_merged))
+    plain = plain.first(settings.searched_neighbors)
+    whitening, whitened = fit_whitening(vectors, plain, settings, bounds, workspace)
+    neighbors = Neighbors(whitened.nodes, whitened.distances)
+    dimension = intrinsic_dimension((neighbors if is_merged else plain).distances)
     nearest = plain.nodes[:, 0].copy()
     del plain
-    schedule = (settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps)
-    similarity, beta = diffuse(affinity_graphs(neighbors, k), neighbors.nodes, *schedule, executor)
-    local = local_distributions(similarity, neighbors.nodes)
-    del similarity
-    states = embed_states(
-        neighbors.nodes, local, smoothing, settings.reciprocal_weight, settings.state_size, executor
-    )
-    # The coordinates are quick to work out again, so they are not held through the diffusion, which is the peak.
-    coordinates = project_all(vectors, whitening, executor)
-    spreads, threshold = np.empty((len(vectors), 2 * merged), np.float32), 0.0
-    if merged:
-        fill_spreads(table(coordinates), 0, np.arange(len(vectors)), *neighbors, spreads)
-        threshold = noise_threshold(vectors, coordinates, nearest, whitening)
-    links, link_cost = link_states(
-        vectors, coordinates, whitening.lift, neighbors, *states, settings, executor
-    )
 
-    radii = neighbors.distances[:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
+    local, beta = local_distributions(neighbors, bounds, settings, workspace)
+    states = embed_states(neighbors.nodes, local, bounds, settings, workspace)
+    coordinates = project_all(vectors, whitening, bounds, workspace)
+    threshold = noise_threshold(vectors, coordinates, nearest, whitening) if is_merged else 0.0
+    points = Points(table(vectors), table(coordinates), whitening.lift)
+    links, link_cost = link_states(points, neighbors, states, bounds, settings, workspace)
+    columns = radius_ranks(settings, neighbors.nodes.shape[1]) - 1
+    radii = workspace.convert("radii", lambda rows: rows[:, columns].clip(LEAST_RADIUS), neighbors.distances)
+
     arrays = (
+        vectors,
         whitening.axes,
         whitening.mean,
         coordinates,
         neighbors.nodes,
         radii,
-        spreads,
+        whitened.spreads,
         local,
-        *states,
-        *links,
     )
     typical = link_cost.typical_transport, link_cost.typical_length
-    return Graph(*map(frozen, (vectors, *arrays))), Measurements(
-        tuple(beta.tolist()), *typical, dimension, whitening.lift, threshold
-    )
+    measurements = Measurements(tuple(beta.tolist()), *typical, dimension, whitening.lift, threshold)
+    return Graph(*map(frozen, (*arrays, *states, *links))), measurements
 
 
-def with_codes(graph: Graph, codes: Array, whitening: Whitening, executor: Executor) -> Graph:
+def with_codes(
+    graph: Graph, codes: Array, whitening: Whitening, bounds: Sequence[Block], workspace: Workspace
+) -> Graph:
     """The graph with ``codes`` in place of its vectors.
 
     d_w² is a difference of two close numbers, so the coordinates are worked out again from the rounded vectors.
     """
 
     def in_steps(mass: Array) -> Array:
-        return frozen(np.ceil(MASS_STEPS * mass).clip(0, MASS_STEPS).astype(np.uint8))
+        return np.ceil(MASS_STEPS * mass).clip(0, MASS_STEPS).astype(np.uint8)
 
     return graph._replace(
         vectors=frozen(codes),
-        whitening_coordinates=project_all(codes, whitening, executor),
-        local_mass=in_steps(graph.local_mass),
-        state_mass=in_steps(graph.state_mass),
+        whitening_coordinates=project_all(codes, whitening, bounds, workspace),
+        local_mass=workspace.convert("codes", in_steps, graph.local_mass),
+        state_mass=workspace.convert("codes", in_steps, graph.state_mass),
     )
 
 

@@ -6,7 +6,7 @@ minimise  Σ_v β_v·H^v(F) + ½λ‖β‖²   over F supported on Ω, and β on
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.constants import ONE_WAY_AFFINITY
@@ -21,11 +21,12 @@ LEAST_RADIUS = 1e-18
 
 
 def list_matrix(nodes: Array, values: Array) -> csr_array:
-    """The n×n sparse matrix with ``values[i, j]`` at row i, column ``nodes[i, j]``."""
-    rows, width = nodes.shape
+    """The n×n sparse matrix with ``values[i, j]`` at row i, column ``nodes[i, j]``, unless that column is i."""
+    rows = len(nodes)
     index_type = np.int32 if nodes.size < 2**30 else np.int64
-    offsets = np.arange(rows + 1, dtype=index_type) * width
-    matrix = csr_array((values.flatten(), nodes.astype(index_type).ravel(), offsets), shape=(rows, rows))
+    kept = nodes != np.arange(rows, dtype=nodes.dtype)[:, None]
+    offsets = np.append(0, np.count_nonzero(kept, axis=1)).cumsum(dtype=index_type)
+    matrix = csr_array((values[kept], nodes[kept].astype(index_type), offsets), shape=(rows, rows))
     matrix.sort_indices()
     return matrix
 
@@ -44,7 +45,7 @@ def affinity_graphs(neighbors: Neighbors, k: int) -> list[csr_array]:
         one_way = list_matrix(nodes, weights.clip(LEAST_AFFINITY))
         back = one_way.T.tocsr()
         both = (1 - ONE_WAY_AFFINITY) * one_way.minimum(back) + ONE_WAY_AFFINITY * one_way.maximum(back)
-        scale = both.sum(axis=1) ** -0.5
+        scale = both.sum(axis=1).clip(LEAST_AFFINITY / 100) ** -0.5  # a row of a margin may have no edge
         both.data *= scale[both.indices] * np.repeat(scale, np.diff(both.indptr))
         return both.copy()
 
@@ -140,8 +141,9 @@ def _add_scaled(
 
 
 def _pattern(nodes: Array) -> csr_array:
-    with_self = np.column_stack([np.arange(len(nodes), dtype=nodes.dtype), nodes])
-    listed = list_matrix(with_self, np.ones(with_self.shape, np.bool_))
+    listed = list_matrix(nodes, np.ones(nodes.shape, np.bool_)) + eye_array(
+        len(nodes), dtype=np.bool_, format="csr"
+    )
     return (listed + listed.T).copy()  # the sum keeps room for both terms' entries
 
 

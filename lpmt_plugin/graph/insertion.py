@@ -6,31 +6,29 @@ and the costs of its links then follow the formulas of the build. An earlier add
 neighbour is worked out again, so rows that arrive one at a time end up much as if they had arrived together.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from lpmt_plugin.ann.beam import NOBODY
-from lpmt_plugin.ann.shortlist import Shortlist
 from lpmt_plugin.graph.attachment import Attachment, StateSettings, fill_region_mass, smooth_state
 from lpmt_plugin.graph.base_graph import LINK_RADIUS, Graph, Measurements, radius_ranks
+from lpmt_plugin.graph.delta_search import DeltaSearch, list_neighbors
 from lpmt_plugin.graph.diffusion import LEAST_RADIUS
 from lpmt_plugin.graph.hubness import fill_spreads
 from lpmt_plugin.graph.links import link_costs
 from lpmt_plugin.graph.live_graph import ANCHORS, DeltaGraph, LiveGraph
 from lpmt_plugin.graph.states import MASS_STEPS, Mixture, add_local, store_mass
-from lpmt_plugin.graph.transport import Transport, exact_costs, relaxed_costs
-from lpmt_plugin.graph.whitened_search import Target, search_whitened
-from lpmt_plugin.graph.whitening import Whitening, project, whitened_distances
-from lpmt_plugin.kernels.arrays import Array, frozen, row_blocks
-from lpmt_plugin.kernels.containers import offer
+from lpmt_plugin.graph.transport import Transport, transport_costs
+from lpmt_plugin.kernels.arrays import Array, frozen, offsets_of, row_blocks
 from lpmt_plugin.kernels.jit import checked_kernel
-from lpmt_plugin.kernels.tables import row_of
+from lpmt_plugin.kernels.tables import take
+from lpmt_plugin.runtime.executor import Executor
 from lpmt_plugin.settings import BuildSettings
 
 _SWEEPS = 3
-_TILE = 32
-"""How many new nodes stay in the cache while each earlier one is compared with them."""
+_STEP = 1024
+"""How many nodes one call to a kernel takes, so that the caller can stop between two calls."""
 
 
 class _Work(NamedTuple):
@@ -43,27 +41,33 @@ class _Work(NamedTuple):
 
 def insert_nodes(
     base: Graph,
+    earlier: LiveGraph,
     delta: DeltaGraph,
     vectors: Array,
     nearest: Array,
     settings: BuildSettings,
     measurements: Measurements,
-    whitening: Whitening,
+    executor: Executor,
 ) -> DeltaGraph:
-    """A new delta with the distinct stored ``vectors`` appended, given their ``nearest`` base nodes (m, ≥ k₁)."""
-    first, fresh = len(delta.vectors), DeltaGraph.blank(base, len(vectors))
-    fresh = fresh._replace(vectors=vectors, anchors=nearest[:, :ANCHORS])
-    out = DeltaGraph(*map(np.concatenate, zip(delta, fresh, strict=True)))
-    graph, affected = (
-        LiveGraph.of(base, whitening, out),
-        np.arange(len(out.vectors)) >= first,
-    )
-    shortlist = Shortlist.for_nodes(graph.nodes, out.neighbors.shape[1])
-    _list_base_neighbors(graph, settings.search_breadth, shortlist, out, first, frozen(nearest))
-    for start, stop in row_blocks(len(vectors), _TILE):
-        _list_added_neighbors(graph, shortlist, out, first + start, first + stop, affected)
+    """A new delta with the distinct stored ``vectors`` appended, given their ``nearest`` base nodes (m, ≥ k₁).
 
-    rows, listed = np.flatnonzero(affected), out.neighbors.shape[1]
+    ``earlier`` is the graph of ``base`` and ``delta``. The vectors should come in ``insertion_order``.
+    """
+    first = len(delta.vectors)
+    fresh = DeltaGraph.blank(base, len(vectors))._replace(vectors=vectors, anchors=nearest[:, :ANCHORS])
+    out = DeltaGraph(*map(np.concatenate, zip(delta, fresh, strict=True)))
+    graph = LiveGraph.of(base, earlier.whitening, out, earlier.added_links)
+    listed = out.neighbors.shape[1]
+
+    def in_steps(stage: str, count: int) -> Iterator[tuple[int, int]]:
+        steps = row_blocks(count, _STEP)
+        return executor.reported(stage, steps, len(steps))
+
+    search = DeltaSearch.for_graph(graph, len(vectors))
+    for start, stop in in_steps("delta: neighbours", len(vectors)):
+        list_neighbors(graph, search, out, first, start, frozen(nearest[start:stop]))
+
+    rows = np.flatnonzero(search.is_affected)
     out.radii[rows] = out.distances[rows][:, radius_ranks(settings, listed) - 1].clip(LEAST_RADIUS)
     out.local_mass[rows] = np.eye(1, listed + 1) * (MASS_STEPS if out.local_mass.dtype == np.uint8 else 1)
     if settings.ranking == "merged":
@@ -75,52 +79,12 @@ def insert_nodes(
         Transport.for_states(graph.nodes, settings.state_size),
         Attachment.for_graph(graph, settings),
     )
+    # Nodes with one anchor lie close together, so in this order their neighbours tend to be in the cache.
+    rows = rows[np.argsort(out.anchors[rows, 0], kind="stable")]
     _embed(graph, constants, work, settings.diffusion_strength, rows, out)
-    _link(graph, constants, settings, work, rows, out)
+    for start, stop in in_steps("delta: links", len(rows)):
+        _link(graph, constants, settings, work, rows[start:stop], out)
     return DeltaGraph(*map(frozen, out))
-
-
-@checked_kernel
-def _list_base_neighbors(
-    graph: LiveGraph, breadth: int, shortlist: Shortlist, out: DeltaGraph, first: int, nearest: Array
-) -> None:
-    for row in range(first, len(out.vectors)):
-        vector, coordinates = graph.vectors[1][row], graph.whitening_coordinates[1][row]
-        project(graph.whitening, vector, out.whitening_coordinates[row])
-        target = Target(vector, coordinates, out.neighbors[row], out.distances[row])
-        search_whitened(
-            graph.points,
-            (graph.links, graph.added_links),
-            breadth,
-            shortlist,
-            np.intp(NOBODY),
-            nearest[row - first],
-            target,
-        )
-
-
-@checked_kernel
-def _list_added_neighbors(
-    graph: LiveGraph, work: Shortlist, out: DeltaGraph, start: int, stop: int, affected: Array
-) -> None:
-    """Compare the added nodes ``start:stop`` with every earlier one, and offer each to the other's list."""
-    base, listed = len(graph.vectors[0]), out.neighbors.shape[1]
-    vectors, coordinates = graph.vectors[1], graph.whitening_coordinates[1]
-    for row in range(start, stop):
-        work.fresh[row - start] = base + row
-    for earlier in range(stop):
-        first = max(start, earlier + 1)
-        nodes = work.fresh[first - start : stop - start]
-        whitened_distances(
-            graph.points, nodes, vectors[earlier], coordinates[earlier], work.spare, work.distances
-        )
-        for row in range(first, stop):
-            distance = work.distances[row - first]
-            if distance < out.distances[row, listed - 1]:
-                offer(out.neighbors[row], out.distances[row], listed, np.uint32(base + earlier), distance)
-            if distance < out.distances[earlier, listed - 1]:
-                offer(out.neighbors[earlier], out.distances[earlier], listed, np.uint32(base + row), distance)
-                affected[earlier] = True
 
 
 @checked_kernel
@@ -156,31 +120,22 @@ def _link(
     out: DeltaGraph,
 ) -> None:
     """Link each of ``rows`` with its ℓ nearest, and with the other base neighbours that would have asked for it."""
-    neighbors, distances = out.neighbors[rows], out.distances[rows]
-    transport, reaches = np.empty(neighbors.shape, np.float32), np.empty(neighbors.shape, np.float32)
-    _measure_links(graph, work.transport, rows, out, transport, reaches)
-    asks, asked_back = np.arange(neighbors.shape[1]) < settings.links, distances <= reaches
+    neighbors = out.neighbors[rows]
+    distances = out.distances[rows]
+    asks = np.arange(neighbors.shape[1]) < settings.links
+    asked_back = distances <= take(graph.radii, neighbors.ravel())[:, LINK_RADIUS].reshape(neighbors.shape)
     linked = asks | (asked_back & (neighbors < len(graph.vectors[0])))
-    if settings.transport == "exact":
-        for row, targets, wanted, costs in zip(rows, neighbors, linked, transport, strict=True):
-            state = out.state_nodes[row], out.state_mass[row]
-            costs[wanted] = exact_costs(
-                graph.points, *state, graph.state_nodes, graph.state_mass, targets[wanted]
-            )
-    costs = np.empty(transport.size, np.float32)
-    link_costs(constants.link_cost, transport.ravel(), distances.ravel(), (asks != asked_back).ravel(), costs)
-    out.link_costs[rows] = np.where(linked, costs.reshape(linked.shape), np.inf)
-
-
-@checked_kernel
-def _measure_links(
-    graph: LiveGraph, work: Transport, rows: Array, out: DeltaGraph, transport: Array, reaches: Array
-) -> None:
-    """For each neighbour of each of ``rows``: the relaxed W₁ to it, and its link radius r_ℓ."""
-    for i in range(len(rows)):
-        nodes, mass, targets = out.state_nodes[rows[i]], out.state_mass[rows[i]], out.neighbors[rows[i]]
-        relaxed_costs(
-            graph.points, work, nodes, mass, graph.state_nodes, graph.state_mass, targets, transport[i]
-        )
-        for j in range(len(targets)):
-            reaches[i, j] = row_of(graph.radii, targets[j])[LINK_RADIUS]
+    nodes = len(graph.vectors[0]) + rows
+    states = graph.state_nodes, graph.state_mass
+    offsets = offsets_of(np.count_nonzero(linked, axis=1))
+    is_exact = settings.transport == "exact"
+    transport = transport_costs(
+        graph.points, work.transport, *states, nodes, offsets, neighbors[linked], is_exact
+    )
+    costs = np.full(neighbors.shape, np.inf, np.float32)
+    own = np.empty_like(transport)
+    link_costs(
+        constants.link_cost, *map(frozen, (transport, distances[linked], (asks != asked_back)[linked])), own
+    )
+    costs[linked] = own
+    out.link_costs[rows] = costs

@@ -7,7 +7,7 @@ Every row is linked with its ℓ nearest, both ways. With δ the direct weight,
 where d̄ is the median length of a link and c̄ = median(W₁)/d̄, so that a typical link costs about 1.
 """
 
-from itertools import starmap
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,17 @@ from scipy.sparse import csr_array
 
 from lpmt_plugin.ann.neighbors import Neighbors
 from lpmt_plugin.graph.diffusion import list_matrix, mirror_positions
-from lpmt_plugin.graph.transport import Transport, exact_costs, relaxed_costs
+from lpmt_plugin.graph.parts import Margins, Part
+from lpmt_plugin.graph.transport import Transport, transport_costs
 from lpmt_plugin.graph.whitening import Points
-from lpmt_plugin.kernels.arrays import Array, fill, frozen, row_blocks
+from lpmt_plugin.kernels.arrays import Array, fill, frozen, offsets_of, row_blocks
 from lpmt_plugin.kernels.jit import kernel
-from lpmt_plugin.kernels.tables import Table, table
-from lpmt_plugin.runtime.executor import Executor, Task
+from lpmt_plugin.kernels.tables import table
+from lpmt_plugin.runtime.executor import Block, Executor, Task
+from lpmt_plugin.runtime.workspace import Arrays, Workspace
 from lpmt_plugin.settings import BuildSettings
+
+_MOST_SAMPLED_LINKS = 2**20
 
 
 class LinkCost(NamedTuple):
@@ -54,46 +58,70 @@ def link_costs(link_cost: LinkCost, transport: Array, lengths: Array, one_way: A
 
 
 def link_states(
+    points: Points,
+    neighbors: Neighbors,
+    states: Arrays,
+    bounds: Sequence[Block],
+    settings: BuildSettings,
+    workspace: Workspace,
+) -> tuple[Links, LinkCost]:
+    """Link the rows and work out each link's cost, given the nodes and the masses of their ``states``."""
+    margins = Margins(bounds, neighbors.nodes[:, : settings.links], settings.links)
+
+    def task_of(number: int) -> Task:
+        part = margins.part(number).widened(states[0])
+        arrays = part.select(points.vectors[0], points.coordinates[0], *neighbors, *states)
+        return part, *arrays, points.lift, settings
+
+    degrees, targets, transport, lengths, one_way = workspace.run("links", _link_part, task_of, len(bounds))
+    link_cost = LinkCost(
+        settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(lengths)
+    )
+    blocks = [slice(*block) for block in row_blocks(len(targets), 2**18)]
+
+    def costs_of(number: int) -> Arrays:
+        block = blocks[number]
+        costs = np.empty_like(transport[block])
+        link_costs(link_cost, transport[block], lengths[block], one_way[block], costs)
+        return [costs]
+
+    (costs,) = workspace.write("link costs", costs_of, len(blocks))
+    return Links(offsets_of(degrees, workspace.folder), targets, costs), link_cost
+
+
+def _link_part(
+    part: Part,
     vectors: Array,
     coordinates: Array,
-    lift: float,
-    neighbors: Neighbors,
+    nodes: Array,
+    distances: Array,
     state_nodes: Array,
     state_mass: Array,
+    lift: float,
     settings: BuildSettings,
     executor: Executor,
-) -> tuple[Links, LinkCost]:
-    """Link the rows and work out each link's cost. Each pair is solved once, by its lower row."""
-    lengths, one_way = _pairs(*(each[:, : settings.links] for each in neighbors))
+) -> Arrays:
+    """The own rows' numbers of links; and each link's target, W₁, length, and whether only one end asked for it.
+
+    Each pair is solved by its lower row, so two parts give the same cost to a link between them.
+    """
+    asked = part.renumbered(nodes[:, : settings.links])
+    lengths, one_way = _pairs(asked, distances[:, : settings.links])
+    own = slice(lengths.indptr[part.start], lengths.indptr[part.stop])
     mirror = mirror_positions(lengths)
-    upward = mirror > np.arange(lengths.nnz, dtype=mirror.dtype)
-    pair_offsets = np.concatenate(
-        [[0], np.add.reduceat(upward, lengths.indptr[:-1], dtype=np.int32).cumsum()]
+    is_solved = np.zeros(lengths.nnz, np.bool_)
+    is_solved[np.minimum(mirror[own], np.arange(own.start, own.stop, dtype=mirror.dtype))] = True
+    offsets = offsets_of(is_solved)[lengths.indptr]
+    targets = lengths.indices.astype(np.uint32)
+
+    shared = offsets, targets[is_solved], vectors, coordinates, part.renumbered(state_nodes), state_mass
+    blocks = executor.map(
+        "links", _transport_block, row_blocks(part.stop), *shared, lift, settings.transport == "exact"
     )
-    targets, pair_lengths = lengths.indices.astype(np.uint32), lengths.data[upward]
-    offsets = lengths.indptr.astype(np.int64)
-    del lengths
-
-    blocks, upward_targets = row_blocks(len(vectors)), targets[upward]
-
-    def task(start: int, stop: int) -> Task:
-        own = pair_offsets[start : stop + 1].astype(np.int64)
-        pairs = start, own - own[0], upward_targets[own[0] : own[-1]]
-        arrays = (*pairs, vectors, coordinates, state_nodes, state_mass)
-        return *(_narrowed(*arrays) if executor.machines else arrays), lift, settings.transport == "exact"
-
-    parts = executor.map_small("links", _transport_block, starmap(task, blocks), len(blocks))
-    transport = fill(np.empty_like(pair_lengths), parts)
-    link_cost = LinkCost(
-        settings.direct_weight, settings.one_way_penalty, _typical(transport), _typical(pair_lengths)
-    )
-
-    pair_costs = np.empty_like(transport)
-    link_costs(link_cost, transport, pair_lengths, one_way[upward], pair_costs)
-    del transport, pair_lengths, one_way
-    costs = np.empty(len(targets), np.float32)
-    costs[upward] = costs[mirror[upward]] = pair_costs
-    return Links(offsets, targets, costs), link_cost
+    transport = np.empty(lengths.nnz, np.float32)
+    transport[is_solved] = transport[mirror[is_solved]] = fill(np.empty(offsets[-1], np.float32), blocks)
+    degrees = np.diff(lengths.indptr)[part.own].astype(np.uint32)
+    return degrees, part.members[targets[own]], transport[own], lengths.data[own], one_way[own]
 
 
 def _pairs(nodes: Array, distances: Array) -> tuple[csr_array, Array]:
@@ -108,23 +136,14 @@ def _pairs(nodes: Array, distances: Array) -> tuple[csr_array, Array]:
 
 def _typical(values: Array) -> float:
     """The median of the positive values, or 1. In small closed clusters most states are identical."""
-    positive = values[values > np.finfo(np.float32).tiny]
+    sample = values[:: len(values) // _MOST_SAMPLED_LINKS + 1]
+    positive = sample[sample > np.finfo(np.float32).tiny]
     return float(np.median(positive)) if len(positive) else 1.0
-
-
-def _narrowed(
-    start: int, offsets: Array, targets: Array, vectors: Array, coordinates: Array, nodes: Array, mass: Array
-) -> Task:
-    """A block's arguments with only the rows that it reads, renumbered in their order, to send to another machine."""
-    owners = np.union1d(np.arange(start, start + len(offsets) - 1), targets)
-    read, renumbered = np.unique(nodes[owners], return_inverse=True)
-    own_targets, own_nodes = np.searchsorted(owners, targets), renumbered.reshape(len(owners), -1)
-    pairs = int(np.searchsorted(owners, start)), offsets, own_targets.astype(np.uint32)
-    return *pairs, vectors[read], coordinates[read], own_nodes.astype(np.uint32), mass[owners]
 
 
 def _transport_block(
     start: int,
+    stop: int,
     offsets: Array,
     targets: Array,
     vectors: Array,
@@ -134,39 +153,10 @@ def _transport_block(
     lift: float,
     exact: bool,
 ) -> Array:
-    points, states = Points(table(vectors), table(coordinates), lift), (table(nodes), table(mass))
-    if exact:
-        groups = enumerate(np.split(targets, offsets[1:-1]), start)
-        return np.concatenate(
-            [exact_costs(points, nodes[row], mass[row], *states, group) for row, group in groups]
-        )
-    out = np.empty(len(targets), np.float32)
-    _relaxed_block(
-        start, points, Transport.for_states(len(vectors), nodes.shape[1]), *states, offsets, targets, out
-    )
-    return out
-
-
-@kernel
-def _relaxed_block(
-    start: int,
-    points: Points,
-    work: Transport,
-    nodes: Table,
-    mass: Table,
-    offsets: Array,
-    targets: Array,
-    out: Array,
-) -> None:
-    for row in range(len(offsets) - 1):
-        first, last = offsets[row], offsets[row + 1]
-        relaxed_costs(
-            points,
-            work,
-            nodes[0][start + row],
-            mass[0][start + row],
-            nodes,
-            mass,
-            targets[first:last],
-            out[first:last],
-        )
+    """W₁ from each of the rows ``start:stop`` to each of its ``targets``."""
+    points = Points(table(vectors), table(coordinates), lift)
+    states = table(nodes), table(mass)
+    targets = targets[offsets[start] : offsets[stop]]
+    offsets = offsets[start : stop + 1] - offsets[start]
+    work = Transport.for_states(len(vectors), nodes.shape[1])
+    return transport_costs(points, work, *states, np.arange(start, stop), offsets, targets, exact)

@@ -25,9 +25,11 @@ class Members(NamedTuple):
 
     @staticmethod
     def of(row_nodes: Array, nodes: int) -> "Members":
-        offsets = np.concatenate([[0], np.cumsum(np.bincount(row_nodes, minlength=nodes))])
+        offsets = np.zeros(nodes + 1, np.uint32)
+        offsets[1:] = np.bincount(row_nodes, minlength=nodes)
+        np.cumsum(offsets, out=offsets)
         arrays = (row_nodes, offsets, np.argsort(row_nodes, kind="stable"))
-        return Members(*(frozen(array.astype(np.uint32)) for array in arrays))
+        return Members(*(frozen(array.astype(np.uint32, copy=False)) for array in arrays))
 
 
 class Eligible(NamedTuple):

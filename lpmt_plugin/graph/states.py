@@ -4,18 +4,22 @@ p̂_i = F_i restricted to the reciprocal neighbours R(i, k₁), normalised
 p_i ∝ Σ_{j ∈ N(i, k₂−1)} (1 + κ·[j ∈ R(i, k₂−1)])·p̂_j,   the s largest entries kept
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from lpmt_plugin.ann.neighbors import reciprocal
-from lpmt_plugin.kernels.arrays import Array, join_each, row_blocks
+from lpmt_plugin.ann.neighbors import Neighbors, reciprocal
+from lpmt_plugin.graph.diffusion import affinity_graphs, diffuse
+from lpmt_plugin.graph.parts import Margins, Part, own_part
+from lpmt_plugin.kernels.arrays import Array, join_each
 from lpmt_plugin.kernels.containers import insert_unique, offer
 from lpmt_plugin.kernels.intrinsics import is_integer_array
 from lpmt_plugin.kernels.jit import checked_kernel, kernel
 from lpmt_plugin.kernels.tables import Table, row_of, table
-from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.executor import Block, Executor, Task
+from lpmt_plugin.runtime.workspace import Arrays, Workspace
+from lpmt_plugin.settings import BuildSettings
 
 MASS_STEPS = 255
 """Beside int8 vectors, p̂ and p are stored as uint8, in this many steps. Rounding is up, so that no mass is lost."""
@@ -73,14 +77,37 @@ def keep_largest(mixture: Mixture, count: int, nodes: Array, mass: Array) -> Non
             nodes[position], mass[position] = nodes[0], 0
 
 
-def local_distributions(similarity: csr_array, nodes: Array) -> Array:
-    """p̂, shape (n, k₁ + 1): the mass on the row itself, then on each of its neighbours."""
+def local_distributions(
+    neighbors: Neighbors, bounds: Sequence[Block], settings: BuildSettings, workspace: Workspace
+) -> tuple[Array, Array]:
+    """p̂, shape (n, k₁ + 1): the mass on the row itself, then on each of its neighbours. And the graph weights β.
+
+    Each part is diffused together with its margin, and learns its own β. Their mean is returned.
+    """
+    margins = Margins(bounds, neighbors.nodes, neighbors.nodes.shape[1])
+
+    def task_of(number: int) -> Task:
+        part = margins.part(number)
+        return part, *part.select(*neighbors), settings
+
+    local, betas = workspace.run("diffusion", _diffuse_part, task_of, len(bounds))
+    return local, np.average(betas, axis=0, weights=[stop - start for start, stop in bounds])
+
+
+def _diffuse_part(
+    part: Part, nodes: Array, distances: Array, settings: BuildSettings, executor: Executor
+) -> tuple[Array, Array]:
+    nodes = part.renumbered(nodes)
+    graphs = affinity_graphs(Neighbors(nodes, distances), min(settings.graph_neighbors, nodes.shape[1]))
+    schedule = settings.diffusion_strength, settings.diffusion_rounds, settings.diffusion_steps
+    similarity, beta = diffuse(graphs, nodes, *schedule, executor)
+    del graphs
     local = np.empty((len(nodes), nodes.shape[1] + 1), np.float32)
     dense_row = np.zeros(len(nodes), np.float32)
     _gather(similarity.indptr, similarity.indices, similarity.data, nodes, dense_row, local)
     local[:, 1:] *= reciprocal(nodes, nodes.shape[1])
     local /= local.sum(axis=1, keepdims=True)
-    return local
+    return local[part.own], beta[None]
 
 
 @kernel
@@ -96,15 +123,26 @@ def _gather(
 
 
 def embed_states(
-    nodes: Array, local: Array, smoothing_size: int, reciprocal_weight: float, size: int, executor: Executor
-) -> tuple[Array, Array]:
+    nodes: Array, local: Array, bounds: Sequence[Block], settings: BuildSettings, workspace: Workspace
+) -> Arrays:
     """The states p: their nodes (n, s) and masses (n, s), heaviest first."""
-    weights = 1 + reciprocal_weight * np.hstack(
-        [np.ones((len(nodes), 1)), reciprocal(nodes, smoothing_size - 1)]
-    )
-    parts = executor.map("states", _state_block, row_blocks(len(nodes)), nodes, local, weights, size)
-    state_nodes, state_mass = join_each(parts, len(nodes))
-    return state_nodes, state_mass
+
+    def task_of(number: int) -> Task:
+        part = own_part(bounds[number]).widened(nodes[:, : settings.smoothing_size - 1]).widened(nodes)
+        return part, *part.select(nodes, local), settings
+
+    return workspace.run("states", _embed_part, task_of, len(bounds))
+
+
+def _embed_part(
+    part: Part, nodes: Array, local: Array, settings: BuildSettings, executor: Executor
+) -> Arrays:
+    nodes = part.renumbered(nodes)
+    is_reciprocal = reciprocal(nodes, min(settings.smoothing_size - 1, nodes.shape[1]))
+    weights = 1 + settings.reciprocal_weight * np.hstack([np.ones((len(nodes), 1)), is_reciprocal])
+    blocks = executor.map("states", _state_block, part.blocks(), nodes, local, weights, settings.state_size)
+    state_nodes, state_mass = join_each(blocks, part.stop - part.start)
+    return part.members[state_nodes], state_mass
 
 
 def _state_block(

@@ -12,7 +12,7 @@ import numpy as np
 
 from lpmt_plugin.ann.distance_table import new_panel, new_table, squared_distance_table
 from lpmt_plugin.graph.whitening import Points, whitened_from
-from lpmt_plugin.kernels.arrays import Array, aligned
+from lpmt_plugin.kernels.arrays import Array, aligned, frozen
 from lpmt_plugin.kernels.containers import insert_unique
 from lpmt_plugin.kernels.intrinsics import is_integer_array
 from lpmt_plugin.kernels.jit import checked_kernel, inlined_kernel, kernel
@@ -178,3 +178,43 @@ def exact_costs(
             costs = work.ground[len(a) : len(members), : len(a)].T.astype(np.float64, order="C")
             out[position] = a.sum() * ot.emd2(a / a.sum(), b / b.sum(), costs)
     return out
+
+
+def transport_costs(
+    points: Points,
+    work: Transport,
+    nodes: Table,
+    mass: Table,
+    sources: Array,
+    offsets: Array,
+    targets: Array,
+    is_exact: bool,
+) -> Array:
+    """W₁ from the state of each ``sources[i]`` to that of each of ``targets[offsets[i]:offsets[i + 1]]``."""
+    if is_exact:
+        lists = zip(take(nodes, sources), take(mass, sources), np.split(targets, offsets[1:-1]), strict=True)
+        return np.concatenate(
+            [exact_costs(points, own, weights, nodes, mass, others) for own, weights, others in lists]
+        )
+    out = np.empty(len(targets), np.float32)
+    _relaxed_lists(points, work, nodes, mass, frozen(sources), frozen(offsets), frozen(targets), out)
+    return out
+
+
+@checked_kernel
+def _relaxed_lists(
+    points: Points,
+    work: Transport,
+    nodes: Table,
+    mass: Table,
+    sources: Array,
+    offsets: Array,
+    targets: Array,
+    out: Array,
+) -> None:
+    for i in range(len(sources)):
+        own = slice(offsets[i], offsets[i + 1])
+        source = sources[i]
+        relaxed_costs(
+            points, work, row_of(nodes, source), row_of(mass, source), nodes, mass, targets[own], out[own]
+        )

@@ -5,6 +5,7 @@ nearest nodes so far. Run for every row, it is a round of NN-descent (Dong et al
 too, so the search graph, which may be the store's own, never has to know of the whitening.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,14 +23,17 @@ from lpmt_plugin.ann.shortlist import (
     set_expanded,
 )
 from lpmt_plugin.graph.diffusion import list_matrix
+from lpmt_plugin.graph.hubness import fill_spreads
 from lpmt_plugin.graph.links import NO_LINKS, Links
+from lpmt_plugin.graph.parts import Margins, Part
 from lpmt_plugin.graph.whitening import Points, Whitening, project, whitened_distances
 from lpmt_plugin.kernels.arrays import Array, fill, frozen, join_each, row_blocks
 from lpmt_plugin.kernels.containers import priority_of
 from lpmt_plugin.kernels.intrinsics import prefetch
 from lpmt_plugin.kernels.jit import kernel
 from lpmt_plugin.kernels.tables import prefetch_first, table
-from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.executor import Block, Executor, Task
+from lpmt_plugin.runtime.workspace import Arrays, Workspace
 
 _LINKED_NEIGHBORS = 10
 
@@ -86,15 +90,54 @@ def search_whitened(
         )
 
 
+class Whitened(NamedTuple):
+    """Each row's nearest by d_w, and its spreads."""
+
+    nodes: Array
+    distances: Array
+    spreads: Array  # as in ``Graph``
+
+
 def whiten(
-    vectors: Array, nodes: Array, whitening: Whitening, count: int, breadth: int, executor: Executor
-) -> Neighbors:
-    """Each row's ``count`` nearest by d_w, found from the lists ``nodes`` (n, ≥ count)."""
-    coordinates = project_all(vectors, whitening, executor)
-    blocks = row_blocks(len(vectors), max(1024, len(vectors) // 64))
+    vectors: Array,
+    nodes: Array,
+    whitening: Whitening,
+    count: int,
+    breadth: int,
+    bounds: Sequence[Block],
+    workspace: Workspace,
+) -> Whitened:
+    """Each row's ``count`` nearest by d_w, found from the lists ``nodes`` (n, ≥ count) within its part and margin."""
+    margins = Margins(bounds, nodes, _LINKED_NEIGHBORS)
+
+    def task_of(number: int) -> Task:
+        part = margins.part(number)
+        return part, *part.select(vectors, nodes), whitening, count, breadth
+
+    return Whitened(*workspace.run("whitening", _whiten_part, task_of, len(bounds)))
+
+
+def _whiten_part(
+    part: Part,
+    vectors: Array,
+    nodes: Array,
+    whitening: Whitening,
+    count: int,
+    breadth: int,
+    executor: Executor,
+) -> Whitened:
+    nodes = part.renumbered(nodes)
+    size = part.stop - part.start
+    (coordinates,) = _project_part(vectors, whitening, executor)
     shared = vectors, coordinates, whitening.lift, nodes, _both_ways(nodes) if breadth else NO_LINKS
-    parts = executor.map("whitening", _search_block, blocks, *shared, count, breadth)
-    return Neighbors(*join_each(parts, len(vectors)))
+    blocks = executor.map(
+        "whitening", _search_block, part.blocks(max(1024, size // 64)), *shared, count, breadth
+    )
+    found, distances = join_each(blocks, size)
+    spreads = np.empty((size, 2 * (whitening.lift > 0)), np.float32)
+    if spreads.size:
+        fill_spreads(table(coordinates), part.start, np.arange(size), found, distances, spreads)
+    return Whitened(part.members[found], distances, spreads)
 
 
 def _both_ways(nodes: Array) -> Links:
@@ -107,10 +150,16 @@ def _both_ways(nodes: Array) -> Links:
     )
 
 
-def project_all(vectors: Array, whitening: Whitening, executor: Executor) -> Array:
+def project_all(vectors: Array, whitening: Whitening, bounds: Sequence[Block], workspace: Workspace) -> Array:
     """The coordinates of every row."""
+    return workspace.run(
+        "coordinates", _project_part, lambda part: (vectors[slice(*bounds[part])], whitening), len(bounds)
+    )[0]
+
+
+def _project_part(vectors: Array, whitening: Whitening, executor: Executor) -> Arrays:
     blocks = executor.map("", _project_block, row_blocks(len(vectors)), vectors, whitening)
-    return frozen(fill(np.empty((len(vectors), whitening.width), np.float32), blocks))
+    return [fill(np.empty((len(vectors), whitening.width), np.float32), blocks)]
 
 
 def _project_block(start: int, stop: int, vectors: Array, whitening: Whitening) -> Array:

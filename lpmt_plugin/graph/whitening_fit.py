@@ -5,15 +5,18 @@ With e₁ ≥ e₂ ≥ … the eigenvalues of Σ (x_i − x_j)(x_i − x_j)ᵀ o
     s_m² = (e_{r+1} + λ) / (e_m + λ)
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lpmt_plugin.ann.axes import principal_axes
-from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension, reciprocal
+from lpmt_plugin.ann.neighbors import Neighbors, intrinsic_dimension
 from lpmt_plugin.constants import PAIRED_NEIGHBORS
-from lpmt_plugin.graph.whitened_search import whiten
+from lpmt_plugin.graph.whitened_search import Whitened, whiten
 from lpmt_plugin.graph.whitening import Whitening
 from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
-from lpmt_plugin.runtime.executor import Executor, single_threaded_blas
+from lpmt_plugin.runtime.executor import Block, Executor, single_threaded_blas
+from lpmt_plugin.runtime.workspace import Workspace
 from lpmt_plugin.settings import BuildSettings
 
 _MOST_PAIRS, _SAMPLED_ROWS = 32_768, 8192
@@ -21,20 +24,25 @@ _SEARCH_BREADTH = 8
 
 
 def fit_whitening(
-    vectors: Array, plain: Neighbors, settings: BuildSettings, executor: Executor
-) -> tuple[Whitening, Neighbors]:
-    """The whitening and each row's neighbours by d_w, given the rows' plain lists."""
+    vectors: Array, plain: Neighbors, settings: BuildSettings, bounds: Sequence[Block], workspace: Workspace
+) -> tuple[Whitening, Whitened]:
+    """The whitening, which is fitted on a sample, and each row's neighbours by d_w, given the rows' plain lists."""
+    executor = workspace.executor
     listed = min(settings.region_neighbors, plain.nodes.shape[1])
     if settings.ranking == "walk":
         whitening = _from_reciprocal_pairs(vectors, plain.nodes, settings, executor)
-        return whitening, whiten(vectors, plain.nodes, whitening, listed, 0, executor)
-    rows, dimension = _typical_rows(vectors), intrinsic_dimension(plain.distances)
+        workspace.depend_on(*whitening)
+        return whitening, whiten(vectors, plain.nodes, whitening, listed, 0, bounds, workspace)
+    rows = _typical_rows(vectors)
+    dimension = intrinsic_dimension(plain.distances)
     rank = min(settings.whitening_rank, vectors.shape[1] - 1, len(rows) // 4)
-    neighbors = plain
+    nodes = plain.nodes
     for _ in range(settings.whitening_rounds):
-        whitening = _from_nearest(vectors, rows, neighbors.nodes, rank, dimension, executor)
-        neighbors = whiten(vectors, neighbors.nodes, whitening, listed, _SEARCH_BREADTH, executor)
-    return whitening, neighbors
+        whitening = _from_nearest(vectors, rows, nodes, rank, dimension, executor)
+        workspace.depend_on(*whitening)
+        whitened = whiten(vectors, nodes, whitening, listed, _SEARCH_BREADTH, bounds, workspace)
+        nodes = whitened.nodes
+    return whitening, whitened
 
 
 def _typical_rows(vectors: Array) -> Array:
@@ -81,7 +89,10 @@ def _from_reciprocal_pairs(
 ) -> Whitening:
     """With λ = e₁/10. At most a quarter of the dimensions are damped, and nothing is centred or normalised."""
     rank = min(settings.whitening_rank, vectors.shape[1] // 4)
-    rows, positions = np.nonzero(reciprocal(nodes, min(settings.graph_neighbors, nodes.shape[1])))
+    sample = evenly_spaced(len(nodes), 2 * _MOST_PAIRS)
+    nearest = nodes[:, : settings.graph_neighbors]
+    places, positions = np.nonzero((nearest[nearest[sample]] == sample[:, None, None]).any(axis=2))
+    rows = sample[places]
     others = nodes[rows, positions]
     pairs = np.flatnonzero(rows < others)
     rank, pairs = rank if len(pairs) > 4 * rank else 0, pairs[evenly_spaced(len(pairs), _MOST_PAIRS)]

@@ -10,7 +10,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -18,14 +18,16 @@ from typing import Any
 import obstore
 from filelock import FileLock, Timeout
 from obstore import exceptions
+from xxhash import xxh3_64_hexdigest
 
 from lpmt_plugin.errors import BusyError, IndexDeniedError, IndexFileError, IndexUnavailableError, InputError
 from lpmt_plugin.index_files.file_cache import FileCache
-from lpmt_plugin.index_files.location import Location, Writer
+from lpmt_plugin.index_files.location import Location, Writer, removed_if_the_disk_fails
 from lpmt_plugin.index_files.manifest import (
     GENERATION_FOLDER,
     LARGEST_MANIFEST,
     MANIFEST_FILE,
+    STAGES_FOLDER,
     Files,
     Manifest,
     decode_manifest,
@@ -133,6 +135,9 @@ class Bucket(Location):
     def work_folder(self) -> Path:
         return self.cache.folder / "jobs"
 
+    def stages_folder(self) -> Path:
+        return self.work_folder() / f"{STAGES_FOLDER}-{xxh3_64_hexdigest(self._address.encode())}"
+
     def names(self) -> list[str]:
         """The files and folders directly below the address."""
         with self.requests():
@@ -173,11 +178,24 @@ class Bucket(Location):
                 self.objects.delete([each["path"] for each in batch])
 
     @contextmanager
+    def _stages(self, job_folder: Path) -> Iterator[Path]:
+        """The folder for a build's stages: this address's own, unless another job on this machine is using that."""
+        folder = self.stages_folder()
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(lock := folder.with_suffix(".lock"), timeout=0))
+                held.callback(lock.unlink, missing_ok=True)
+            except Timeout:
+                folder = job_folder / STAGES_FOLDER
+            with removed_if_the_disk_fails(folder):
+                yield folder
+
+    @contextmanager
     def writing(self) -> Iterator[Writer]:
         self.check_own()
         try:
-            with _job_folder(self.work_folder()) as folder:
-                writer = _BucketWriter(self, folder)
+            with _job_folder(self.work_folder()) as folder, self._stages(folder) as stages_folder:
+                writer = _BucketWriter(self, folder, stages_folder)
                 yield writer
         except OSError as error:
             raise IndexFileError(
@@ -192,8 +210,9 @@ class Bucket(Location):
 
 
 class _BucketWriter(Writer):
-    def __init__(self, bucket: Bucket, job_folder: Path) -> None:
+    def __init__(self, bucket: Bucket, job_folder: Path, stages_folder: Path) -> None:
         self._bucket = bucket
+        self.stages_folder = stages_folder
         self.manifest = {}
         text, self._version = bucket.versioned_manifest()
         with suppress(IndexFileError):

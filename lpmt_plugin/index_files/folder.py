@@ -7,12 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from lpmt_plugin.errors import BusyError, IndexFileError
-from lpmt_plugin.index_files.location import Location, Writer, make_read_only
+from lpmt_plugin.index_files.location import Location, Writer, make_read_only, removed_if_the_disk_fails
 from lpmt_plugin.index_files.manifest import (
     GENERATION_FOLDER,
     LARGEST_MANIFEST,
     MANIFEST_FILE,
     MARKER_FILE,
+    STAGES_FOLDER,
     Files,
     Manifest,
     encode_manifest,
@@ -56,6 +57,9 @@ class Folder(Location):
     def work_folder(self) -> Path:
         return self.path
 
+    def stages_folder(self) -> Path:
+        return self.path / STAGES_FOLDER
+
     def file_names(self) -> set[str]:
         return {file.name for folder in _generations(self.path) for file in folder.iterdir()}
 
@@ -73,14 +77,14 @@ class Folder(Location):
         """What a dead job left, and the folders that neither the current generation nor the one before it uses."""
         kept = folders_of(manifest) | set(manifest.get("previous_folders", ()))
         folders = [folder for folder in _generations(self.path) if folder.name not in kept]
-        return folders + list(self.path.glob(_NEXT_MANIFEST))
+        return [*folders, *self.path.glob(_NEXT_MANIFEST), *self.path.glob(STAGES_FOLDER)]
 
     def _prune(self) -> None:
         try:
             manifest = self.manifest() if self.has_index() else {}
         except IndexFileError:
             return  # with no readable manifest there is no telling which generation is live
-        for entry in self.leftovers(manifest):
+        for entry in set(self.leftovers(manifest)) - {self.stages_folder()}:
             # Windows will not delete a file that a reader has mapped; a later run gets it.
             with suppress(OSError):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
@@ -98,7 +102,8 @@ class Folder(Location):
             with FileLock(self.path / _LOCK_FILE, timeout=0):
                 self._prune()
                 try:
-                    yield _FolderWriter(self)
+                    with removed_if_the_disk_fails(self.stages_folder()):
+                        yield _FolderWriter(self)
                 finally:
                     self._prune()
         except Timeout as error:
@@ -119,6 +124,7 @@ class _FolderWriter(Writer):
         self.number = max(_generations(self._path).values(), default=0) + 1
         self.folder = self._path / generation_name(self.number)
         self.folder.mkdir()
+        self.stages_folder = location.stages_folder()
 
     def _commit(self, manifest: Manifest, written: Files) -> None:
         for name in written:
@@ -148,7 +154,9 @@ def _generations(path: Path) -> dict[Path, int]:
 def _sync(path: Path) -> None:
     if os.name == "nt" and path.is_dir():
         return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    descriptor = os.open(
+        path, os.O_RDWR if os.name == "nt" else os.O_RDONLY
+    )  # a linked stage may be read-only
     try:
         os.fsync(descriptor)
     finally:

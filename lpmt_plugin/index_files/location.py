@@ -1,10 +1,11 @@
 """What the rest of the program asks of the place where an index is kept."""
 
 import os
+import shutil
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from lpmt_plugin.index_files.manifest import (
     folders_of,
 )
 from lpmt_plugin.kernels.arrays import Array
+from lpmt_plugin.runtime.workspace import file_of
 
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
@@ -38,6 +40,16 @@ def make_read_only(file: Path) -> None:
             file.chmod(mode & ~_WRITE_BITS)
 
 
+@contextmanager
+def removed_if_the_disk_fails(stages_folder: Path) -> Iterator[None]:
+    """A full disk needs its room back. After any other failure, the stages are kept for the next job."""
+    try:
+        yield
+    except OSError:
+        shutil.rmtree(stages_folder, ignore_errors=True)
+        raise
+
+
 class Writer(ABC):
     """Writes the next generation. Until the manifest is replaced, nothing that a reader can see has changed."""
 
@@ -46,12 +58,14 @@ class Writer(ABC):
     number: int
     folder: Path
     """A local folder with the generation's name, which may also take temporary files."""
+    stages_folder: Path
+    """For a build's stages. It may hold those of a job that was stopped, or may not exist yet."""
 
     def publish(self, description: Manifest, arrays: Mapping[str, Array], shared: Files) -> int:
         """Write the arrays, publish them with the ``shared`` files of an earlier generation, and return the number."""
         written = {}
         for name, array in sorted(arrays.items()):
-            np.save(file := self.folder / f"{name}.npy", np.ascontiguousarray(array), allow_pickle=False)
+            self._save(array, file := self.folder / f"{name}.npy")
             written[file.name] = describe_file(file, array)
         created = datetime.now(UTC).isoformat(timespec="seconds")
         manifest = {"generation": self.number, "created": created, **description}
@@ -60,9 +74,19 @@ class Writer(ABC):
         self._commit(manifest, written)
         return self.number
 
+    def _save(self, array: Array, file: Path) -> None:
+        """A stage's result already has its file, which only needs a second name."""
+        if (held := file_of(array)) is not None and held.parent == self.stages_folder.resolve():
+            with suppress(OSError):  # not every file system has hard links
+                return file.hardlink_to(held)
+        return np.save(file, np.ascontiguousarray(array), allow_pickle=False)
+
     @abstractmethod
     def _commit(self, manifest: Manifest, written: Files) -> None:
         """Make the ``written`` files durable, and then replace the manifest in one step."""
+
+    def remove_stages(self) -> None:
+        shutil.rmtree(self.stages_folder, ignore_errors=True)
 
     def amend(self, changes: Manifest) -> None:
         """Change fields of the manifest, and no array."""
@@ -112,6 +136,10 @@ class Location(ABC):
     @abstractmethod
     def work_folder(self) -> Path:
         """Where a job writes its files. It may not exist yet."""
+
+    @abstractmethod
+    def stages_folder(self) -> Path:
+        """Where a build keeps its stages until it is published. It may not exist."""
 
     @abstractmethod
     def file_names(self) -> set[str]:

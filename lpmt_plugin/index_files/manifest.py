@@ -23,6 +23,9 @@ MANIFEST_FILE = "manifest.json"
 MARKER_FILE = ".lpmt-index"
 """An empty file, written before all else, that shows the folder to be an index's own."""
 
+STAGES_FOLDER = "unfinished"
+"""It holds the stages of a build until that is published, so that a job which was killed can resume."""
+
 GENERATION_FOLDER = re.compile(r"generation-([0-9]{6,})(-[0-9a-f]{16})?")
 EDGE_BYTES = 2**18
 LARGEST_MANIFEST = 2**20

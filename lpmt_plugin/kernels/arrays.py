@@ -21,6 +21,11 @@ def frozen(array: Array) -> Array:
     return view
 
 
+def bytes_of(array: Array) -> memoryview:
+    """The array's bytes in C order, with no copy if it has that order."""
+    return frozen(array).reshape(-1).view(np.uint8).data
+
+
 def aligned(shape: tuple[int, ...], dtype: type) -> Array:
     """``np.empty``, beginning on a cache line. A vector load that straddles two lines takes twice as long."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -78,8 +83,16 @@ def stack_rows(
         return frozen(np.concatenate([np.empty((0, width), dtype), *blocks]))
     with tempfile.TemporaryFile(dir=folder) as file:
         for block in blocks:
-            file.write(block.tobytes())
+            file.write(bytes_of(block))
         file.flush()
         if file.tell() == 0:
             return stack_rows([], width, None, dtype)
         return frozen(np.memmap(file, dtype, mode="r").reshape(-1, width))
+
+
+def offsets_of(sizes: Array | Sequence[int], folder: Path | None = None) -> Array:
+    """Where each of some lists with these sizes starts, and where the last ends. ``folder`` is as in ``stack_rows``."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    offsets[1:] = sizes
+    np.cumsum(offsets, out=offsets)
+    return stack_rows([offsets[:, None]], 1, folder, np.int64).ravel()

@@ -95,7 +95,8 @@ def learn(
     location.manifest()  # a missing index is reported before its folder is made
     with location.writing() as writer:
         saved, manifest = index_format.load(location, verify=True)
-        contents = Searcher(store, Index(saved), embed=embed, check_embed=check_embed).index.contents
+        searcher = Searcher(store, Index(saved), embed=embed, check_embed=check_embed, expect_writes=False)
+        contents = searcher.index.contents
         sources = Sources(store, contents, embed, skip_unknown)
         if qrels is not None:
             judgements, report = _add(sources.from_qrels(queries, qrels), contents, executor)

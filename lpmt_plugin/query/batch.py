@@ -10,13 +10,13 @@ from lpmt_plugin.runtime.forking import DELAY_FORKS
 _MOST_PER_TASK = 64
 
 
-def for_each_query(answer: Callable[[int], Hits], count: int, threads: int | None) -> list[Hits]:
-    """``answer(i)`` for each i below ``count``, on every core by default."""
+def in_blocks(answer: Callable[[int, int], list[Hits]], count: int, threads: int | None) -> list[Hits]:
+    """``answer(start, stop)`` for blocks that cover ``count`` queries, on every core by default."""
     executor = Executor(threads)
 
     def block(start: int, stop: int) -> list[Hits]:
         with DELAY_FORKS:
-            return [answer(i) for i in range(start, stop)]
+            return answer(start, stop)
 
     blocks = row_blocks(count, min(_MOST_PER_TASK, count // executor.threads) or 1)
     return [hits for part in executor.map("", block, blocks) for hits in part]

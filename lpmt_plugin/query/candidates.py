@@ -61,8 +61,14 @@ def match(
         distances[rows < 0] = np.nan
     else:
         prepared, verdicts = contents.collection.space.prepare_rows(given, strict)
-        rows[~contents.unchanged(rows, prepared, verdicts)] = -1
+        same = contents.unchanged(rows, prepared, verdicts)
         distances = distances_to(prepared, query.exact)
+        if given.unwritten is not None:
+            vouched = given.unwritten & (rows >= 0)
+            same |= vouched
+            verdicts[vouched] = USABLE
+            distances[vouched] = contents.distances_of(rows[vouched], query.source)
+        rows[~same] = -1
         positions = np.flatnonzero((verdicts == USABLE) | (verdicts == NOT_UNIT))
     if reported is None:
         unknown = given.vectors is None

@@ -72,7 +72,7 @@ def found_examples(
 
 def _example(vector: Any, walker: Walker) -> Example:
     try:
-        (query,) = walker.prepare(as_vector(vector, walker.contents.collection.space.dimension))
+        query = walker.prepare(as_vector(vector, walker.contents.collection.space.dimension)).at(0)
     except InputError as error:
         raise InputError(f"An example cannot be used as a query. {error}") from error
     return Example(query.exact, walker.contents.node_with_vector(query.exact), query.indexed)

@@ -1,4 +1,4 @@
-"""Answers a query. Every entry point builds a request and calls ``answer``."""
+"""Answers a query in five steps. If a request leaves them nothing to decide, ``walked_pages`` makes its pages."""
 
 import numpy as np
 
@@ -50,6 +50,14 @@ def answer(request: Request, source: Source, query: Query | None) -> Hits:
     return hits
 
 
+def is_walk_alone(request: Request, source: Source, query: Query) -> bool:
+    """Whether the request's page is simply the walk's first rows, for this query and for any other."""
+    if not (request.is_bare and source.is_current):
+        return False
+    scope = Scope(request, source, query)
+    return not any(kind.applies_to(scope, ()) for kind in SIGNALS[1:])
+
+
 def signals_in(scope: Scope) -> tuple[Signal, ...]:
     """The signals that apply to the request."""
     signals: tuple[Signal, ...] = ()
@@ -90,5 +98,5 @@ def _with_examples(request: Request, source: Source, query: Query | None) -> tup
         space = walker.contents.collection.space
         if space.metric != "l2":
             mean = mean / np.linalg.norm(mean) if mean.any() else like[0].vector[None]
-        (query,) = walker.prepare(space.restore(mean))
+        query = walker.prepare(space.restore(mean)).at(0)
     return request._replace(like=like, unlike=examples[len(like) :]), query

@@ -84,6 +84,12 @@ class Request(NamedTuple):
         return bool(self.is_hybrid or self.scorer or self.like or self.unlike or self.boost or self.diversity)
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it asks only for the ids and the scores of one page."""
+        narrows = self.where is not None or len(self.exclude) or self.given or self.max_distance is not None
+        return not (narrows or self.columns or self.explain or self.grouping or self.reads_a_pool)
+
+    @property
     def needs_store(self) -> bool:
         return self.where is not None or bool(self.columns or self.ranking_columns)
 
@@ -108,6 +114,8 @@ class Source(NamedTuple):
     """Whether the index holds exactly the view's rows. If not, rows are checked by their vectors."""
     notice_unindexed_rows: Callable[[], None] = lambda: None
     """Called when the store may hold a row, or a text, that the index lacks."""
+    version: str | None = None
+    """That of the store whose rows the index holds exactly, if there is one. The view may be newer."""
 
     def has_keywords_for(self, request: Request) -> bool:
         """Whether the index's own keywords answer a hybrid search. If not, the store's full-text search does."""

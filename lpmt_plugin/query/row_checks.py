@@ -35,6 +35,10 @@ class RowChecks:
     def __init__(self, request: Request, source: Source) -> None:
         assert source.view is not None
         self.view = source.view
+        # Codes give only rounded distances, so with those a row's own vector is still wanted.
+        self._is_lossy = source.walker.lossy
+        if source.version is not None and not (source.is_current or self._is_lossy):
+            self.view = source.view.vouching(source.version) or source.view
         self.contents = source.walker.contents
         self.where = request.where
         self.is_current = source.is_current
@@ -72,6 +76,15 @@ class RowChecks:
     @cached_property
     def passing_ids(self) -> Array:
         return self.view.passing_ids(self.where)
+
+    def few_passing(self) -> Rows | None:
+        """Every row that passes the filter, if the store can give them all at once and no id is repeated."""
+        found = self.view.few_passing(self.where, self.early_columns, self._is_lossy or not self.is_current)
+        if found is None or len(set(found.ids.tolist())) < len(found.ids):
+            return None
+        self.is_selective = True
+        self.passing_ids = found.ids
+        return found
 
     def listed_rows(self) -> Array:
         """The rows of the index whose ids pass the filter. If the index is current, no fetch is needed after this."""
@@ -113,7 +126,8 @@ class RowChecks:
         matched = self.contents.rows_of(found.ids)
         if found.vectors is not None:
             prepared, verdicts = self.contents.collection.space.prepare_rows(found, strict=False)
-            matched[~self.contents.unchanged(matched, prepared, verdicts)] = -1
+            same = self.contents.unchanged(matched, prepared, verdicts)
+            matched[~(same if found.unwritten is None else same | found.unwritten)] = -1
         self.keep_columns(found, np.flatnonzero(matched >= 0))
         self.record(matched, asked=rows)
 

@@ -15,7 +15,7 @@ from lpmt_plugin.query.request import Request, Source
 from lpmt_plugin.query.row_checks import RowChecks
 from lpmt_plugin.query.row_values import RowValue, values_of
 from lpmt_plugin.query.stream import Ranked, Stream
-from lpmt_plugin.query.walker import Query
+from lpmt_plugin.query.walker import NO_STARTS, Query
 from lpmt_plugin.store import Rows
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Scope:
     """What the store has said of the rows, if it has a say."""
     excluded_ids: Set[int | str] = frozenset()
     excluded_rows: Array = NO_IDS
-    starts: Array = np.empty(0, np.uint32)
+    starts: Array = NO_STARTS
     """Nodes that are known to be near the query. With none, the index is searched."""
 
     def __init__(self, request: Request, source: Source, query: Query) -> None:

@@ -50,6 +50,17 @@ class StoreScope(Scope):
         self._read: Candidates | None = None
         # The store's search finds the rows that pass cheaply, unless the filter is a test of the id.
         self._is_selective = None if self.checks.need_calls and not is_learned else False
+        if self._is_selective is None and request.where is not None and not self.follows_store:
+            self._take_all_if_few()
+
+    def _take_all_if_few(self) -> None:
+        """If the store gives every row that passes at once, they are the first tier and the last."""
+        self.checks.expect(self.request.k)
+        if (few := self.checks.few_passing()) is not None:
+            self._tiers = iter(())
+            self._read = self._matched(Matches(few), is_ordered=False)
+            self._first_size = len(few.ids) + 1
+            self._is_selective = True
 
     def first_passing(self, stream: Stream, depth: int) -> Ranked:
         self.checks.expect(depth + len(self.excluded_ids))
@@ -87,7 +98,7 @@ class StoreScope(Scope):
         assert self._read is not None
         return self._read
 
-    def _matched(self, tier: Matches) -> Candidates:
+    def _matched(self, tier: Matches, is_ordered: bool = True) -> Candidates:
         """The next tier of the store's order, as candidates. What it shows of each row is remembered."""
         is_current = self.source.is_current
         found = match(self.contents, self.query, tier.rows, reported=tier.distances)
@@ -99,6 +110,8 @@ class StoreScope(Scope):
                 self.source.notice_unindexed_rows()
         self.checks.keep_columns(tier.rows, found.positions)
         self.checks.record(found.rows, asked=NO_IDS if is_current else self.contents.rows_of(tier.rows.ids))
+        if not is_ordered:
+            found = found.pick(np.argsort(found.distances, kind="stable"))
         if not self.follows_store:
             found = found.with_ties_by_id()
         start = 0 if self._read is None else len(self._read.ids)

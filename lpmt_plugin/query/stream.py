@@ -13,6 +13,7 @@ from lpmt_plugin.kernels.arrays import Array, smallest
 from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.query.routes import BY_DISTANCE_ALONE, Route, route_to
 from lpmt_plugin.query.walker import Walker
+from lpmt_plugin.ranking.batch import UNPLACED, RankedBatch
 from lpmt_plugin.ranking.scratch import Scratch
 from lpmt_plugin.settings import QuerySettings
 
@@ -71,12 +72,12 @@ class Stream:
         self._tier = 0
 
     def begin_walk(self, settings: QuerySettings, starts: Array, budget: int) -> None:
-        """Place the query in the graph, near the nodes ``starts`` if there are any. With reranking off, do nothing."""
+        """The query will be placed in the graph, near the nodes ``starts``. With reranking off, do nothing."""
         self._blend = self._walker.blend(settings)
         self._budget = budget
+        self._starts = starts
         if self._blend.walk_weight:
             self._scratch = self._walker.borrow()
-            self._walker.place(self._scratch, self._query, starts)
             self._walking = True
 
     def first(self, depth: int, excluded: Array = NO_IDS) -> Ranked:
@@ -117,14 +118,16 @@ class Stream:
 
     def _walk(self, depth: int) -> None:
         assert self._scratch is not None
-        found = self._walked
-        out = np.empty(depth, np.int64), np.empty(depth, np.float32), np.empty(depth, np.float32)
-        if found:
-            out[0][:found], out[1][:found], out[2][:found] = self._ranked
-        arguments = self._blend, self._query, (self._budget, self._most_rows)
-        self._walked = self._walker.next_rows(self._scratch, self._eligible, arguments, found, out)
+        out = RankedBatch.empty(1, depth)
+        ranked = Ranked(out.rows[0], out.scores[0], out.distances[0])
+        if found := self._walked:
+            for longer, earlier in zip(ranked, self._ranked, strict=True):
+                longer[:found] = earlier
+        arguments = self._blend, self._query[None], self._starts, (self._budget, self._most_rows)
+        self._walker.rank(self._scratch, self._eligible, *arguments, found or UNPLACED, out)
+        self._walked = out.counts.item()
         self._walking = self._walked == depth
-        self._ranked = Ranked(*out) if self._walking else Ranked(*out).pick(slice(self._walked))
+        self._ranked = ranked if self._walking else ranked.pick(slice(self._walked))
 
     @reports_damage
     def _add_tier(self) -> None:

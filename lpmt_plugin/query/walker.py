@@ -8,7 +8,7 @@ import numpy as np
 from lpmt_plugin.constants import GROUP_WEIGHTS
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.errors import altered_array, reports_damage
-from lpmt_plugin.graph.attachment import StateSettings
+from lpmt_plugin.graph.attachment import Attachment, StateSettings
 from lpmt_plugin.graph.links import link_costs
 from lpmt_plugin.graph.members import Eligible
 from lpmt_plugin.graph.transport import exact_costs
@@ -18,21 +18,20 @@ from lpmt_plugin.kernels.converted import Converted
 from lpmt_plugin.kernels.jit import undispatched
 from lpmt_plugin.kernels.tables import take
 from lpmt_plugin.query.far import FarTest
-from lpmt_plugin.ranking.merged_order import next_merged_rows
-from lpmt_plugin.ranking.placement import place_query
+from lpmt_plugin.ranking.batch import UNPLACED, RankedBatch, rank_by_walk, rank_merged
 from lpmt_plugin.ranking.scoring import Blend
 from lpmt_plugin.ranking.scratch import QueryInputs, Scratch
-from lpmt_plugin.ranking.walk_order import next_rows
 from lpmt_plugin.settings import CodecName, QuerySettings, check_together
 
 _SPARE_NODES = 4096
 """Scratch has room for this many nodes more, so that it outlasts many small writes."""
 
-_PLACING = {codec: undispatched(place_query) for codec in get_args(CodecName)}
+NO_STARTS = np.empty(0, np.uint32)
+
 _RANKING = {
     (codec, ranking): undispatched(function)
     for codec in get_args(CodecName)
-    for ranking, function in (("walk", next_rows), ("merged", next_merged_rows))
+    for ranking, function in (("walk", rank_by_walk), ("merged", rank_merged))
 }
 """Each codec has kernels of its own, since their arguments differ in type."""
 
@@ -44,6 +43,22 @@ class Query(NamedTuple):
     exact: Array  # prepared for the metric
     source: Array  # that, stored as the rows are; the same with the float32 codec
     indexed: Array  # in the graph's space; the same again without ILIA
+
+
+class Queries(NamedTuple):
+    """The same forms for m queries, each as a matrix."""
+
+    given: Array
+    exact: Array
+    source: Array
+    indexed: Array
+
+    def at(self, position: int) -> Query:
+        given, exact, source, indexed = self
+        return Query(given[position], exact[position], source[position], indexed[position])
+
+    def part(self, start: int, stop: int) -> "Queries":
+        return Queries(*(each[start:stop] for each in self))
 
 
 class Walker:
@@ -59,8 +74,10 @@ class Walker:
         self.state_settings = StateSettings.of(contents.settings, contents.measurements)
         self.lossy = contents.collection.codec.lossy
         codec = "int8" if self.lossy else "float32"
-        self._place_query = _PLACING[codec]
-        self._next_rows = _RANKING[codec, contents.settings.ranking]
+        self._rank = _RANKING[codec, contents.settings.ranking]
+        self._is_exact = contents.settings.transport == "exact"
+        self.ranks_alone = not self._is_exact and contents.learned is None
+        """Whether the kernel needs no help: from POT for the transport, or with distances outside ILIA's space."""
         self._too_small = len(contents.graph.vectors) <= max(contents.settings.smoothing_size, 2)
         self._stored_blend = self._resolve(contents.query_settings)
         self.far_test: FarTest = FarTest(contents) if earlier is None else earlier.far_test
@@ -81,33 +98,33 @@ class Walker:
             QueryInputs(self.graph, search_graph, self.state_settings, contents.eligible, near_copies)
         )
 
-    def prepare(self, vectors: Array) -> list[Query]:
-        """Check and prepare queries (m, d). ILIA encodes them one at a time, since it rounds by batch size."""
-        self.contents.integrity.check()
-        exact = self.contents.collection.space.prepare_queries(vectors)
-        # Iterating over an array ends with an exception, which costs as much as preparing a query.
-        return [self._query(vectors[position], exact[position]) for position in range(len(exact))]
+    def prepare(self, vectors: Array) -> Queries:
+        """Check and prepare queries (m, d)."""
+        contents = self.contents
+        contents.integrity.check()
+        exact = contents.collection.space.prepare_queries(vectors)
+        source = contents.collection.codec.encode(exact)
+        if contents.learned is None:
+            return Queries(vectors, exact, source, source)
+        indexed = np.empty((len(exact), contents.graph.vectors.shape[1]), contents.graph.vectors.dtype)
+        for position in range(len(exact)):
+            indexed[position] = self._learned_vector(exact[position])
+        return Queries(vectors, exact, source, indexed)
 
     def query_for(self, vector: Any) -> Query | None:
         """Check and prepare one query as a caller gives it. None is passed on, since examples may take its place."""
         if vector is None:
             return None
-        space = self.contents.collection.space
-        given = as_vector(vector, space.dimension)
-        self.contents.integrity.check()
-        return self._query(given[0], space.prepare_queries(given)[0])
+        return self.prepare(as_vector(vector, self.contents.collection.space.dimension)).at(0)
 
-    def _query(self, given: Array, exact: Array) -> Query:
-        """The query for a prepared vector ``exact`` (d,)."""
+    def _learned_vector(self, exact: Array) -> Array:
+        """ILIA encodes one prepared vector (d,) at a time, since it rounds by batch size."""
         contents = self.contents
-        source = contents.collection.codec.encode(exact[None])[0] if self.lossy else exact
-        if contents.learned is None:
-            return Query(given, exact, source, source)
+        assert contents.learned is not None
         # Encoding rounds by more than near-duplicates differ, so a copy of a row takes that row's own search vector.
         if (node := contents.node_with_vector(exact)) >= 0:
-            return Query(given, exact, source, take(self.graph.vectors, np.array([node]))[0])
-        indexed = contents.learned.encoder.encode(exact[None])
-        return Query(given, exact, source, contents.learned.codec.encode(indexed)[0])
+            return take(self.graph.vectors, np.array([node]))[0]
+        return contents.learned.codec.encode(contents.learned.encoder.encode(exact[None]))[0]
 
     def is_plain(self, settings: QuerySettings) -> bool:
         """Whether these settings give the order of a plain search of the store."""
@@ -146,28 +163,54 @@ class Walker:
     def give_back(self, scratch: Converted[Scratch]) -> None:
         self._idle.append(scratch)
 
-    def place(self, scratch: Converted[Scratch], query: Array, starts: Array) -> None:
-        """Fill the attachment for a vector in the graph's space. With no ``starts``, the base is searched."""
+    def rank(
+        self,
+        scratch: Converted[Scratch],
+        eligible: Eligible,
+        blend: Blend,
+        queries: Array,
+        starts: Array,
+        limits: tuple[int, int],
+        found: int,
+        out: RankedBatch,
+    ) -> None:
+        """``batch.rank_merged``, or its like for this index. With the exact transport, give one query at a time."""
         try:
-            self._place_query(self.inputs, scratch, query, starts)
-            if self.contents.settings.transport == "exact":
-                graph, out, constants = self.graph, scratch.value.attachment, self.state_settings
-                state, linked = (out.state_nodes, out.state_mass), out.near[: len(out.transport)]
-                out.transport[:] = exact_costs(
-                    graph.points, *state, graph.state_nodes, graph.state_mass, linked
+            if self._is_exact and found == UNPLACED:
+                self._rank(
+                    self.inputs,
+                    scratch,
+                    eligible,
+                    blend,
+                    queries,
+                    starts,
+                    limits,
+                    found,
+                    RankedBatch.empty(1, 0),
                 )
-                link_costs(
-                    constants.link_cost, out.transport, out.near_distances, out.one_way, out.link_costs
-                )
+                self._use_exact_transport(scratch.value.attachment)
+                found = 0
+            self._rank(self.inputs, scratch, eligible, blend, queries, starts, limits, found, out)
         except IndexError as error:
             raise altered_array() from error
+
+    def _use_exact_transport(self, placed: Attachment) -> None:
+        graph = self.graph
+        state = placed.state_nodes, placed.state_mass
+        linked = placed.near[: len(placed.transport)]
+        placed.transport[:] = exact_costs(graph.points, *state, graph.state_nodes, graph.state_mass, linked)
+        lengths = placed.near_distances
+        link_costs(
+            self.state_settings.link_cost, placed.transport, lengths, placed.one_way, placed.link_costs
+        )
 
     def state_of(self, query: Array) -> tuple[Array, Array]:
         """The nodes and the masses of the state of a vector in the graph's space. A tiny index gives none."""
         if self._too_small:
             return np.empty(0, np.uint32), np.empty(0)
         scratch = self.borrow()
-        self.place(scratch, query, np.empty(0, np.uint32))
+        arguments = self.contents.eligible, self._stored_blend, query[None], NO_STARTS, (0, 0), UNPLACED
+        self.rank(scratch, *arguments, RankedBatch.empty(1, 0))
         placed = scratch.value.attachment
         state = placed.state_nodes.copy(), placed.state_mass.copy()
         self.give_back(scratch)
@@ -177,17 +220,3 @@ class Walker:
     def vectors_of(self, rows: Array) -> Array:
         """The rows' prepared vectors, as nearly as the codec has kept them."""
         return self.contents.collection.codec.decode(self.contents.stored_vectors(rows))
-
-    def next_rows(
-        self,
-        scratch: Converted[Scratch],
-        eligible: Eligible,
-        arguments: tuple[Blend, Array, tuple[int, int]],
-        found: int,
-        out: tuple[Array, Array, Array],
-    ) -> int:
-        """Go on with the placed query by the index's ranking. See ``walk_order.next_rows`` for the arguments."""
-        try:
-            return self._next_rows(self.inputs, scratch, eligible, *arguments, found, out)
-        except IndexError as error:
-            raise altered_array() from error

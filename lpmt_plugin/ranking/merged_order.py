@@ -135,6 +135,8 @@ def next_merged_rows(
     budget, most = limits
     rows, scores, distances = out
     progress = waiting.progress
+    if len(rows) == 0:
+        return 0
     if found == 0:
         progress[:] = 0
         progress[_HEAD] = _order_head(graph, live, near_copies, attached, walk, waiting, merge, blend, query)

@@ -4,14 +4,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from itertools import chain, islice
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from lpmt_plugin.kernels.arrays import frozen
+from lpmt_plugin.kernels.arrays import Array, frozen
 from lpmt_plugin.limits import checked_count
 
 T = TypeVar("T")
@@ -47,55 +49,67 @@ def blas_threads() -> int:
     return min((each["num_threads"] for each in _thread_pools().select(user_api="blas").info()), default=1)
 
 
+class Selection(NamedTuple):
+    """Stands for ``array[rows]`` among a task's arguments. It is copied only when the task is about to run."""
+
+    array: Array
+    rows: Array
+
+
 class Executor:
-    """Runs functions on threads, and yields their results in order.
+    """Runs functions on threads, and yields their results in order."""
 
-    ``map`` always runs here, on arrays that the threads share. The other two methods take tasks that each bring
-    their own data, which a cluster sends to other machines.
-    """
-
-    machines = 0
-    """How many other machines run tasks."""
+    cluster_cores = 0
+    """How many tasks other machines can run at once."""
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         self.threads = usable_cores() if threads is None else checked_count("threads", threads, 1, 1024)
-        self.progress: Progress = progress or (lambda stage, done, total: None)
+        self.progress: Progress = progress or _ignore_progress
+
+    def limited(self, threads: int) -> Self:
+        """The same executor with at most so many threads."""
+        other = copy(self)
+        other.threads = min(threads, self.threads)
+        return other
 
     def map(
         self, stage: str, function: Callable[..., T], blocks: Sequence[Block], *shared: Any
     ) -> Iterator[T]:
         """``function(start, stop, *shared)`` for each block. Progress is reported as ``stage``, if that is given."""
-        arguments = read_only(shared)
-        results = self._on_threads(function, ((*block, *arguments) for block in blocks), len(blocks))
-        return self.reported(stage, results, len(blocks))
+        return self.reported(
+            stage, self.map_here(function, ((*block, *shared) for block in blocks)), len(blocks)
+        )
 
-    def map_small(
-        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
-    ) -> Iterator[T]:
-        """``function(*task)`` for each of ``count`` tasks, each on one core."""
-        return self.reported(stage, self._on_threads(function, map(read_only, tasks), count), count)
+    def map_here(self, function: Callable[..., T], tasks: Iterable[Task]) -> Iterator[T]:
+        """``function(*task)`` for each task, on this process's threads."""
+        rest = iter(tasks)
+        first = list(islice(rest, 2))
+        if self.threads == 1 or len(first) < 2:
+            yield from (call(function, *task) for task in chain(first, rest))
+            return
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            futures = (pool.submit(call, function, *task) for task in chain(first, rest))
+            yield from (future.result() for future in started_ahead(futures, 3 * self.threads))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def map_large(
-        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
-    ) -> Iterator[T]:
-        """``function(*task, threads)`` for each task. A machine runs one at a time, on all its cores."""
-        return self.reported(stage, (function(*read_only(task), self.threads) for task in tasks), count)
+    def map_anywhere(self, function: Callable[..., T], tasks: Iterable[Task]) -> Iterator[T]:
+        """``map_here`` for tasks that bring all their data, and that a cluster sends to other machines."""
+        return self.map_here(function, tasks)
 
-    def reported(self, stage: str, results: Iterable[T], count: int) -> Iterator[T]:
+    def reported(self, stage: str, results: Iterable[T], count: int, finished: int = 0) -> Iterator[T]:
+        """Progress is reported once the caller has dealt with a result. ``finished`` were made earlier."""
         if stage:
-            self.progress(stage, 0, count)
-        for done, result in enumerate(results, start=1):
+            self.progress(stage, finished, count)
+        for done, result in enumerate(results, start=finished + 1):
+            yield result
             if stage:
                 self.progress(stage, done, count)
-            yield result
 
-    def _on_threads(self, function: Callable[..., T], tasks: Iterable[Task], count: int) -> Iterable[T]:
-        if self.threads == 1 or count <= 1:
-            yield from (function(*task) for task in tasks)
-            return
-        with ThreadPoolExecutor(self.threads) as pool:
-            for future in started_ahead((pool.submit(function, *task) for task in tasks), 4 * self.threads):
-                yield future.result()
+
+def _ignore_progress(stage: str, done: int, total: int) -> None:
+    pass
 
 
 def started_ahead(jobs: Iterable[T], window: int) -> Iterator[T]:
@@ -109,6 +123,9 @@ def started_ahead(jobs: Iterable[T], window: int) -> Iterator[T]:
         yield running.popleft()
 
 
-def read_only(arguments: Task) -> Task:
-    """The arguments with their arrays frozen, so that a task cannot change what others read."""
-    return [frozen(each) if isinstance(each, np.ndarray) else each for each in arguments]
+def call(function: Callable[..., T], *arguments: Any) -> T:
+    """Run a task. Its arrays are frozen, so that it cannot change what others read."""
+    values = (
+        each.array.take(each.rows, axis=0) if isinstance(each, Selection) else each for each in arguments
+    )
+    return function(*(frozen(each) if isinstance(each, np.ndarray) else each for each in values))

@@ -3,14 +3,18 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from lpmt_plugin.errors import LPMTError, needs_extra
+from lpmt_plugin.kernels.arrays import row_blocks
 from lpmt_plugin.runtime.executor import (
     Executor,
     Progress,
+    Selection,
     Task,
-    read_only,
+    call,
     single_threaded_blas,
     started_ahead,
 )
@@ -21,9 +25,27 @@ with needs_extra("ray"):
 T = TypeVar("T")
 
 
+_PIECE_BYTES = 2**22
+
+
+class _Pieces(NamedTuple):
+    """A ``Selection`` in the object store. It goes there in pieces, so that the job never holds all of it."""
+
+    references: list[Any]
+
+    @staticmethod
+    def of(selection: Selection) -> "_Pieces":
+        array, rows = selection
+        blocks = row_blocks(len(rows), _PIECE_BYTES // max(array[:1].nbytes, 1) + 1) or [(0, 0)]
+        return _Pieces([ray.put(array.take(rows[start:stop], axis=0)) for start, stop in blocks])
+
+
 def _task(function: Callable[..., T], *arguments: Any) -> T:
+    values = [
+        np.concatenate(ray.get(each.references)) if isinstance(each, _Pieces) else each for each in arguments
+    ]
     with single_threaded_blas():
-        return function(*read_only(arguments))
+        return call(function, *values)
 
 
 class RayExecutor(Executor):
@@ -31,32 +53,22 @@ class RayExecutor(Executor):
 
     def __init__(self, threads: int | None = None, progress: Progress | None = None) -> None:
         super().__init__(threads, progress)
-        cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-        self._cores = [count for count in cores if count] or [1]
-        self.machines = len(self._cores)
+        self.cluster_cores = max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
-    def map_small(
-        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
-    ) -> Iterator[T]:
-        return self.reported(stage, _on_cluster(function, tasks, 1, 4 * sum(self._cores)), count)
-
-    def map_large(
-        self, stage: str, function: Callable[..., T], tasks: Iterable[Task], count: int
-    ) -> Iterator[T]:
-        cores = min(self._cores)
-        results = _on_cluster(function, ((*task, cores) for task in tasks), cores, 2 * self.machines)
-        return self.reported(stage, results, count)
-
-
-def _on_cluster(function: Callable[..., T], tasks: Iterable[Task], cores: int, window: int) -> Iterator[T]:
-    """At most ``window`` tasks have their arrays in the object store at once."""
-    remote = ray.remote(_task).options(num_cpus=cores, max_retries=5, scheduling_strategy="SPREAD")
-    try:
-        yield from map(ray.get, started_ahead((remote.remote(function, *task) for task in tasks), window))
-    except ray.exceptions.RayError as error:
-        raise LPMTError(
-            f"A Ray task failed. Every node needs this version of lpmt-plugin. {error}"
-        ) from error
+    def map_anywhere(self, function: Callable[..., T], tasks: Iterable[Task]) -> Iterator[T]:
+        remote = ray.remote(_task).options(num_cpus=1, max_retries=5, scheduling_strategy="SPREAD")
+        jobs = (
+            remote.remote(
+                function, *(_Pieces.of(each) if isinstance(each, Selection) else each for each in task)
+            )
+            for task in tasks
+        )
+        try:
+            yield from map(ray.get, started_ahead(jobs, 2 * self.cluster_cores))
+        except ray.exceptions.RayError as error:
+            raise LPMTError(
+                f"A Ray task failed. Every node needs this version of lpmt-plugin. {error}"
+            ) from error
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Documents:
         searchable = self._ids[contents.rows_of(self._ids) >= 0]
         request = rerank_request(contents, vector, searchable, None, **options)
         walker = Walker(contents, self._index.walker)
-        return answer(request, Source(walker), walker.prepare(vector[None])[0])
+        return answer(request, Source(walker), walker.prepare(vector[None]).at(0))
 
     def encoded(self, hits: Hits) -> bytes:
         """The answer. A document whose vector cannot be searched comes last, with a score of 0."""

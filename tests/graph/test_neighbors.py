@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from sklearn.neighbors import NearestNeighbors
@@ -6,17 +8,16 @@ from lpmt_plugin.ann.beam import SearchGraph, search_all
 from lpmt_plugin.ann.codes import Codec
 from lpmt_plugin.ann.hnsw import build_hnsw_graph
 from lpmt_plugin.ann.neighbors import find_neighbors
-from lpmt_plugin.ann.partition import Partition, partition
+from lpmt_plugin.ann.partition import NO_PART, Partition, nearest_parts
 from lpmt_plugin.ann.search_graph import (
     LENT_BEAM_WIDTHS,
     Effort,
-    joined,
     narrowest_beam,
-    search_every_row,
-    search_new_graph,
+    search_parts,
 )
 from lpmt_plugin.kernels.arrays import frozen
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 from tests.support import large
 
 POINTS = frozen(large().vectors)
@@ -37,32 +38,39 @@ def test_large_sets_are_nearly_exact():
     assert recall(POINTS, find_neighbors(POINTS, 16, Executor()).nodes) > 0.995
 
 
-@pytest.mark.parametrize("count", [1, 3, 16])
+@pytest.mark.parametrize("count", [2, 16])
 def test_a_graph_built_in_parts_is_searched_as_one(count):
-    parts = partition(POINTS, POINTS, Codec(), count, Executor())
-    neighbors, search_graph = search_new_graph(POINTS, Codec(), parts, 16, Effort(64, [24]), Executor())
-    assert recall(POINTS, neighbors.nodes) > 0.99
-    assert lost_rows(POINTS, search_graph) == []
+    centres, nearest = nearest_parts(POINTS, Codec(), count, Workspace(Executor()))
+    order = np.argsort(nearest[:, 0], kind="stable")
+    points = frozen(POINTS[order])
+    bounds = list(pairwise([0, *np.bincount(nearest[:, 0]).cumsum().tolist()]))
+    parts = Partition(bounds, centres, nearest[order, 1:])
+    neighbors, search_graph = search_parts(
+        points, Codec(), parts, 16, Effort(64, [24]), Workspace(Executor())
+    )
+    assert recall(points, neighbors.nodes) > 0.99
+    assert lost_rows(points, search_graph) == []
     queries = frozen(large().queries)
-    true = NearestNeighbors(n_neighbors=10).fit(POINTS).kneighbors(queries)[1]
-    assert (true[:, :, None] == search_all(POINTS, search_graph, queries, 10)[:, None]).any(
-        axis=2
-    ).mean() > 0.99
+    true = NearestNeighbors(n_neighbors=10).fit(points).kneighbors(queries)[1]
+    found = search_all(points, search_graph, queries, 10)
+    assert (true[:, :, None] == found[:, None]).any(axis=2).mean() > 0.99
 
 
-def test_each_row_is_in_the_parts_of_its_two_nearest_centres():
-    parts = partition(POINTS, POINTS, Codec(), 16, Executor())
-    nearest = NearestNeighbors(n_neighbors=2).fit(parts.centres).kneighbors(POINTS)[1]
-    assert parts.homes.tolist() == nearest[:, 0].tolist()
-    for part, rows in enumerate(parts.members):
-        assert rows.tolist() == np.flatnonzero((nearest == part).any(axis=1)).tolist()
-        assert len(rows) < len(POINTS) / 5
+def test_rows_visit_more_parts_where_their_neighbours_are_spread_over_more():
+    visits = []
+    for points in (POINTS, frozen(NOISE[:, :16])):
+        centres, nearest = nearest_parts(points, Codec(), 16, Workspace(Executor()))
+        expected = NearestNeighbors(n_neighbors=8).fit(centres).kneighbors(points)[1]
+        assert ((nearest == expected) | (nearest == NO_PART)).mean() > 0.999
+        assert np.bincount(nearest[:, 0]).max() < 3 * len(points) / 16
+        visits.append((nearest[:, 1:] != NO_PART).sum(axis=1))
+    assert visits[0].min() == 1
+    assert visits[1].mean() > 1.5 * visits[0].mean()
 
 
 def searched(vectors, graph, count):
     whole = Partition.whole(vectors)
-    found = search_every_row(vectors, Codec(), graph, whole.homes == 0, 24, count, Executor())
-    return joined(vectors, whole, iter([found]), Executor())
+    return search_parts(vectors, Codec(), whole, count, Effort(64, [24]), Workspace(Executor()), graph)
 
 
 def lost_rows(vectors, search_graph):

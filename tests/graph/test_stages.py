@@ -16,6 +16,7 @@ from lpmt_plugin.graph.transport import exact_costs
 from lpmt_plugin.graph.whitening_fit import fit_whitening
 from lpmt_plugin.kernels.arrays import frozen
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 from tests.reference import lpmt as dense
 from tests.support import clusters
 
@@ -60,7 +61,7 @@ def test_graph_weights_agree_with_a_general_solver(roughness):
 def test_whitening_is_a_linear_map():
     neighbors = find_neighbors(POINTS, 16, Executor())
     _, whitened = fit_whitening(
-        POINTS, neighbors, BuildSettings(ranking="walk", whitening_rank=3), Executor()
+        POINTS, neighbors, BuildSettings(ranking="walk", whitening_rank=3), [(0, ROWS)], Workspace(Executor())
     )
     mapped = POINTS @ dense.whitening(POINTS.astype(np.float64), 6, 3)
     expected = np.take_along_axis(cdist(mapped, mapped), neighbors.nodes.astype(int), axis=1)

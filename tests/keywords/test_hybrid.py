@@ -163,7 +163,7 @@ def test_pages_join_up_under_filters_exclusions_and_groups(on_table, monkeypatch
         monkeypatch.setattr(LanceDBView, "lists_quickly", lambda *_: False)
     elif route == "behind":
         monkeypatch.setattr(
-            "lpmt_plugin.build.catching_up.LiveIndex.at", lambda own, *_: (own.state.walker, False)
+            "lpmt_plugin.build.catching_up.LiveIndex.at", lambda own, *_: own.state._replace(version=None)
         )
     elif route == "full-text index":
         options["fts_columns"] = "text"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lpmt_adapters.arrays import ArrayStore
 from lpmt_plugin import Index, InputError, QuerySettings, Searcher, reindex
+from lpmt_plugin.build.keyword_index import merged
 from lpmt_plugin.contents.postings import Postings
 from lpmt_plugin.contents.terms import HashedTerms, term_hashes, terms_of
 from lpmt_plugin.query.keyword_scores import QueryTerms
@@ -100,7 +101,7 @@ def test_joining_and_taking_rows_gives_what_indexing_them_would(parts, random):
 
     texts = [text for part in parts for text in part]
     rows = np.array(random.sample(range(-1, len(texts)), len(texts) // 2 + 1))
-    taken = Postings.joined([Postings.of(part) for part in parts]).take(rows)
+    taken = merged([Postings.of(part) for part in parts], rows)
     assert entries(taken) == entries(Postings.of([[*texts, ""][row] for row in rows]))
 
 

@@ -57,7 +57,7 @@ def test_written_edited_and_deleted_texts_reach_a_searcher_and_then_the_job(tabl
 
 def test_a_searcher_that_is_behind_scores_the_texts_that_the_store_has_now(table, tmp_path, monkeypatch):
     searcher = Searcher(LanceDBStore(table), tmp_path / "index")
-    monkeypatch.setattr(LiveIndex, "at", lambda own, *_: (own.state.walker, False))
+    monkeypatch.setattr(LiveIndex, "at", lambda own, *_: own.state._replace(version=None))
     near, far = searcher.search(QUERY, 600).ids[[30, -1]].tolist()
     table.update(f"id = {far}", {"text": "redacted"})
     table.update(f"id = {near}", {"text": "walrus"})

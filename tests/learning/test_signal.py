@@ -30,7 +30,7 @@ def test_new_queries_find_the_best_answers_of_their_topics(before, after, text):
 
 def test_the_estimate_is_kernel_ridge_regression(after):
     own = after.contents.judgements.regressions["vector"]
-    query = after.walker.prepare(NEW_QUERIES[:1])[0]
+    query = after.walker.prepare(NEW_QUERIES[:1]).at(0)
     scope = scope_of(search_request(after.contents, None, 10), Source(after.walker), query)
     features = signals_in(scope)[-1].features(ranking_of(scope, np.arange(600), np.zeros(600)))
 

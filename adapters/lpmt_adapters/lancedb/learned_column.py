@@ -39,7 +39,7 @@ def write(table: Any, id_column: str, name: str, model: str, vectors_of: Callabl
     check(table, name, model)
 
     def column(ids: Array) -> pa.Array:
-        _, vectors, nulls, _ = vectors_of(ids)
+        _, vectors, nulls, *_ = vectors_of(ids)
         assert vectors is not None
         mask = pa.array(nulls, pa.bool_()) if np.any(nulls) else None
         return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1], mask=mask)

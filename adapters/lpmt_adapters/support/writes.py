@@ -1,7 +1,7 @@
-"""Counts the writes that are made straight to an index in memory, since neither hnswlib nor FAISS does.
+"""Counts the writes that are made straight to an index in this process, since hnswlib, FAISS and Chroma do not.
 
-Their objects take no new attributes, so the writing methods are wrapped on the class. An index that no store wraps
-pays one lookup for each write, and behaves as before.
+Some of their objects take no new attributes, so the writing methods are wrapped on the class. An index that no store
+wraps pays one lookup for each write, and behaves as before.
 """
 
 from collections.abc import Callable, Iterable

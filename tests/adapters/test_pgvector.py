@@ -14,11 +14,13 @@ from pgvector import Vector
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 from psycopg.types.json import Jsonb
+from scipy.spatial.distance import cdist
 
 from lpmt_adapters.contract import StoreContract
 from lpmt_adapters.pgvector import PgVectorStore
 from lpmt_adapters.pgvector.database import Database
 from lpmt_plugin import InputError, LPMTError, QuerySettings, Searcher, StoreUnavailableError, reindex
+from lpmt_plugin.build.catching_up import LiveIndex
 from lpmt_plugin.store import Condition
 from tests.support import clusters, fill_postgres, handwritten_sql
 
@@ -301,3 +303,50 @@ def test_many_statements_in_a_row_never_stall_behind_a_pooler(pooled):
             assert (first, second)[number % 2].rows("SELECT $1::int", [number], ["work_mem = '1MB'"]) == [
                 (number,)
             ]
+
+
+def test_few_passing_rows_keep_their_exact_distances_beside_codes(postgres, data, tmp_path):
+    fill_postgres(postgres.connection, np.arange(600), data.vectors)
+    with closing(PgVectorStore(postgres.address, "items", metric="cosine")) as store:
+        reindex(store, tmp_path, settings={"codec": "int8"})
+        hits = Searcher(store, tmp_path).search(data.queries[0], 50, "id < 50")
+    expected = cdist(data.queries[:1], data.vectors[hits.ids], "cosine")[0]
+    np.testing.assert_allclose(hits.plain_distances, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_current", [True, False])
+def test_a_filter_that_few_rows_pass_takes_one_statement(postgres, data, tmp_path, monkeypatch, is_current):
+    fill_postgres(postgres.connection, np.arange(600), data.vectors)
+    query, statements, rows = data.queries[0], [], Database.rows
+    with closing(PgVectorStore(postgres.address, "items", metric="cosine")) as store:
+        reindex(store, tmp_path)
+        searcher = Searcher(store, tmp_path)
+        searcher.catch_up()
+        before = searcher.search(query, 600).ids
+        fill_postgres(postgres.connection, np.array([610]), query[None])
+        postgres.connection.execute("DELETE FROM items WHERE id = 20")
+        postgres.connection.execute(
+            "UPDATE items SET embedding = %s WHERE id = 30", [str((query + 0.01).tolist())]
+        )
+        if is_current:
+            searcher.catch_up()
+        monkeypatch.setattr(LiveIndex, "_start_if_allowed", lambda *_: None)
+        store.view()
+
+        def recorded(database, statement, *others):
+            found = rows(database, statement, *others)
+            statements.extend([found] * ("pg_class" not in str(statement)))
+            return found
+
+        monkeypatch.setattr(Database, "rows", recorded)
+        hits = searcher.search(query, 100, "id % 10 = 0", columns=["id"])
+        assert len(statements) == 1
+        assert sorted(id_ for id_, vector, _ in statements[0] if vector) == ([] if is_current else [30, 610])
+        assert hits.ids[:2].tolist() == [610, 30]
+        assert sorted(hits.ids) == [id_ for id_ in [*range(0, 600, 10), 610] if id_ != 20]
+        assert hits.to_arrow()["id"].to_pylist() == hits.ids.tolist()
+        expected = cdist([query], data.vectors[hits.ids[2:]], "cosine")[0]
+        np.testing.assert_allclose(hits.plain_distances[2:], expected, atol=1e-5)
+        unfiltered = searcher.search(query, 8).ids.tolist()
+        assert unfiltered[:2] == [610, 30]
+        assert set(unfiltered[2:]) <= set(before[:30])

@@ -120,7 +120,7 @@ class Database:
             # Binary results need the extended protocol, which refuses a second statement inside a filter.
             return connection.execute(statement, values, binary=True).fetchall()
 
-    def batches(self, statement: sql.Composed, size: int) -> Iterator[list[Any]]:
+    def batches(self, statement: sql.Composable, size: int) -> Iterator[list[Any]]:
         """The rows of one statement, and so of one snapshot, a batch at a time."""
         with self._connection() as connection:
             connection.execute("BEGIN READ ONLY")

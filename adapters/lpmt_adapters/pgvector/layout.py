@@ -24,6 +24,12 @@ _ID_TYPES = {
     "uuid": "uuid",
 }
 
+_NATIVE_TYPES = {
+    *("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "text", "varchar"),
+    *("date", "timestamp", "timestamptz", "json", "jsonb"),
+}
+"""Columns of other types come back as text."""
+
 # The columns, then the fields of those with a composite type.
 _COLUMNS = """WITH RECURSIVE field AS (
         SELECT ARRAY[attname::text] AS path, atttypid, atttypmod, ARRAY[attnum] AS place FROM pg_attribute
@@ -99,6 +105,7 @@ class Layout:
             "vector": self.vector.sql,
             "extension": Identifier(self.vector.schema),
         }
+        self._texts = {name: part.as_string() for name, part in self._names.items()}
         width = self.vector.width
         if width < 0:
             statement = self.sql(
@@ -106,10 +113,21 @@ class Layout:
             )
             width = next((dimension for (dimension,) in database.rows(statement)), 0)
         self.dimension = check_dimension(width)
-        self.metric, self.distance = self._distance(database, metric)
+        self.metric, distance = self._distance(database, metric)
+        self.distance_text = distance.as_string()
 
     def sql(self, template: str, **parts: Composable) -> Composed:
         return SQL(template).format(**self._names, **parts)
+
+    def text(self, template: str) -> str:
+        """``sql`` as text, which is far quicker for a statement that every query makes."""
+        return template.format_map(self._texts)
+
+    def selected(self, name: str) -> str:
+        """The SQL that reads a column."""
+        column = self.column(name)
+        as_text = "::text[]" if column.type.startswith("_") else "::text"
+        return column.sql.as_string() + ("" if column.type.removeprefix("_") in _NATIVE_TYPES else as_text)
 
     def column(self, name: str) -> Column:
         """The column with that name or dotted path."""

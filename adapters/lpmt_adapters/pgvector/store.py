@@ -5,7 +5,7 @@ from typing import Any
 
 from lpmt_adapters.pgvector.database import Database
 from lpmt_adapters.pgvector.layout import TREE, Layout
-from lpmt_adapters.pgvector.view import PgVectorView
+from lpmt_adapters.pgvector.view import BroadFilters, PgVectorView
 from lpmt_plugin import InputError
 from lpmt_plugin.store import Convention, Store, StoreOptions, StoreView
 
@@ -17,9 +17,10 @@ _SNAPSHOT = """SELECT extract(epoch FROM pg_postmaster_start_time())::text,
 
 # Null unless the rows depend on finished transactions alone. Those of a view, of a foreign table and of a table
 # under row-level security may depend on the time, on another server or on the role.
+# The columns are part of it, since renaming one changes what is read of every row, and writes none.
 _FILES = f"""{TREE} SELECT CASE WHEN bool_and(relkind IN ('r', 'p', 'm') AND NOT row_security_active(oid)) THEN
     md5(string_agg(concat(oid, ' ', relfilenode, ' ', ARRAY(
-        SELECT attnum FROM pg_attribute WHERE attrelid = oid AND attname = ANY($2::name[]) ORDER BY attname
+        SELECT (attnum, attname) FROM pg_attribute WHERE attrelid = oid AND attnum > 0 ORDER BY attnum
     )), ',' ORDER BY oid)) END FROM tree JOIN pg_class ON oid = to_regclass"""
 
 
@@ -62,7 +63,8 @@ class PgVectorStore(Store):
             "vector_column": self.vector_column,
             "metric": self.metric,
         }
-        self._latest: tuple[object, StoreView] = None, PgVectorView(self._database, layout, None)
+        self._broad = BroadFilters()
+        self._latest: tuple[object, StoreView] = None, PgVectorView(self._database, layout, self._broad, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         table = self.options["table"]
@@ -75,9 +77,10 @@ class PgVectorStore(Store):
         """The version changes with any write on the server, to this table or to another."""
         (started, snapshot), (seen, view) = self._database.status(_SNAPSHOT), self._latest
         if (started, snapshot) != seen:
-            columns = [name.partition(".")[0] for name in (self.id_column, self.vector_column)]
-            files = snapshot and self._database.rows(_FILES, [self._layout.table.as_string(), columns])[0][0]
-            view = PgVectorView(self._database, self._layout, files and f"{started} {files}@{snapshot}")
+            files = snapshot and self._database.rows(_FILES, [self._layout.table.as_string()])[0][0]
+            view = PgVectorView(
+                self._database, self._layout, self._broad, files and f"{started} {files}@{snapshot}"
+            )
             self._latest = (started, snapshot), view
         return view
 

@@ -1,6 +1,8 @@
 """Reads a PostgreSQL relation. Each call is a transaction of its own, so it may see rows newer than the version."""
 
 import json
+import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from lpmt_adapters.pgvector.layout import Layout
 from lpmt_adapters.support.columns import not_a_list
 from lpmt_adapters.support.id_filters import COMPARISONS
 from lpmt_plugin import InputError
-from lpmt_plugin.extension import Array, canonical_uuids, ids_of_type, loose_table
+from lpmt_plugin.extension import Array, canonical_uuids, ids_of_type, loose_table, row_blocks
 from lpmt_plugin.store import (
     BATCH_ROWS,
     NULL_TESTS,
@@ -26,38 +28,68 @@ from lpmt_plugin.store import (
     StoreView,
 )
 
-_NATIVE_TYPES = {
-    *("bool", "int2", "int4", "int8", "float4", "float8", "numeric", "text", "varchar"),
-    *("date", "timestamp", "timestamptz", "json", "jsonb"),
-}
-"""Columns of other types come back as text."""
-
 _SIGNS = {sign: SQL(sign) for sign in (*COMPARISONS, "in")}
 
 
+_FEW_ROWS = 128
+_REMEMBERED_FILTERS = 1024
+_REMEMBERED_SECONDS = 10
+
+
+class BroadFilters:
+    """The filters that lately passed more than a few rows, so that the store is not asked again with each query."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, float] = {}
+
+    def __contains__(self, where: Any) -> bool:
+        return time.monotonic() < self._seen.get(repr(where), -math.inf) + _REMEMBERED_SECONDS
+
+    def add(self, where: Any) -> None:
+        if len(self._seen) >= _REMEMBERED_FILTERS:
+            self._seen = {}
+        self._seen[repr(where)] = time.monotonic()
+
+
 class PgVectorView(StoreView):
-    """The version is the relation's files, then ``@``, then the server's set of finished transactions."""
+    """The version is the relation's files, then ``@``, then the server's set of finished transactions.
+
+    Args:
+        written: a test of whether a row may have been written lately. No other row's vector is then read.
+    """
 
     operators = OPERATORS
 
-    def __init__(self, database: Database, layout: Layout, version: str | None) -> None:
-        self._database, self._layout, self.version = database, layout, version
+    def __init__(
+        self,
+        database: Database,
+        layout: Layout,
+        broad: BroadFilters,
+        version: str | None,
+        written: str | None = None,
+    ) -> None:
+        self._database = database
+        self._layout = layout
+        self._broad = broad
+        self.version = version
+        self._written = written
         self._id_dtype = np.dtype(np.int64 if layout.id_type == "int8" else object)
 
     def count(self) -> int:
         return self._database.rows(self._layout.sql("SELECT count(*) FROM {table}"))[0][0]
 
     def scan(self, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        return self._scan(SQL("ORDER BY 1"), columns)
-
-    def _scan(self, clause: Composable, columns: Sequence[str] = ()) -> Iterator[Rows]:
-        fields = self._fields(columns, True)
-        statement = self._layout.sql("SELECT {fields} FROM {table} {clause}", fields=fields, clause=clause)
+        statement = SQL(
+            f"SELECT {self._fields(columns, True)} FROM {self._layout.text('{table}')} ORDER BY 1"
+        )
         for batch in self._database.batches(statement, BATCH_ROWS):
             yield self._rows(batch, columns, True)
 
-    def changes(self, since: str) -> Changes | None:
-        """Every transaction that had not finished at ``since`` has an id of at least that snapshot's first number."""
+    def _written_since(self, since: str) -> str | None:
+        """SQL for the rows that may have been written after a version, or None if that cannot be told.
+
+        Every transaction that had not finished then has an id of at least that snapshot's first number.
+        """
         files, _, snapshot = since.rpartition("@")
         files_now, _, now = (self.version or "").rpartition("@")
         if not files or files != files_now:
@@ -65,33 +97,64 @@ class PgVectorView(StoreView):
         oldest = int(snapshot.partition(":")[0])
         if not 0 <= int(now.partition(":")[0]) - oldest < 2**30:  # a row keeps only 32 bits of the id
             return None
+        return f"age(xmin) <= age('{oldest % 2**32}'::xid)"
+
+    def vouching(self, since: str) -> StoreView:
+        return PgVectorView(
+            self._database, self._layout, self._broad, self.version, self._written_since(since)
+        )
+
+    def changes(self, since: str) -> Changes | None:
+        """One pass over the table lists every id, and those of the written rows, which are then fetched."""
+        if (written := self._written_since(since)) is None:
+            return None
         is_text = self._id_dtype == np.dtype(object)
         joined = "convert_to({id_out}, 'UTF8') || '\\x00'::bytea" if is_text else "int8send({id_out})"
-        statement = self._layout.sql(f"SELECT string_agg({joined}, '') FROM {{table}}")
-        packed = self._database.rows(statement)[0][0] or b""
-        ids = np.array(packed.decode().split("\0")[:-1], object) if is_text else np.frombuffer(packed, ">i8")
-        recent = SQL("WHERE age(xmin) <= age({}::xid)").format(Literal(str(oldest % 2**32)))
-        return Changes(self._scan(recent), remaining=ids.astype(self._id_dtype))
+        statement = self._layout.sql(
+            f"SELECT string_agg({joined}, ''), string_agg({joined}, '') FILTER (WHERE {written}) FROM {{table}}"
+        )
+        remaining, ids = (self._unpacked(packed or b"") for packed in self._database.rows(statement)[0])
+        ids = np.unique(ids)
+        batches = (
+            self.fetch(ids[start:stop], vectors=True) for start, stop in row_blocks(len(ids), BATCH_ROWS)
+        )
+        return Changes(batches, remaining=remaining)
+
+    def _unpacked(self, packed: bytes) -> Array:
+        if self._id_dtype == np.dtype(object):
+            return np.array(packed.decode().split("\0")[:-1], object)
+        return np.frombuffer(packed, ">i8").astype(np.int64)
 
     def search(
         self, query: Array, k: int, where: Any = None, columns: Sequence[str] = (), vectors: bool = False
     ) -> Matches:
-        statement = self._layout.sql(
-            "SELECT {fields}, {distance} FROM {table} WHERE {vector} IS NOT NULL AND ({test}\n) "
-            "ORDER BY {distance} LIMIT $2",
-            fields=self._fields(columns, vectors),
-            distance=self._layout.distance,
-            test=_test(where),
-        )
+        layout = self._layout
+        distance = layout.distance_text
+        fields = f"{self._fields(columns, vectors)}, {distance}"
+        statement = self._select(fields, "{vector} IS NOT NULL", where, f"ORDER BY {distance} LIMIT $2")
         found = self._database.rows(statement, [Vector(query).to_text(), k], SEARCH_SETTINGS)
         # A zero vector's cosine distance is NaN.
         found = sorted((row for row in found if row[-1] == row[-1]), key=lambda row: row[-1])
         return Matches(self._rows(found, columns, vectors), np.array([row[-1] for row in found]))
 
-    def passing_ids(self, where: Any = None) -> Array:
-        statement = self._layout.sql(
-            "SELECT {id_out} FROM {table} WHERE {id} IS NOT NULL AND ({test}\n)", test=_test(where)
+    def few_passing(self, where: Any, columns: Sequence[str] = (), vectors: bool = False) -> Rows | None:
+        if where in self._broad:
+            return None
+        statement = self._select(
+            self._fields(columns, vectors), "{id} IS NOT NULL", where, f"LIMIT {_FEW_ROWS + 1}"
         )
+        if len(found := self._database.rows(statement)) <= _FEW_ROWS:
+            return self._rows(found, columns, vectors)
+        self._broad.add(where)
+        return None
+
+    def _select(self, fields: str, own_test: str, where: Any, ending: str = "") -> Composed:
+        """The line break ends any comment in the filter."""
+        opening = f"SELECT {fields} FROM {self._layout.text(f'{{table}} WHERE {own_test}')} AND ("
+        return Composed([SQL(opening), _test(where), SQL(f"\n) {ending}")])
+
+    def passing_ids(self, where: Any = None) -> Array:
+        statement = self._select(self._layout.text("{id_out}"), "{id} IS NOT NULL", where)
         return np.array([id_ for (id_,) in self._database.rows(statement)], self._id_dtype)
 
     def fetch(
@@ -105,11 +168,12 @@ class PgVectorView(StoreView):
             wanted = [id_ for id_ in wanted if "\0" not in id_]
         if columns is None:
             columns = [name for name in layout.top_columns if name != layout.vector_column]
-        parts = {"fields": self._fields(columns, vectors), "kind": SQL(layout.id_type), "test": _test(where)}
-        statement = layout.sql(
-            "SELECT {fields} FROM {table} WHERE {id} = ANY($1::{kind}[]) AND ({test}\n)", **parts
+        statement = self._select(
+            self._fields(columns, vectors), f"{{id}} = ANY($1::{layout.id_type}[])", where
         )
-        return self._rows(self._database.rows(statement, [wanted]), columns, vectors)
+        # psycopg takes longer to write a list of numbers than the server does to find their rows.
+        listed = f"{{{','.join(map(str, wanted))}}}" if layout.id_type == "int8" else wanted
+        return self._rows(self._database.rows(statement, [listed]), columns, vectors)
 
     def has_column(self, name: str) -> bool:
         if not (column := self._layout.column(name)).in_json:
@@ -153,13 +217,14 @@ class PgVectorView(StoreView):
             return SQL("{} AND jsonb_typeof({}) = jsonb_typeof({})").format(test, column.sql, literals[0])
         return test
 
-    def _fields(self, columns: Sequence[str], vectors: bool) -> Composable:
-        vector = "{extension}.vector_send({vector}::{extension}.vector)" if vectors else "NULL::bytea"
-        fields: list[Composable] = [self._layout.sql("{id_out}"), self._layout.sql(vector)]
-        for column in map(self._layout.column, columns):
-            as_text = "::text[]" if column.type.startswith("_") else "::text"
-            fields.append(column.sql + SQL("" if column.type.removeprefix("_") in _NATIVE_TYPES else as_text))
-        return SQL(", ").join(fields)
+    def _fields(self, columns: Sequence[str], vectors: bool) -> str:
+        """The id, the vector and the columns. An empty vector stands for one that is left out, and is not null."""
+        vector = "NULL::bytea"
+        if vectors:
+            vector = self._layout.text("{extension}.vector_send({vector}::{extension}.vector)")
+        if vectors and self._written:
+            vector = f"CASE WHEN {self._written} THEN {vector} ELSE ''::bytea END"
+        return ", ".join([self._layout.text("{id_out}"), vector, *map(self._layout.selected, columns)])
 
     def _rows(self, found: list[Any], columns: Sequence[str], vectors: bool) -> Rows:
         ids, dimension = [row[0] for row in found], self._layout.dimension
@@ -176,9 +241,9 @@ class PgVectorView(StoreView):
                 f"The vector of id {odd[0]!r} does not have dimension {dimension}, as the first has."
             )
         values = np.frombuffer(b"".join(row[1] or null for row in found), ">f4").reshape(-1, dimension + 1)
-        return rows._replace(
-            vectors=values[:, 1:].astype(np.float32), nulls=np.array([not row[1] for row in found], np.bool_)
-        )
+        nulls = np.array([not row[1] for row in found], np.bool_)
+        unwritten = np.array([row[1] == b"" for row in found], np.bool_) if self._written else None
+        return rows._replace(vectors=values[:, 1:].astype(np.float32), nulls=nulls, unwritten=unwritten)
 
 
 def _test(where: Any) -> Composable:

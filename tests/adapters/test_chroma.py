@@ -1,14 +1,10 @@
 """Chroma, embedded and as its own server on loopback."""
 
 import json
-import socket
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from operator import itemgetter
-from pathlib import Path
+from operator import eq, ge, gt, itemgetter, lt
 from uuid import uuid4
 
 import chromadb
@@ -17,6 +13,7 @@ import pytest
 from chromadb.api.types import DefaultEmbeddingFunction
 from chromadb.utils.embedding_functions import ONNXMiniLM_L6_V2
 
+from benchmarks.servers import chroma_server
 from lpmt_adapters.chroma import ChromaFilter, ChromaStore
 from lpmt_adapters.chroma.embedding import MODEL_FILES
 from lpmt_adapters.contract import StoreContract
@@ -24,37 +21,10 @@ from lpmt_plugin import InputError, Searcher, StoreUnavailableError, reindex
 from lpmt_plugin.registry import opened
 from lpmt_plugin.store import Condition, StoreOptions
 from tests.server.clients import client_of
-from tests.support import LPMT, eventually, run
+from tests.support import LPMT, Recorded, run
 from tests.texts import QUERY, TEXTS, embedded
 
 QUIET = chromadb.Settings(anonymized_telemetry=False)
-
-
-@contextmanager
-def chroma_server(folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def connected():
-        with suppress(ValueError):
-            return chromadb.HttpClient("127.0.0.1", port, settings=QUIET.model_copy())
-
-    command = [
-        Path(sys.executable).with_name("chroma"),
-        "run",
-        "--path",
-        folder,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            assert eventually(connected, 60)
-            yield connected(), f"chroma://127.0.0.1:{port}"
-        finally:
-            process.kill()
 
 
 def filled(client, ids, vectors, metric="cosine", **fields):
@@ -66,7 +36,7 @@ def filled(client, ids, vectors, metric="cosine", **fields):
 
 
 class TestEmbedded(StoreContract):
-    text_ids, has_versions = True, False
+    text_ids = True
 
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
@@ -112,6 +82,7 @@ class TestEmbedded(StoreContract):
 
 class TestOverHttp(TestEmbedded):
     metrics = ("l2",)
+    has_versions = False
 
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
@@ -155,6 +126,77 @@ def test_its_own_filters_its_columns_and_mistakes(data, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             call()
+
+
+CELLS = [
+    0,
+    1,
+    2,
+    -1,
+    -2,
+    1.0,
+    1.5,
+    -1.5,
+    0.1,
+    True,
+    False,
+    "1",
+    "a",
+    "",
+    ["a", "b"],
+    [1, 2],
+    [1.0],
+    [1.5],
+    [True],
+]
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    """A row for each kind of value, whose id is that value's ``repr``, and one that lacks the key."""
+    metadatas = [*({"k": cell, "odd": row % 2} for row, cell in enumerate(CELLS)), {"odd": 0}]
+    vectors = np.random.default_rng(0).normal(size=(len(metadatas), 4))
+    client = chromadb.EphemeralClient(QUIET.model_copy())
+    return ChromaStore(filled(client, [*map(repr, CELLS), "lacking"], vectors, metadatas=metadatas))
+
+
+def passing(store, where):
+    """The ids that pass, on which a fetch, a listing and a search must agree."""
+    view = store.view()
+    fetched = set(view.fetch(view.passing_ids(), where).ids)
+    assert fetched == set(view.passing_ids(where)) == set(view.search(np.ones(4), 50, where).rows.ids)
+    return fetched
+
+
+def test_a_filter_in_its_own_syntax_passes_the_rows_that_chroma_passes(mixed):
+    values = [1, -1.0, np.float64(2), True, False, "1", "a", ""]
+    tests = [
+        *values,
+        *({operator: value} for operator in ("$eq", "$ne") for value in values),
+        *({operator: [value, value]} for operator in ("$in", "$nin") for value in values),
+        *({operator: value} for operator in ("$lt", "$lte", "$gt", "$gte") for value in values[:3]),
+        *({operator: value} for operator in ("$contains", "$not_contains") for value in (2, 1.5, True, "a")),
+    ]
+    for test in tests:
+        own = {"k": test}
+        for where in (own, {"$and": [own, {"odd": 1}]}, {"$or": [own, {"odd": {"$ne": 1}}]}):
+            assert passing(mixed, where) == set(mixed.collection.get(where=where)["ids"]), where
+
+
+@pytest.mark.parametrize("bound", [1.5, -1.5, 0.1])
+def test_an_integer_is_compared_with_the_whole_of_a_fraction(mixed, bound):
+    numbers = [cell for cell in CELLS if type(cell) in (int, float)]
+    for sign, operator, holds in (("=", "$eq", eq), ("<", "$lt", lt), (">", "$gt", gt), (">=", "$gte", ge)):
+        expected = {repr(number) for number in numbers if holds(number, bound)}
+        assert passing(mixed, {"k": {operator: bound}}) == expected
+        assert passing(mixed, mixed.compile_filter([Condition("k", sign, bound)])) == expected
+    assert passing(mixed, {"k": {"$nin": [bound]}}) == passing(mixed, None) - {repr(bound)}
+
+
+def test_a_list_holds_a_whole_number_however_it_is_written(mixed):
+    for one in (1, 1.0):
+        assert passing(mixed, {"k": {"$contains": one}}) == {"[1, 2]", "[1.0]"}
+        assert passing(mixed, {"k": {"$not_contains": one}}) == passing(mixed, None) - {"[1, 2]", "[1.0]"}
 
 
 def test_the_command_line_and_the_server(data, tmp_path):
@@ -267,3 +309,35 @@ def test_a_row_that_is_deleted_during_a_query_is_left_out(data, tmp_path, monkey
     rows = store.view().search(data.vectors[7], 5, columns=["price"]).rows
     assert rows.columns["price"].to_pylist() == rows.ids.astype(np.int64).tolist()
     assert (len(rows.ids), "7" in rows.ids) == (4, False)
+
+
+@pytest.mark.parametrize("is_persistent", [True, False])
+def test_an_embedded_collection_shows_its_writes_so_a_query_makes_one_call(data, tmp_path, is_persistent):
+    settings = QUIET.model_copy()
+    client = (
+        chromadb.PersistentClient(tmp_path / "db", settings)
+        if is_persistent
+        else chromadb.EphemeralClient(settings)
+    )
+    collection = client.create_collection("shows-writes", embedding_function=None)
+    collection.add([str(row) for row in range(600)], data.vectors, documents=["text"] * 600)
+    store = Recorded(ChromaStore(collection))
+    reindex(store, tmp_path / "index")
+    searcher = Searcher(store, tmp_path / "index")
+    query = data.queries[0]
+    writes = [
+        (lambda: collection.add(["new"], query[None], documents=["text"]), "new"),
+        (lambda: collection.update(["new"], -query[None]), None),
+        (lambda: collection.upsert(["7"], query[None]), "7"),
+        (lambda: collection.delete(["7"]), None),
+    ]
+    for write, first in writes:
+        write()
+        for _ in range(2):  # at once, and when the write has been taken up
+            found = searcher.search(query).ids.tolist()
+            assert found[0] == first if first else not {"new", "7"} & set(found)
+            searcher.catch_up()
+        store.calls.clear()
+        searcher.search(query, columns=["#document"])
+        assert store.calls == ["fetch"]
+    client.delete_collection("shows-writes")

@@ -1,12 +1,16 @@
-"""Turns structured conditions into Chroma's own filter, and into a test in Python for what that cannot say.
+"""Gives each filter two forms: Chroma's own, for a search, and a test in Python, for records that have been read.
 
-Chroma has no test for null, its "not equal" passes a missing key, and it orders only numbers.
+Chroma's own cannot say everything. It has no test for null, its "not equal" passes a missing key, and it orders only
+numbers. It also cuts the fraction off a number before it compares that with an integer, so 1 passes ">= 1.5".
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from chromadb.api.types import validate_where
+
+from lpmt_adapters.chroma.calls import own_errors
 from lpmt_adapters.support.id_filters import COMPARISONS, NEGATIONS
 from lpmt_adapters.support.own_ids import OWN_ID
 from lpmt_plugin import InputError
@@ -18,6 +22,9 @@ Record = Mapping[str, Any]
 """A record's metadata, with its id and its text under ``#id`` and ``#document``."""
 
 _NATIVE = {"=": "$eq", "<": "$lt", "<=": "$lte", ">": "$gt", ">=": "$gte", "contains": "$contains"}
+_SIGNS = {"$in": "in"} | {operator: sign for sign, operator in _NATIVE.items()}
+_OPPOSITES = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains"}
+_INCLUSIVE = {"<": "<=", ">": ">="}
 
 
 class ChromaFilter(NamedTuple):
@@ -26,18 +33,24 @@ class ChromaFilter(NamedTuple):
     where: dict[str, Any] | None = None
     where_document: dict[str, Any] | None = None
     ids: frozenset[str] | None = None
-    passes: Callable[[Record], bool] = bool
-    """The whole of a compiled filter, as a test of one record."""
+    passes: Callable[[Record], bool] | None = None
+    """A test of one record. It stands for ``where``, and for all of a filter that was compiled from conditions."""
     is_exact: bool = True
     """Whether the first three fields say it all. If not, they only narrow the rows that ``passes`` decides on."""
 
     @staticmethod
     def of(where: Any) -> "ChromaFilter":
+        """Any filter that a caller may give, with ``passes`` filled in if it has a ``where``."""
         if not isinstance(where, ChromaFilter | dict | None):
             raise InputError(
                 f'A Chroma filter is a dict, such as {{"year": 2024}}; got {type(where).__name__}.'
             )
-        return where if isinstance(where, ChromaFilter) else ChromaFilter(where)
+        given = where if isinstance(where, ChromaFilter) else ChromaFilter(where)
+        if given.passes or not given.where:
+            return given
+        with own_errors():
+            validate_where(given.where)
+        return joined("and", [_from_where(given.where), given._replace(where=None)])
 
     def arguments(self) -> dict[str, Any]:
         return {"where": self.where or None, "where_document": self.where_document or None}
@@ -61,6 +74,21 @@ def joined(junction: Junction, filters: Sequence[ChromaFilter]) -> ChromaFilter:
     return ChromaFilter(where, None, None, passes, is_exact and bool(where) and not (texts or listed))
 
 
+def _from_where(where: dict[str, Any]) -> ChromaFilter:
+    """The two forms of a valid filter in Chroma's own syntax."""
+    ((key, test),) = where.items()
+    if key in ("$and", "$or"):
+        return joined("and" if key == "$and" else "or", [_from_where(each) for each in test])
+    ((operator, value),) = test.items() if isinstance(test, dict) else [("$eq", test)]
+    if operator not in _OPPOSITES:
+        return _compiled(key, _SIGNS[operator], value)
+    written = {key: {_OPPOSITES[operator]: value}}
+    opposite = _from_where(written)
+    # Chroma's negation is right only if the opposite is right as it was written.
+    is_exact = opposite.is_exact and opposite.where == written
+    return ChromaFilter(where if is_exact else None, passes=partial(_fails, opposite), is_exact=is_exact)
+
+
 def _compiled(column: str, sign: str, value: Any) -> ChromaFilter:
     if column.startswith(("$", "#")) and column not in (OWN_ID, DOCUMENT):
         raise InputError(f"A Chroma filter cannot apply {sign!r} to {column!r}.")
@@ -77,6 +105,13 @@ def _compiled(column: str, sign: str, value: Any) -> ChromaFilter:
         return test._replace(where_document={"$contains": value})
     if column.startswith("#") or not values:
         return test._replace(is_exact=False)
+    if sign == "contains" and _kind(value) is float and abs(value) < 2**53 and value % 1 == 0:
+        # In a list, Chroma tells 1 from 1.0.
+        return test._replace(where={"$or": [{column: {"$contains": kind(value)}} for kind in (int, float)]})
+    if sign != "contains" and any(isinstance(each, float) and each % 1 for each in values):
+        # With the bound included, Chroma passes too many rows and never too few.
+        test = test._replace(is_exact=False)
+        sign = _INCLUSIVE.get(sign, sign)
     if sign == "in":
         # Chroma wants all the values of a list to have one type.
         lists = [[each for each in values if type(each) is kind] for kind in set(map(type, values))]
@@ -88,11 +123,17 @@ def _compiled(column: str, sign: str, value: Any) -> ChromaFilter:
 
 def _kind(value: Any) -> type:
     """Values are compared only within a kind. All numbers are one kind, and booleans another."""
-    return float if type(value) is int else type(value)
+    if isinstance(value, bool):
+        return bool
+    return float if isinstance(value, int | float) else str
 
 
 def _pass(combine: Callable[[Any], bool], filters: Sequence[ChromaFilter], record: Record) -> bool:
-    return combine(each.passes(record) for each in filters)
+    return combine(each.passes is None or each.passes(record) for each in filters)
+
+
+def _fails(opposite: ChromaFilter, record: Record) -> bool:
+    return not _pass(all, [opposite], record)
 
 
 def _meets(column: str, sign: str, typed: frozenset[tuple[type, Any]], record: Record) -> bool:

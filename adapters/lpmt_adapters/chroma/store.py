@@ -2,6 +2,7 @@
 
 import os
 import re
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import httpx
 
 from lpmt_adapters.chroma.calls import NamedCollection, claim_the_embedded_engine, own_errors, space_of
 from lpmt_adapters.chroma.embedding import check_default_model
+from lpmt_adapters.chroma.versions import EmbeddedWrites
 from lpmt_adapters.chroma.view import ChromaView
 from lpmt_plugin import InputError, LPMTError, StoreUnavailableError
 from lpmt_plugin.extension import check_dimension
@@ -22,8 +24,8 @@ class ChromaStore(Store):
     """Wraps one collection, and any that later takes its name. A filter is Chroma's ``where``, or a ``ChromaFilter``.
 
     The columns are the keys of the metadata, ``#metadata`` for all of them as JSON, ``#id`` and ``#document``. Unless a
-    key has the name, ``id`` and ``document`` are the last two. Chroma has no cheap sign of a write, so every query
-    checks its rows.
+    key has the name, ``id`` and ``document`` are the last two. A Chroma server gives no sign of a write, so there every
+    query checks its rows.
     """
 
     def __init__(self, collection: Any, metric: str | None = None) -> None:
@@ -41,6 +43,7 @@ class ChromaStore(Store):
         self.metric = checked_metric(metric, _METRICS[space_of(collection)])
         self.convention = default_convention(self.metric)
         self.options = {"table": collection.name, "metric": self.metric}
+        self._writes = EmbeddedWrites.of(collection)
         self._view = ChromaView(self._named, self.dimension, self.metric)
         self._checked_id: object = None
         """That of the collection whose embedding function is known to be safe to call."""
@@ -50,7 +53,11 @@ class ChromaStore(Store):
         return self._named.latest
 
     def view(self) -> StoreView:
-        return self._view
+        view = copy(self._view)
+        if self._writes is not None:
+            view.version = self._writes.version()
+            view.durable = self._writes.is_durable
+        return view
 
     def embed(self, text: str) -> Any:
         collection = self.collection

@@ -117,11 +117,14 @@ class ChromaView(StoreView):
         return joined(junction, filters)
 
     def _get(self, ids: list[str], where: ChromaFilter, columns: Sequence[str], vectors: bool) -> Found:
+        """The metadata is tested here, since Chroma would go through all the rows that pass once for each id."""
         found: Found = {name: [] for name in ("ids", "documents", "metadatas", "embeddings")}
-        fields = _included(columns if where.is_exact else [DOCUMENT, "#metadata"], vectors)
+        fields = _included([DOCUMENT, "#metadata"] if where.passes else columns, vectors)
         for start, stop in row_blocks(len(ids), _PAGE):
-            page = self._collection.call("get", ids[start:stop], include=fields, **where.arguments())
-            kept = [True] * len(page["ids"]) if where.is_exact else list(map(where.passes, _records(page)))
+            page = self._collection.call(
+                "get", ids[start:stop], include=fields, where_document=where.where_document or None
+            )
+            kept = list(map(where.passes, _records(page))) if where.passes else [True] * len(page["ids"])
             for name in ("ids", *fields):
                 found[name].extend(compress(page[name], kept))
         return found

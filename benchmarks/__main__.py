@@ -30,9 +30,11 @@ NAMES = (
     "frameworks",
     "starting",
     "delta",
+    "catching_up",
     "building",
     "million",
     "parts",
+    "ten_million",
     "load",
 )
 DOCS = Path(__file__).parent.parent / "docs"

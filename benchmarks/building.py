@@ -19,28 +19,41 @@ from lpmt_plugin import Index, reindex
 from lpmt_plugin.ann.neighbors import exact_neighbors, recall
 from lpmt_plugin.contents.contents import Contents
 from lpmt_plugin.graph.base_graph import build_graph
-from lpmt_plugin.kernels.arrays import Array, evenly_spaced
+from lpmt_plugin.kernels.arrays import Array, evenly_spaced, row_blocks
 from lpmt_plugin.runtime.executor import Executor
+from lpmt_plugin.runtime.workspace import Workspace
 
 
 def graph_recall(index: Index) -> float:
     """The share of the true ten nearest by whitened distance, for 1,000 rows, that the base lists."""
     graph = index.contents.graph
-    if graph.vectors.dtype == np.int8:
-        codec = index.contents.graph_codec
-        graph = graph._replace(vectors=codec.decode(graph.vectors) - codec.centre)
-    rows, lengths = evenly_spaced(len(graph.vectors), 1000), graph.whitening_coordinates[:, -1]
-    kept = np.square(graph.vectors).sum(axis=1) - np.square(graph.whitening_coordinates).sum(axis=1)
-    true = []
-    for block in np.array_split(rows, 50):
-        products = (
-            graph.vectors[block] @ graph.vectors.T
-            - graph.whitening_coordinates[block] @ graph.whitening_coordinates.T
-        )
-        squared = (kept[block, None] + kept - 2 * products) / lengths
-        squared[np.arange(len(block)), block] = np.inf
-        true.append(np.argpartition(squared, 10, axis=1)[:, :10].copy())
-    return recall(np.concatenate(true), graph.neighbors[rows])
+    codec = index.contents.graph_codec
+    rows = evenly_spaced(len(graph.vectors), 1000)
+
+    def vectors_of(nodes: Array | slice) -> Array:
+        return codec.decode(graph.vectors[nodes]) - (0 if codec.centre is None else codec.centre)
+
+    def squared_distances(asked: Array, nodes: Array | slice) -> Array:
+        """d_w² times a factor for each asked row, as one product of matrices."""
+        own, others = vectors_of(asked), vectors_of(nodes)
+        own_places, places = graph.whitening_coordinates[asked], graph.whitening_coordinates[nodes]
+        own_kept = np.square(own).sum(axis=1) - np.square(own_places).sum(axis=1)
+        kept = np.square(others).sum(axis=1) - np.square(places).sum(axis=1)
+        left = np.column_stack([-2 * own, 2 * own_places, own_kept, np.ones_like(own_kept)])
+        right = np.column_stack([others, places, np.ones_like(kept), kept]) / places[:, -1:]
+        return left @ right.T
+
+    # No true neighbour lies beyond the listed ones, so few distances have to be kept.
+    limits = np.array([1.001 * squared_distances(row[None], graph.neighbors[row]).max() for row in rows])
+    found = []
+    for start, stop in row_blocks(len(graph.vectors), 8192):
+        squared = squared_distances(rows, slice(start, stop))
+        asked, nodes = np.divmod(np.flatnonzero(squared <= limits[:, None]), stop - start)
+        found.append((asked, nodes + start, squared[asked, nodes]))
+    asked, nodes, squared = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((np.where(nodes == rows[asked], np.inf, squared), asked))
+    firsts = np.searchsorted(asked[order], np.arange(len(rows)))
+    return recall(nodes[order][firsts[:, None] + np.arange(10)], graph.neighbors[rows])
 
 
 def _with_exact_graph(index: Index) -> Index:
@@ -48,7 +61,9 @@ def _with_exact_graph(index: Index) -> Index:
     true = exact_neighbors(
         collection.vectors, np.arange(len(collection.vectors)), index.settings.searched_neighbors, executor
     )
-    graph, measurements = build_graph(collection.vectors, true, index.settings, executor)
+    graph, measurements = build_graph(
+        collection.vectors, true, index.settings, [(0, len(true.nodes))], Workspace(executor)
+    )
     return Index(Contents(collection, graph, measurements, index.settings, index.query_settings))
 
 

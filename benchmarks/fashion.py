@@ -1,7 +1,8 @@
-"""A million vectors, made by shifting and flipping the images in Debian's ``dataset-fashion-mnist``."""
+"""Millions of vectors, made by shifting and flipping the images in Debian's ``dataset-fashion-mnist``."""
 
 import gzip
 import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +29,10 @@ def pixels() -> tuple[Array, Array]:
     return rows, queries[:1000]
 
 
-def million() -> tuple[Array, Array]:
-    """Rows (1,000,000, 128) in random order, and 1,000 queries from the test images: √pixels, PCA, unit length.
+def shifted_forms(shifts: Sequence[int]) -> tuple[Iterator[Array], Array]:
+    """The training images (60,000, 128) in each of their forms, and 1,000 test images: √pixels, PCA, unit length.
 
-    Each of the 60,000 training images is shifted by up to a pixel each way, and mirrored, giving 18 forms.
+    A form is mirrored or not, and is shifted down and to the right by so many pixels as two of ``shifts`` say.
     """
     images = _images("train")
     pca = PCA(128, random_state=0).fit(images.reshape(-1, 784))
@@ -39,8 +40,13 @@ def million() -> tuple[Array, Array]:
     def embedded(batch: Array) -> Array:
         return unit(pca.transform(batch.reshape(-1, 784)))
 
-    forms = itertools.product((1, -1), (0, -1, 1), (0, -1, 1))
-    rows = np.concatenate(
-        [embedded(np.roll(images[:, :, ::side], shift, axis=(1, 2))) for side, *shift in forms]
-    )
-    return rows[np.random.default_rng(0).permutation(len(rows))[:1_000_000]], embedded(_images("t10k")[:1000])
+    forms = itertools.product((1, -1), shifts, shifts)
+    rows = (embedded(np.roll(images[:, :, ::side], shift, axis=(1, 2))) for side, *shift in forms)
+    return rows, embedded(_images("t10k")[:1000])
+
+
+def million() -> tuple[Array, Array]:
+    """Rows (1,000,000, 128) in random order, from the forms that are shifted by up to a pixel; and the queries."""
+    forms, queries = shifted_forms((0, -1, 1))
+    rows = np.concatenate(list(forms))
+    return rows[np.random.default_rng(0).permutation(len(rows))[:1_000_000]], queries

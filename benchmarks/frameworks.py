@@ -13,6 +13,7 @@ from langchain_core.embeddings import Embeddings
 
 from benchmarks.data import retrieval_set
 from benchmarks.live import texts
+from benchmarks.servers import chroma_server
 from benchmarks.tables import Tables, markdown
 from benchmarks.timing import COMPARISON, compared, median_microseconds
 from lpmt_adapters.langchain import LPMTRetriever
@@ -31,7 +32,7 @@ class _LookedUp(Embeddings):
         return self.queries[int(text)]
 
 
-def _rows(folder: Path) -> Iterator[list[str]]:
+def _rows(folder: Path, client: Any) -> Iterator[list[str]]:
     model = _LookedUp()
     passages = [f"{row} {text}" for row, text in enumerate(texts(np.arange(len(model.rows))))]
     given: Any = passages, model, [{"shelf": "ab"[row % 2]} for row in range(len(passages))]
@@ -45,6 +46,7 @@ def _rows(folder: Path) -> Iterator[list[str]]:
             Chroma.from_texts(*given, persist_directory=str(folder / "chroma"), client_settings=quiet),
             {"filter": {"shelf": "a"}},
         ),
+        "Chroma's server": (Chroma.from_texts(*given, client=client), {"filter": {"shelf": "a"}}),
         "FAISS": (FAISS.from_texts(*given), {"filter": {"shelf": "a"}, "fetch_k": 40}),
     }
     for name, (store, half) in stores.items():
@@ -57,5 +59,5 @@ def _rows(folder: Path) -> Iterator[list[str]]:
 
 
 def tables() -> Tables:
-    with tempfile.TemporaryDirectory() as folder:
-        yield "frameworks", markdown(COMPARISON, _rows(Path(folder)))
+    with tempfile.TemporaryDirectory() as folder, chroma_server(Path(folder, "server")) as (client, _):
+        yield "frameworks", markdown(COMPARISON, _rows(Path(folder), client))

@@ -100,7 +100,9 @@ class Examples(NamedTuple):
 def _pool(index: Index, vector: Array, text: str) -> tuple[Array, Array, Array]:
     """The ids of a query's first pool, their features, and the predictors of the keywords' weight."""
     request = search_request(index.contents, text, 10)
-    signals: Any = signals_in(scope_of(request, Source(index.walker), index.walker.prepare(vector[None])[0]))
+    signals: Any = signals_in(
+        scope_of(request, Source(index.walker), index.walker.prepare(vector[None]).at(0))
+    )
     if len(signals) < 4:  # no row has any of its words, so the weights have no say
         return np.empty(0, np.int64), np.empty((6, 0)), np.zeros(3)
     graph, keywords, distance, feedback = signals[:4]

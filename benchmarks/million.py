@@ -7,11 +7,11 @@ from pathlib import Path
 
 import hnswlib
 
-from benchmarks.building import REFRESH, graph_recall, refresh_costs
+from benchmarks.building import graph_recall
 from benchmarks.fashion import million
 from benchmarks.speed import hnswlib_queries, least_ef
-from benchmarks.stores import hnsw_index, lance_table
-from benchmarks.tables import Tables, markdown
+from benchmarks.stores import hnsw_index
+from benchmarks.tables import Tables, growth, markdown
 from benchmarks.timing import COMPARISON, apart, compared, median_microseconds, peak_memory, seconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_plugin import Index, Searcher, reindex
@@ -22,7 +22,6 @@ from lpmt_plugin.store import StoreOptions
 _BUILDS = (
     ("hnswlib", "rows.hnsw", "float32"),
     ("hnswlib, int8", "rows.hnsw", "int8"),
-    ("LanceDB", "rows.lance", "float32"),
 )
 
 
@@ -37,7 +36,6 @@ def _measure(
 ) -> tuple[dict[str, float], list[list[str]], Callable[[int, int], object]]:
     built: list[hnswlib.Index] = []
     baseline, name = seconds(lambda: built.append(hnsw_index(rows))), f"{len(rows):,} rows"
-    lance_table(folder, rows)
     built[0].save_index(str(folder / "rows.hnsw"))
     figures, ratios = {}, []
     for store, file, codec in _BUILDS:
@@ -77,16 +75,5 @@ def tables() -> Tables:
             [partial(each, k=k) for each in (rerank_small, rerank_large)],
         )
         small[name], large[name] = median_microseconds(calls, range(len(queries)))
-    with tempfile.TemporaryDirectory() as folder:
-        refresh_costs("", rows[:1000], Path(folder, "to load the kernels"))
-        yield "million_refresh", markdown(REFRESH, [refresh_costs("1,000,000 × 128", rows, Path(folder))])
     yield "million_ratios", markdown(COMPARISON, ratios)
-    growth = [
-        [
-            name,
-            *(f"{value:.3g}" if value < 100 else f"{value:,.0f}" for value in (small[name], large[name])),
-            f"{large[name] / small[name]:.2f}×",
-        ]
-        for name in small
-    ]
-    yield "million", markdown(("measure", "100,000 rows", "1,000,000 rows", "growth"), growth)
+    yield "million", markdown(("measure", "100,000 rows", "1,000,000 rows", "growth"), growth(small, large))

@@ -15,18 +15,33 @@ from benchmarks.timing import COMPARISON, compared, median_microseconds
 from lpmt_adapters.hnswlib import HnswlibStore
 from lpmt_adapters.lancedb import LanceDBStore, LPMTReranker
 from lpmt_plugin import Searcher, reindex
+from lpmt_plugin.ann.beam import search_all
 from lpmt_plugin.ann.neighbors import recall
 from lpmt_plugin.kernels.arrays import Array
 
 
-def least_ef(hnsw: Any, gallery: Array, queries: Array) -> int:
-    """The least ef, in steps of 4, at which hnswlib finds 99.5% of the ten nearest rows."""
-    true = np.array([np.argpartition(-gallery @ query, 10)[:10] for query in queries[:300]])
+def _ten_nearest(gallery: Array, queries: Array) -> Array:
+    return np.array([np.argpartition(-gallery @ query, 10)[:10] for query in queries[:300]])
+
+
+def least_ef(hnsw: Any, gallery: Array, queries: Array, wanted: float = 0.995) -> int:
+    """The least ef, in steps of 4, at which hnswlib finds the ``wanted`` share of the ten nearest rows."""
+    true = _ten_nearest(gallery, queries)
     for ef in range(12, 512, 4):
         hnsw.set_ef(ef)
-        if recall(true, hnsw.knn_query(queries[:300], 10)[0]) >= 0.995:
+        if recall(true, hnsw.knn_query(queries[:300], 10)[0]) >= wanted:
             break
     return ef
+
+
+def _at_own_recall(name: str, searcher: Searcher, hnsw: Any, gallery: Array, queries: Array) -> list[str]:
+    """Against the ef with which hnswlib finds as many of the ten nearest rows as the index's own search does."""
+    contents = searcher.index.contents
+    found = search_all(contents.graph.vectors, contents.search_graph, queries[:300], 24)
+    own = recall(contents.nodes_of(_ten_nearest(gallery, queries)), found)
+    ef = least_ef(hnsw, gallery, queries, own)
+    times = median_microseconds([lambda query: hnsw.knn_query(query, 10, 1), searcher.search], queries)
+    return compared(f"{name}, k = 10, ef = {ef}, for our own recall of {own:.2%}", *times, "µs")
 
 
 def hnswlib_queries(name: str, searcher: Searcher, hnsw: Any, queries: Array, ef: int) -> Iterator[list[str]]:
@@ -42,7 +57,9 @@ def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
     store = HnswlibStore(hnsw := hnsw_index(gallery))
     reindex(store, folder)
     searcher = Searcher(store, folder)
+    at_own_recall = _at_own_recall(name, searcher, hnsw, gallery, queries)
     yield from hnswlib_queries(name, searcher, hnsw, queries, least_ef(hnsw, gallery, queries))
+    yield at_own_recall
 
     def tenth(id_: int) -> bool:
         return id_ % 10 == 0
@@ -54,11 +71,19 @@ def _hnswlib(name: str, folder: Path) -> Iterator[list[str]]:
     yield compared(
         f"{name}, k = 10, a filter that passes a tenth", *median_microseconds(calls, queries[:300]), "µs"
     )
+    hnsw.set_ef(100)
+    searches = {
+        "a batch": lambda threads: searcher.search_batch(queries, 100, threads=threads),
+        "hnswlib's own batch": lambda threads: hnsw.knn_query(queries, 100, threads),
+    }
     batches = [
-        lambda _, threads=threads: searcher.search_batch(queries, 100, threads=threads) for threads in (1, 2)
+        lambda _, search=search, threads=threads: search(threads)
+        for search in searches.values()
+        for threads in (1, 2)
     ]
-    one, two = (1e6 * len(queries) / time for time in median_microseconds(batches, range(3)))
-    yield compared(f"{name}, k = 100, a batch on two threads against one", one, two, "a second")
+    rates = 1e6 * len(queries) / np.reshape(median_microseconds(batches, range(1), 15), (2, 2))
+    for case, (one, two) in zip(searches, rates, strict=True):
+        yield compared(f"{name}, k = 100, {case} on two threads against one", one, two, "a second")
 
     written = Searcher(HnswlibStore(copy.deepcopy(hnsw)), folder)
     added = gallery[::100] + 0.3 * unit(np.random.default_rng(0).normal(size=gallery[::100].shape))

@@ -1,5 +1,7 @@
-"""A new process's first query, after ``lpmt warmup``."""
+"""A newcomer's first demo, and a new process's first query after ``lpmt warmup``."""
 
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,10 +12,11 @@ import numpy as np
 from benchmarks.data import retrieval_set
 from benchmarks.stores import lance_table
 from benchmarks.tables import Tables, markdown
-from benchmarks.timing import seconds
+from benchmarks.timing import compared, seconds
 from lpmt_adapters.lancedb import LanceDBStore
 from lpmt_plugin import reindex
 
+_RELEASE = "0c1bc44"
 _OPENING = """import os, sys, time
 {imports}
 query, started = [1.0] * 384, time.perf_counter()
@@ -50,7 +53,31 @@ def _first_query(imports: str, query: str, path: Path) -> str:
     return "{:.2f} s ({:.2f} s)".format(*np.median(times, axis=0))
 
 
+def _cold_demo(source: Path) -> float:
+    """The seconds of ``lpmt demo`` from the given source, with no kernel compiled yet."""
+    with tempfile.TemporaryDirectory() as cache:
+        paths = os.pathsep.join([str(source), str(source / "adapters")])
+        environment = {**os.environ, "LPMT_CACHE_DIR": cache, "PYTHONPATH": paths}
+        command = [sys.executable, "-m", "lpmt_plugin", "demo"]
+        return seconds(
+            lambda: subprocess.run(command, check=True, capture_output=True, cwd=source, env=environment)
+        )
+
+
+def _against_the_release() -> list[str]:
+    root = Path(__file__).parent.parent
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "release.tar")
+        subprocess.run(["git", "archive", "--output", archive, _RELEASE], check=True, cwd=root)
+        shutil.unpack_archive(archive, folder, filter="data")
+        return compared("`lpmt demo`", _cold_demo(Path(folder)), _cold_demo(root), "s")
+
+
 def tables() -> Tables:
+    yield (
+        "cold_demo",
+        markdown(("with an empty cache", "the previous release", "now", "ratio"), [_against_the_release()]),
+    )
     subprocess.run([sys.executable, "-m", "lpmt_plugin", "warmup"], check=True, stdout=subprocess.DEVNULL)
     with tempfile.TemporaryDirectory() as folder:
         store, paths = LanceDBStore(lance_table(Path(folder), retrieval_set("banking77").gallery)), []

@@ -34,15 +34,15 @@ def _gram_block(start: int, stop: int, sample: Array) -> Array:
     return sample[start:stop].T @ sample[start:stop]
 
 
-def locality_order(vectors: Array, rows: Array) -> Array:
-    """``rows`` reordered so that neighbours tend to lie close in memory: the leaf order of a k-d tree."""
-    if len(rows) <= 1024:
-        return rows
-    sample = vectors[rows[evenly_spaced(len(rows), 1024)]].astype(np.float64)
+def locality_order(vectors: Array) -> Array:
+    """An order of the rows in which neighbours tend to lie close together: the leaf order of a k-d tree."""
+    if len(vectors) <= 1024:
+        return np.arange(len(vectors))
+    sample = vectors[evenly_spaced(len(vectors), 1024)].astype(np.float64)
     _, axes = principal_axes(sample - sample.mean(axis=0), 16)
     projection = axes.T.astype(np.float32)
     with single_threaded_blas():
         points = np.concatenate(
-            [vectors[rows[start:stop]] @ projection for start, stop in row_blocks(len(rows))]
+            [vectors[start:stop] @ projection for start, stop in row_blocks(len(vectors))]
         )
-    return rows[scipy.spatial.KDTree(points, leafsize=16).indices]
+    return scipy.spatial.KDTree(points, leafsize=16).indices

@@ -138,7 +138,7 @@ def _arranged(
 
 
 def _order_part(vectors: Array, nodes: Array, executor: Executor) -> Arrays:
-    return [nodes[locality_order(vectors, np.arange(len(vectors)))]]
+    return [nodes[locality_order(vectors)]]
 
 
 def stored_by_codec(

@@ -133,6 +133,7 @@ class Bucket(Location):
         return self.cache.holding(files, download)
 
     def work_folder(self) -> Path:
+        """Where a job writes its files. It may not exist yet."""
         return self.cache.folder / "jobs"
 
     def stages_folder(self) -> Path:

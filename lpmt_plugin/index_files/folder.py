@@ -54,9 +54,6 @@ class Folder(Location):
     def local_files(self, files: Files) -> AbstractContextManager[Mapping[str, Path]]:
         return nullcontext({name: self.path / file["path"] for name, file in files.items()})
 
-    def work_folder(self) -> Path:
-        return self.path
-
     def stages_folder(self) -> Path:
         return self.path / STAGES_FOLDER
 
@@ -154,9 +151,8 @@ def _generations(path: Path) -> dict[Path, int]:
 def _sync(path: Path) -> None:
     if os.name == "nt" and path.is_dir():
         return
-    descriptor = os.open(
-        path, os.O_RDWR if os.name == "nt" else os.O_RDONLY
-    )  # a linked stage may be read-only
+    # A linked stage may be read-only, so a file is opened for writing only where syncing needs that.
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

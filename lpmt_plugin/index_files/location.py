@@ -134,10 +134,6 @@ class Location(ABC):
         """Where each of these files of a generation can be read during the block."""
 
     @abstractmethod
-    def work_folder(self) -> Path:
-        """Where a job writes its files. It may not exist yet."""
-
-    @abstractmethod
     def stages_folder(self) -> Path:
         """Where a build keeps its stages until it is published. It may not exist."""
 

@@ -35,6 +35,8 @@ def walked_pages(request: Request, source: Source, queries: Queries) -> list[Hit
     for query, found in enumerate(counts.tolist()):
         page = slice(query * depth + request.offset, (query + 1) * depth)
         is_far = walker.far_test.is_far(queries.source[query], distances[query])
-        hits = Hits(ids[page], scores.ravel()[page], plain_distances[page], None, store, None, is_far)
+        hits = Hits(
+            ids[page], scores[query, request.offset :], plain_distances[page], None, store, None, is_far
+        )
         pages.append(hits if found == depth else None)
     return pages

@@ -175,22 +175,13 @@ class Walker:
         out: RankedBatch,
     ) -> None:
         """``batch.rank_merged``, or its like for this index. With the exact transport, give one query at a time."""
+        arguments = self.inputs, scratch, eligible, blend, queries, starts, limits
         try:
             if self._is_exact and found == UNPLACED:
-                self._rank(
-                    self.inputs,
-                    scratch,
-                    eligible,
-                    blend,
-                    queries,
-                    starts,
-                    limits,
-                    found,
-                    RankedBatch.empty(1, 0),
-                )
+                self._rank(*arguments, UNPLACED, RankedBatch.empty(1, 0))
                 self._use_exact_transport(scratch.value.attachment)
                 found = 0
-            self._rank(self.inputs, scratch, eligible, blend, queries, starts, limits, found, out)
+            self._rank(*arguments, found, out)
         except IndexError as error:
             raise altered_array() from error
 
